@@ -1,0 +1,88 @@
+"""Small incremental filters that stand before and after the splitter. Each has `feed` and `flush`."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from .markers import Markers
+
+_markers = lru_cache(maxsize=64)(Markers)
+
+
+class EchoFilter:
+    """Drops the prompt's prefill where a server repeats it at the output's start."""
+
+    def __init__(self, prefill: str) -> None:
+        self._prefill, self._held = prefill, ""
+
+    def feed(self, text: str) -> str:
+        if not self._prefill:
+            return text
+        self._held += text
+        if len(self._held) < len(self._prefill) and self._prefill.startswith(self._held):
+            return ""
+        return self.flush()
+
+    def flush(self) -> str:
+        text, self._held, self._prefill = self._held.removeprefix(self._prefill), "", ""
+        return text
+
+
+class TokenFilter:
+    """Drops special tokens that show only because the markers had to."""
+
+    def __init__(self, tokens: frozenset[str]) -> None:
+        self._tokens, self._markers, self._held = tokens, _markers(tokens), ""
+
+    def add(self, token: str) -> None:
+        self._tokens |= {token}
+        self._markers = _markers(self._tokens)
+
+    def feed(self, text: str) -> str:
+        if not self._tokens:
+            return text
+        text, position, kept = self._held + text, 0, []
+        while True:
+            found, token = self._markers.search(text, position, final=False)
+            kept.append(text[position:found])
+            if not token:
+                self._held = text[found:]
+                return "".join(kept)
+            position = found + len(token)
+
+    def flush(self) -> str:
+        text, self._held = self._held, ""
+        return text
+
+
+class StopFilter:
+    """Ends the text at the stop string that is complete first, as a server generating it would."""
+
+    def __init__(self, stops: Sequence[str], *, keep_stop: bool = False) -> None:
+        self.hit: str | None = None
+        self._stops, self._keep_stop, self._held = stops, keep_stop, ""
+
+    def feed(self, text: str) -> str:
+        if self.hit is not None:
+            return ""
+        text, self._held = self._held + text, ""
+        hits = [(found + len(stop), found, stop) for stop in self._stops if (found := text.find(stop)) >= 0]
+        if hits:
+            end, start, self.hit = min(hits)
+            return text[: end if self._keep_stop else start]
+        safe = min(_overlap(text, stop) for stop in self._stops)
+        self._held = text[safe:]
+        return text[:safe]
+
+    def flush(self) -> str:
+        text, self._held = self._held, ""
+        return text
+
+
+def _overlap(text: str, stop: str) -> int:
+    """Where the longest end of `text` that begins `stop` starts."""
+    position = max(0, len(text) - len(stop) + 1)
+    while (position := text.find(stop[0], position)) >= 0:
+        if stop.startswith(text[position:]):
+            return position
+        position += 1
+    return len(text)

@@ -1,0 +1,39 @@
+"""Find literal markers in text that arrives in pieces."""
+
+import re
+from collections.abc import Iterable
+
+BLANK = " \t\r\n"
+
+
+class Markers:
+    """A set of literal strings.
+
+    Both searches give the marker, None when there is none, or "" when the text ends before that can be
+    told. With `final`, no more text will come, so they never give "".
+    """
+
+    def __init__(self, markers: Iterable[str]) -> None:
+        longest_first = sorted(set(markers), key=len, reverse=True)
+        self._whole = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._initial = re.compile("|".join({re.escape(marker[0]) for marker in longest_first}) or "(?!)")
+        self._beginnings = {marker[:size] for marker in longest_first for size in range(len(marker))}
+        self._longest = len(longest_first[0]) if longest_first else 0
+
+    def __bool__(self) -> bool:
+        return self._longest > 0
+
+    def at(self, text: str, position: int, final: bool) -> str | None:
+        if not final and len(text) - position < self._longest and text[position:] in self._beginnings:
+            return ""
+        match = self._whole.match(text, position)
+        return match[0] if match else None
+
+    def search(self, text: str, position: int, final: bool) -> tuple[int, str | None]:
+        """The first marker from `position` on and where it begins, which is the text's length if nowhere."""
+        while initial := self._initial.search(text, position):
+            position = initial.start()
+            if (marker := self.at(text, position, final)) is not None:
+                return position, marker
+            position += 1
+        return len(text), None

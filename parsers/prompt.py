@@ -1,0 +1,52 @@
+"""What the end of a rendered prompt says about the output that follows it."""
+
+from enum import StrEnum
+
+from .dialects import WELL_KNOWN, Dialect
+
+_ENDING = 2048
+
+
+class PromptState(StrEnum):
+    OPEN = "open"  # the output begins as reasoning
+    CLOSED = "closed"  # the output begins as the answer
+    UNDECIDED = "undecided"  # the model picks
+
+
+def read_prompt(prompt: str, dialect: Dialect | None = None) -> tuple[PromptState, Dialect | None]:
+    """The prompt's state and the dialect to read the output in. Well-known markers count where `dialect`'s don't."""
+    ending = prompt[-_ENDING:].rstrip()
+    for candidate in (dialect, *WELL_KNOWN):
+        if candidate and (state := _state(ending, candidate)):
+            return state, candidate
+    return PromptState.OPEN if dialect and dialect.begins_open else PromptState.UNDECIDED, dialect
+
+
+def prefill_of(prompt: str, dialect: Dialect | None = None) -> str:
+    """The end of the prompt that the template wrote in the model's place: a marker, or a whole closed block."""
+    ending = prompt[-_ENDING:]
+    state, dialect = read_prompt(ending, dialect)
+    if dialect is None or state is PromptState.UNDECIDED:
+        return ""
+    start = max(ending.rfind(marker) for marker in dialect.starts)
+    if state is PromptState.OPEN:
+        return ending[start:] if ending.rstrip().endswith(dialect.starts) else ""
+    if start >= 0 and ending.count(dialect.end, start) == 1:
+        return ending[start:]
+    return ending[max(ending.rfind(marker) for marker in dialect.ends + dialect.answer_starts) :]
+
+
+def _state(ending: str, dialect: Dialect) -> PromptState | None:
+    if ending.endswith(dialect.starts):
+        return PromptState.OPEN
+    if ending.endswith(dialect.answer_starts):
+        return PromptState.CLOSED
+    if not dialect.channels:
+        return PromptState.CLOSED if ending.endswith(dialect.ends) else None
+    # The user's message has the same end marker, so only a whole empty thought closes.
+    for markers in dialect.headers, dialect.ends, dialect.starts, dialect.headers:
+        marker = next((marker for marker in markers if ending.endswith(marker)), None)
+        if marker is None and markers is not dialect.headers:
+            return None
+        ending = ending.removesuffix(marker or "").rstrip()
+    return PromptState.CLOSED if marker else None

@@ -1,0 +1,83 @@
+"""Undo a server's own split, so that the splitter reads what the model wrote."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from .dialects import Dialect
+from .prompt import PromptState
+from .splitter import Piece, Splitter
+
+# Stands in for markers that cannot be written back. No model writes these noncharacters.
+_UNSPELLED = Dialect(starts=("\ufdd0",), ends=("\ufdd1",), reopens=True)
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a server's parser does with a model's output. False also stands for "in doubt"."""
+
+    #: After an open prompt it files the thought as reasoning, so content that comes first is the answer.
+    splits_open: bool = False
+    #: After a closed prompt it files the answer as reasoning.
+    misfiles_closed: bool = False
+
+
+class Rejoiner:
+    """Feeds a splitter from the server's two fields, putting a marker back wherever the field changes."""
+
+    def __init__(self, splitter: Splitter, state: PromptState, habits: Habits, *, json_expected: bool = False) -> None:
+        self.splitter = splitter
+        self.overruled = False  # the server's fields were found wrong
+        self._json_expected = json_expected
+        self._misfiled = state is PromptState.CLOSED and habits.misfiles_closed
+        self._inside = state is PromptState.OPEN and habits.splits_open  # where the server's parser is
+        self._began = False
+
+    def feed(self, reasoning: str, content: str) -> list[Piece]:
+        if not reasoning and not self._inside:
+            return self.splitter.feed(content)
+        pieces = self._reasoning(reasoning) if reasoning else []
+        return pieces + self._leave() + self.splitter.feed(content) if content else pieces
+
+    def feed_whole(self, reasoning: str, content: str) -> list[Piece]:
+        """Like `feed`, for a whole response, whose fields have no order."""
+        dialect = self.splitter.dialect
+        if self._json_expected and dialect and reasoning and content and not _parses(content):
+            joined = content + dialect.start + reasoning
+            if _parses(joined):
+                self.overruled, self._inside = True, False
+                return self.splitter.feed(joined)
+        return self.feed(reasoning, content)
+
+    def call(self, call: Any) -> list[Piece]:
+        return self._leave() + self.splitter.call(call)
+
+    def finish(self, *, complete: bool) -> list[Piece]:
+        # A parser that is inside the thought swallows a final end marker without a trace.
+        return self.splitter.finish(complete=complete, markers_visible=not self._inside)
+
+    def _reasoning(self, text: str) -> list[Piece]:
+        pieces, dialect = [], self.splitter.dialect
+        if dialect is None or (dialect.channels and not self._misfiled):
+            pieces = self.splitter.finish(complete=False)
+            self.splitter, dialect, self._inside = Splitter(_UNSPELLED), _UNSPELLED, False
+        if not self._began and self._misfiled and not self.splitter.answering:
+            self.overruled = True
+        elif not (self.splitter.thinking or (self._inside and self._began)):
+            self.overruled |= self.splitter.answering and not dialect.reopens
+            text = dialect.start + text
+        self._inside = self._began = True
+        return pieces + self.splitter.feed(text)
+
+    def _leave(self) -> list[Piece]:
+        was_inside, self._inside = self._inside, False
+        dialect = self.splitter.dialect
+        return self.splitter.feed(dialect.end) if was_inside and dialect else []
+
+
+def _parses(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
