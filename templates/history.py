@@ -1,0 +1,69 @@
+"""How a template takes past reasoning."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..parsers import Dialect
+from .messages import Json
+from .probes import ANSWER, FOLLOW_UP, THOUGHT, Prober, assistant, tool_turn, user
+
+PART, INLINE = "thinking part", "inline"
+_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought")
+_MAX_SETTINGS = 12
+_NOT_A_THOUGHT = {"role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "recipient"}
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A probe in which the template rendered a past thought."""
+
+    form: str
+    prompt: str
+    kwargs: Json
+
+
+def carrying(form: str, thought: str, answer: str) -> Json:
+    """An assistant message with its thought in a field or a part."""
+    if form == PART:
+        parts = [{"type": "thinking", "thinking": thought}, *[{"type": "text", "text": answer}] * bool(answer)]
+        return {"role": "assistant", "content": parts}
+    return assistant(answer) | {form: thought}
+
+
+def sight_thought(prober: Prober) -> Sighting | None:
+    """Try each form in each kind of turn, under each setting, until the thought shows."""
+    for form in _forms(prober):
+        for messages, fields in _conversations(carrying(form, THOUGHT, ANSWER), carrying(form, THOUGHT, "")):
+            for kwargs in prober.settings[:_MAX_SETTINGS] if form in (*_FIELDS, PART) else [{}]:
+                prompt = prober.render(messages, kwargs, **fields)
+                # A template that knows no parts prints their Python form.
+                if prompt and THOUGHT in prompt and not any(q + THOUGHT + q in prompt for q in "'\""):
+                    return Sighting(form, prompt, kwargs)
+    return None
+
+
+def reads_inline(prober: Prober, dialect: Dialect) -> bool:
+    """Whether the template knows a leading block for a thought, and keeps it through a tool loop."""
+    block = f"{dialect.start}{THOUGHT}{dialect.end}{ANSWER}"
+    past, _, loop, _ = (prober.render(m, **fields) or "" for m, fields in _conversations(*[assistant(block)] * 2))
+    after_own_block = loop.partition(block)[0].rstrip().endswith(dialect.ends) and block in loop
+    return THOUGHT in loop and not after_own_block and ANSWER in past and block not in past
+
+
+def refuses_text_beside(prober: Prober, form: str) -> bool:
+    """Whether a tool call may carry a thought or text, but not both."""
+    without, with_text = (prober.render([user(), *tool_turn(carrying(form, THOUGHT, a))]) for a in ("", ANSWER))
+    return without is not None and with_text is None
+
+
+def _forms(prober: Prober) -> list[str]:
+    if prober.clues is None:
+        return [*_FIELDS[:3], PART]
+    return [*_FIELDS, PART, *(name for name in prober.clues.keys if name not in {*_FIELDS, *_NOT_A_THOUGHT})]
+
+
+def _conversations(answering: Json, calling: Json) -> Iterator[tuple[list[Json], Json]]:
+    yield [user(), answering, user(FOLLOW_UP)], {}
+    yield [user(), answering], {"add_generation_prompt": False}
+    yield [user(), *tool_turn(answering)], {}
+    yield [user(), *tool_turn(calling)], {}

@@ -1,0 +1,220 @@
+"""Learn a template's markers: from metadata, from the table, or from how it renders the probes."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..parsers.dialects import FAMILIES, Dialect
+from . import tags
+from .history import Sighting
+from .messages import Json
+from .probes import ABOUT_THINKING, ANSWER, FOLLOW_UP, QUESTION, THOUGHT, TOOL, Prober, assistant, system, user
+
+_MAX_MARKER = 80
+_THOUGHT_FIELDS = ("reasoning_content", "thinking", "reasoning")
+
+
+@dataclass(frozen=True)
+class Finding:
+    dialect: Dialect
+    method: str
+
+
+def find_markers(prober: Prober, sighting: Sighting | None, response_template: Any) -> Finding | None:
+    evidence = _evidence(prober, sighting)
+    signed = [f.dialect for f in FAMILIES if f.signs and all(sign in evidence for sign in f.signs)]
+    if declared := _declared(response_template):
+        return Finding(_completed(declared, signed), "response_template metadata")
+    if signed:
+        return Finding(signed[0], "table of dialects")
+    if sighting and (dialect := _around_thought(prober, sighting)):
+        return Finding(_completed(dialect), "rendering a past thought")
+    if dialect := _from_endings(prober):
+        return Finding(_completed(dialect), "comparing prompt endings")
+    if dialect := _from_dropped_text(prober):
+        return Finding(_completed(dialect), "what the template cuts from past turns")
+    for family in FAMILIES:
+        dialect = family.dialect
+        if not family.signs and any(marker in evidence for marker in dialect.starts + dialect.ends):
+            return Finding(dialect, "table of dialects")
+    dialect = _by_name(prober)
+    return dialect and Finding(dialect, "a marker's name")
+
+
+def _evidence(prober: Prober, sighting: Sighting | None) -> str:
+    """All that is known of the template's text. Some markers exist only once it is rendered."""
+    prompts = [prober.prompt(kwargs) for kwargs in prober.settings]
+    prompts += [_past_turn(prober), sighting and sighting.prompt, prober.clues and prober.clues.source]
+    return "\0".join(filter(None, prompts))
+
+
+def _completed(found: Dialect, signed: list[Dialect] | None = None) -> Dialect:
+    """The table knows more of a family than its probes show."""
+    for known in [*(signed or []), *(family.dialect for family in FAMILIES if family.well_known)]:
+        if found.start in known.starts and found.end in known.ends:
+            return known if known.answer_starts or not found.answer_starts else replace(found, reopens=known.reopens)
+    return found
+
+
+def _dialect(start: str | None, end: str | None, **wrapper: Any) -> Dialect | None:
+    if start and end and max(len(start), len(end)) <= _MAX_MARKER:
+        with contextlib.suppress(ValueError):
+            return Dialect(starts=(start,), ends=(end,), **wrapper)
+    return None
+
+
+def _declared(response_template: Any) -> Dialect | None:
+    fields = response_template.get("fields") if isinstance(response_template, dict) else None
+    if not isinstance(fields, dict):
+        return None
+    thought = next((fields[name] for name in _THOUGHT_FIELDS if name in fields), None)
+    starts, ends = _anchors(thought, "open"), _anchors(thought, "close")
+    answer_starts = _anchors(fields.get("content"), "open")
+    try:
+        return Dialect(
+            starts=starts,
+            ends=ends,
+            answer_starts=answer_starts,
+            answer_ends=_anchors(fields.get("content"), "close") if answer_starts else (),
+            reopens=isinstance(thought, dict) and thought.get("repeats") is True,
+        )
+    except ValueError:
+        return None
+
+
+def _anchors(field: Any, side: str) -> tuple[str, ...]:
+    """A field's literal anchors. A pattern counts if it is a literal with optional whitespace around it."""
+    if not isinstance(field, dict):
+        return ()
+    anchors = field.get(side)
+    if isinstance(pattern := field.get(f"{side}_pattern"), str):
+        pattern = re.sub(r"^(\\[sn][*+?]?)+|(\\[sn][*+?]?)+$", "", pattern)
+        if re.fullmatch(r"(\\\W|[^\\.^$*+?{}\[\]|()])+", pattern):
+            anchors = re.sub(r"\\(\W)", r"\1", pattern)
+    anchors = anchors if isinstance(anchors, list) else [anchors]
+    return tuple(anchor.strip() for anchor in anchors if isinstance(anchor, str) and anchor.strip())
+
+
+def _past_turn(prober: Prober, text: str = ANSWER) -> str:
+    return prober.render([user(), assistant(text), user(FOLLOW_UP)]) or ""
+
+
+def _between(prompt: str, first: str, last: str) -> str:
+    return prompt.rpartition(first)[2].partition(last)[0] if first in prompt and last in prompt else ""
+
+
+def _ending(prober: Prober, prompt: str | None) -> str:
+    """The prompt from the end of the user's message on. Some settings add to that message, which is left out."""
+    usual, ending = ((text or "").rpartition(QUESTION)[2].rstrip() for text in (prober.prompt(), prompt))
+    boundary = ending.find((tags.pieces(usual) or [""])[0])
+    return ending[boundary:] if boundary > 0 and not ending.startswith(usual[:1]) else ending
+
+
+def _endings(prober: Prober) -> list[str]:
+    prompts = [prober.prompt(kwargs) for kwargs in prober.settings]
+    prompts += [prober.render([system(text), user()]) for text in prober.texts]
+    return list(dict.fromkeys(_ending(prober, prompt) for prompt in prompts if prompt and QUESTION in prompt))
+
+
+def _prefills(prober: Prober) -> tuple[str, list[str]]:
+    """The header that all endings and a past turn share, and what each has beyond it, the shortest first."""
+    past = _between(_past_turn(prober), QUESTION, ANSWER).rstrip()
+    texts = [*_endings(prober), *[past] * bool(past)]
+    header = tags.shared_beginning(*texts)
+    return header, sorted(dict.fromkeys(text[len(header) :].strip() for text in texts), key=len)
+
+
+def _around_thought(prober: Prober, sighting: Sighting) -> Dialect | None:
+    """The markers are what stands between the turn's header, the thought and the answer."""
+    before, _, after = sighting.prompt.rpartition(QUESTION)[2].partition(THOUGHT)
+    gap = re.split(f"{ANSWER}|{TOOL}|{FOLLOW_UP}", after)[0]
+    if ANSWER in before or not (following := tags.pieces(gap)):
+        return None
+    end, wrappers = following[0], following[1:] if after.startswith(gap + ANSWER) else []
+    plain = _between(_past_turn(prober), QUESTION, ANSWER)
+    start = _start_in(before.rstrip(), end, [*_endings(prober), plain.rstrip()])
+    if not wrappers:
+        return _dialect(start, end)
+    closers = tags.pieces(after.partition(ANSWER)[2].partition(FOLLOW_UP)[0])
+    # A second closer may end the message. After that comes the next turn.
+    return _dialect(start, end, answer_starts=tuple(wrappers), answer_ends=tuple(closers[:2]))
+
+
+def _start_in(before: str, end: str, others: list[str]) -> str:
+    """`before` is a header and then the start marker. `others` are renderings of the same header."""
+    if (opener := tags.opener_of(end)) and before.endswith(opener):
+        return opener
+    headers = [other.removesuffix(end).rstrip() for other in others]
+    rests = [before[len(header) :] for header in headers if header and before.startswith(header)]
+    rests += [header[len(before) :] for header in headers if header.startswith(before)]  # only prompts have it
+    return tags.last_piece(min(filter(str.strip, rests), key=len, default=before))
+
+
+def _from_endings(prober: Prober) -> Dialect | None:
+    """Some setting closes the block, so its ending has the end marker beyond the header that all share."""
+    header, prefills = _prefills(prober)
+    names, when_off = [], []
+    for name, values in prober.kwargs.items():
+        endings = {value: _ending(prober, prober.prompt({name: value})) for value in values}
+        if len(set(endings.values())) > 1:
+            names.append(name)
+            when_off += [endings[False]] if endings.get(False, "") not in ("", endings.get(True)) else []
+    for start, end, is_block in _pairs(prefills, header):
+        if tags.names_role(start) or tags.names_role(end):
+            continue
+        # Templates prefill other things too, such as a language or an answer's wrapper.
+        named = ABOUT_THINKING.search(" ".join([start, end, *names]))
+        turns_off = any(ending.endswith(end) for ending in when_off)
+        closes = end in tags.closers_of(start) or ((is_block or tags.looks_closing(end)) and (named or turns_off))
+        if closes or (named and turns_off):
+            return _dialect(start, end)
+    return None
+
+
+def _pairs(prefills: list[str], header: str) -> Iterator[tuple[str, str, bool]]:
+    """Guesses at the two markers, the best first, and whether they were seen together as a block."""
+    texts = list(filter(None, prefills))
+    for shorter, longer in itertools.combinations(texts, 2):  # an open prefill, and the same one closed
+        if longer.startswith(shorter) and (rest := tags.pieces(longer[len(shorter) :])):
+            yield tags.last_piece(shorter), rest[-1], True
+    for text in texts:  # an empty block
+        for size in range(1, len(text)):
+            if text[size:].strip() in tags.closers_of(text[:size].strip()):
+                yield text[:size].strip(), text[size:].strip(), True
+        if len(parts := tags.pieces(text)) > 1:
+            yield parts[0], parts[-1], True
+    singles = sorted(map(tags.last_piece, texts), key=tags.looks_closing, reverse=True)
+    for end in singles:  # a lone end marker
+        for start in (tags.opener_of(end), *singles, tags.last_piece(header)):
+            if start and start != end and not tags.looks_closing(start):
+                yield start, end, False
+
+
+def _from_dropped_text(prober: Prober) -> Dialect | None:
+    """Templates cut old thoughts off at the end marker, so that is a literal before which text vanishes."""
+    for literal in prober.clues.literals if prober.clues else ():
+        prompt = _past_turn(prober, f"{THOUGHT}{literal}{ANSWER}")
+        if ANSWER in prompt and THOUGHT not in prompt:
+            end = literal.strip()
+            starts = [tags.last_piece(prefill.removesuffix(end)) for prefill in _prefills(prober)[1]]
+            return _dialect(tags.opener_of(end) or next(filter(None, starts), None), end)
+    return None
+
+
+def _by_name(prober: Prober) -> Dialect | None:
+    """A marker named after thinking that a prompt ends with, or that the template has beside its closer."""
+    for kwargs in prober.settings:
+        prompt = prober.prompt(kwargs) or ""
+        prefilled = tags.last_piece(prompt)
+        for start in filter(ABOUT_THINKING.search, (prefilled, *tags.tags_in(prompt))):
+            closers = [] if tags.looks_closing(start) else tags.closers_of(start)
+            shown = [closer for closer in closers if closer in prompt]
+            if shown or (closers and start == prefilled and not tags.names_role(start)):
+                return _dialect(start, (shown or closers)[0])
+    for start in filter(ABOUT_THINKING.search, prober.texts):
+        if shown := [closer for closer in tags.closers_of(start) if closer in prober.texts]:
+            return _dialect(start, shown[0])
+    return None

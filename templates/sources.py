@@ -1,0 +1,179 @@
+"""Find and read a model's template and tokenizer files. Everything here blocks."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from . import gguf
+from .errors import SourceError
+
+BUILTIN = Path(__file__).with_name("builtin")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf")
+_TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+_CONFIGS = ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json")
+_HUB_FILES = [*_CONFIGS, "chat_template.jinja", _TOOL_TEMPLATE, "tokenizer.json"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a model's files say about its prompts."""
+
+    origin: str
+    template: str | None = None
+    tool_template: str | None = None
+    named_tokens: Mapping[str, str] = field(default_factory=dict)  # bos_token and the like
+    response_template: Any = None
+    tokenizer_file: Path | None = None
+    whole_prompt: bool = True  # a built-in template gets only the ending right
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in BUILTIN.glob("*.jinja"))
+
+
+def load(source: str) -> Checkpoint:
+    """Read a template file, a tokenizer config, a model folder, a GGUF file, a built-in name or a hub id."""
+    path = Path(source).expanduser()
+    if source and _exists(path):
+        return _read(path)
+    if source in builtin_names():
+        return replace(_read(BUILTIN / f"{source}.jinja"), origin=f"built-in {source}", whole_prompt=False)
+    if _HUB_ID.fullmatch(source) and not source.lower().endswith(_SUFFIXES):
+        return _from_hub(source)
+    raise SourceError(
+        f"there is no template at {source!r}. Give a .jinja file, a tokenizer_config.json, a model folder, "
+        f"a GGUF file, a hub id such as Qwen/Qwen3-8B, or one of: {', '.join(builtin_names())}"
+    )
+
+
+def load_listed(name: str) -> Checkpoint | None:
+    """The folder or hub id that an upstream lists, if `name` is one."""
+    path = Path(name)
+    if path.is_absolute():
+        return _read(path) if _exists(path / "tokenizer_config.json") else None
+    return _from_hub(name) if _HUB_ID.fullmatch(name) and not name.lower().endswith(_SUFFIXES) else None
+
+
+def match_in(folder: Path, model: str) -> Path | None:
+    """The entry of `folder` that is named after the model's id or the id's last part."""
+    entries = {_bare(path.name): path for path in sorted(folder.iterdir(), key=lambda path: path.suffix == ".jinja")}
+    spellings = (model, model.replace("/", "-"), model.replace("/", "--"), model.replace("/", "_"))
+    names = [_bare(name) for name in (*spellings, model.rstrip("/").rpartition("/")[2])]
+    return next((entries[name] for name in names if name in entries), None)
+
+
+def read_text(path: Path) -> str:
+    """A text file as any editor saves it: with a byte-order mark or without, and with any line ending."""
+    with path.open("rb") as file:
+        encoding = "utf-16" if file.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        return path.read_text(encoding)
+    except UnicodeError as error:
+        raise ValueError("it is not UTF-8 text; save it as UTF-8") from error
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # too long a name, or a folder that we may not enter
+        return False
+
+
+def _bare(name: str) -> str:
+    name = name.lower()
+    return name.rpartition(".")[0] if name.endswith(_SUFFIXES) else name
+
+
+def _read(path: Path) -> Checkpoint:
+    try:
+        if path.is_dir():
+            return _from_folder(path)
+        with path.open("rb") as file:
+            if file.read(4) == gguf.MAGIC or path.suffix.lower() == ".gguf":
+                return _from_gguf(path)
+        if path.name in _CONFIGS:  # the template and the tokens may be in the files beside it
+            return replace(_from_folder(path.parent, preferred=path), origin=str(path))
+        if path.suffix.lower() == ".json":
+            return _from_config(str(path), _json(path))
+        if not (text := read_text(path)).strip():
+            raise ValueError("it is empty")
+        return Checkpoint(str(path), text)
+    except (OSError, ValueError) as error:
+        raise SourceError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _from_folder(folder: Path, preferred: Path | None = None) -> Checkpoint:
+    config: dict[str, Any] = {}
+    for path in [folder / name for name in _CONFIGS if (folder / name).is_file()] + [preferred] * bool(preferred):
+        config |= _json(path) if path else {}
+    found = _from_config(str(folder), config)
+    template, tool_template, tokenizer = (folder / name for name in _HUB_FILES[-3:])
+    if template.is_file() and not (preferred and found.template):
+        found = replace(found, template=read_text(template))
+    if tool_template.is_file():
+        found = replace(found, tool_template=read_text(tool_template))
+    return replace(found, tokenizer_file=tokenizer if tokenizer.is_file() else None)
+
+
+def _json(path: Path) -> dict[str, Any]:
+    config = json.loads(read_text(path))
+    if not isinstance(config, dict):
+        raise ValueError(f"{path.name} is not a JSON object")
+    return config
+
+
+def _from_config(origin: str, config: dict[str, Any]) -> Checkpoint:
+    templates = config.get("chat_template")
+    if isinstance(templates, list):
+        templates = {entry.get("name"): entry.get("template") for entry in templates if isinstance(entry, dict)}
+    if not isinstance(templates, dict):
+        templates = {"default": templates}
+    templates = {name: text for name, text in templates.items() if isinstance(text, str)}
+    extra = config.get("extra_special_tokens")
+    tokens = {key: value for key, value in config.items() if key.endswith("_token")}
+    tokens |= extra if isinstance(extra, dict) else {}
+    tokens = {key: value.get("content") if isinstance(value, dict) else value for key, value in tokens.items()}
+    return Checkpoint(
+        origin,
+        template=templates.get("default") or next(iter(templates.values()), None),
+        tool_template=templates.get("tool_use"),
+        named_tokens={key: value for key, value in tokens.items() if isinstance(value, str)},
+        response_template=config.get("response_template"),
+    )
+
+
+def _from_gguf(path: Path) -> Checkpoint:
+    metadata = gguf.read_metadata(path)
+    vocabulary = metadata.get("tokenizer.ggml.tokens", [])
+    names = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
+    ids = {name: metadata.get(f"tokenizer.ggml.{key}_token_id", -1) for name, key in names.items()}
+    return Checkpoint(
+        str(path),
+        template=metadata.get("tokenizer.chat_template"),
+        tool_template=metadata.get("tokenizer.chat_template.tool_use"),
+        named_tokens={f"{name}_token": vocabulary[i] for name, i in ids.items() if 0 <= i < len(vocabulary)},
+    )
+
+
+def _from_hub(repository: str) -> Checkpoint:
+    from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    origin = f"hub {repository}"
+    try:
+        cached = try_to_load_from_cache(repository, "tokenizer_config.json")
+        if isinstance(cached, str) and (found := _read(Path(cached).parent)).template:
+            return replace(found, origin=origin)
+        disable_progress_bars()
+        return replace(_read(Path(snapshot_download(repository, allow_patterns=_HUB_FILES))), origin=origin)
+    except Exception as error:  # the hub client's errors have no common base
+        cure = "Check the name, and set HF_TOKEN if the model is gated"
+        if constants.HF_HUB_OFFLINE:
+            cure = "It is not in the cache, and HF_HUB_OFFLINE is set"
+        raise SourceError(
+            f"{repository!r} is not a local path, and the hub did not give it ({type(error).__name__}). {cure}"
+        ) from error
