@@ -123,6 +123,10 @@ class Splitter:
         (self._calls if self.thinking else pieces).append(Piece(CALL, "", call))
         return pieces
 
+    def constrain(self) -> None:
+        """The answer is under a grammar, so no marker in it opens another thought."""
+        self._constrained = True
+
     def resume(self, reasoning: str, answer: str) -> None:
         """Begin after text that was delivered before: in the answer if there is any, else in the thought."""
         self._promotable, self._constraint, self._wrapped = False, None, True

@@ -10,7 +10,6 @@ from typing import Any
 from ..parsers.dialects import FAMILIES, Dialect
 from . import tags
 from .history import Sighting
-from .messages import Json
 from .probes import ABOUT_THINKING, ANSWER, FOLLOW_UP, QUESTION, THOUGHT, TOOL, Prober, assistant, system, user
 
 _MAX_MARKER = 80
@@ -41,13 +40,17 @@ def find_markers(prober: Prober, sighting: Sighting | None, response_template: A
         if not family.signs and any(marker in evidence for marker in dialect.starts + dialect.ends):
             return Finding(dialect, "table of dialects")
     dialect = _by_name(prober)
-    return dialect and Finding(dialect, "a marker's name")
+    return Finding(dialect, "a marker's name") if dialect else None
 
 
 def _evidence(prober: Prober, sighting: Sighting | None) -> str:
     """All that is known of the template's text. Some markers exist only once it is rendered."""
     prompts = [prober.prompt(kwargs) for kwargs in prober.settings]
-    prompts += [_past_turn(prober), sighting and sighting.prompt, prober.clues and prober.clues.source]
+    prompts += [
+        _past_turn(prober),
+        sighting.prompt if sighting else None,
+        prober.clues.source if prober.clues else None,
+    ]
     return "\0".join(filter(None, prompts))
 
 

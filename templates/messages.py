@@ -93,7 +93,9 @@ def _clipped(message: Json) -> Json:
         if isinstance(text := message.get(field), str) and len(text) > CLIP:
             message[field] = text[: CLIP // 2] + text[-CLIP // 2 :]
     if isinstance(calls := message.get("tool_calls"), list):
-        message["tool_calls"] = [_with_arguments(call, lambda text: text if len(text) <= CLIP else "{}") for call in calls]
+        message["tool_calls"] = [
+            _with_arguments(call, lambda text: text if len(text) <= CLIP else "{}") for call in calls
+        ]
     return message
 
 

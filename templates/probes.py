@@ -135,7 +135,7 @@ class Prober:
         for name in names:
             known, met = KNOWN_KWARGS.get(name, ()), variables[name]
             if known is _BOTH and not any(isinstance(value, str) for value in met):
-                values = list(_BOTH)
+                values: list[Any] = list(_BOTH)
             else:  # the variable may be compared under another name, so the other strings come last
                 values = [*(v for v in known if v in met), *met, *known, *_BOTH, *self.clues.compared]
             candidates[name] = list({repr(value): value for value in values}.values())[:_MAX_VALUES]

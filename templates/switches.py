@@ -98,7 +98,9 @@ class SwitchFinder:
         # Of equals, prefer the template's own default, then a plain true or false, unless it wants other values.
         default = self._prober.prompt()
         typed = any(type(value) is int for value in values[:1]) or self._tells_strings_apart(name, values)
-        settings.sort(key=lambda s: (isinstance(s.kwargs[name], bool) == typed, self._prober.prompt(s.kwargs) != default))
+        settings.sort(
+            key=lambda s: (isinstance(s.kwargs[name], bool) == typed, self._prober.prompt(s.kwargs) != default)
+        )
         on = max(settings, key=lambda setting: _OPENNESS[setting.state])
         off = min(settings, key=lambda setting: _OPENNESS[setting.state])
         if on.state is off.state:
@@ -124,7 +126,9 @@ class SwitchFinder:
             prompts = {self._prober.prompt({name: value}) for value in (on, not on)}
             is_flag = not self._tells_strings_apart(name, values) and not _ABOUT_HISTORY.search(name)
             if is_flag and len(prompts - {None}) == 2:
-                return Switch(Setting(self.default, {name: on}), Setting(self.default, {name: not on}), frozenset({name}))
+                return Switch(
+                    Setting(self.default, {name: on}), Setting(self.default, {name: not on}), frozenset({name})
+                )
         return None
 
     def _by_text(self) -> Switch | None:

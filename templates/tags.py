@@ -1,12 +1,14 @@
 """The shapes that markers tend to have."""
 
 import re
-from os.path import commonprefix
+from itertools import takewhile
 
-_BRACKETS = ("<>", "[]", "{}", "()", "◁▷", "«»", "‹›", "⟦⟧", "⟨⟩", "⟪⟫", "〈〉", "《》", "【】", "〔〕", "〖〗", "「」", "『』")  # noqa: RUF001
-_TAG = "|".join(rf"{o}+[^{o}{c}\n]{{1,60}}{c}+" for o, c in (map(re.escape, brackets) for brackets in _BRACKETS))
+_BRACKETS = "<> [] {} () ◁▷ «» ‹› ⟦⟧ ⟨⟩ ⟪⟫ 〈〉 《》 【】 〔〕 〖〗 「」 『』"
+_TAG = "|".join(
+    rf"{o}+[^{o}{c}\n]{{1,60}}{c}+" for o, c in (map(re.escape, brackets) for brackets in _BRACKETS.split())
+)
 _UNIT = re.compile(rf"{_TAG}|\w+|.", re.S)
-# A tag keeps the lower-case name that follows it, and the address that precedes it: <|channel|>final, to=user<|message|>
+# A tag keeps the lower-case name after it and the address before it: <|channel|>final, to=user<|message|>
 _PIECE = re.compile(rf"(?:\w+=\w+)?(?:{_TAG})(?:[a-z]+\b(?:{_TAG})?)?|(?:(?!{_TAG})[^\n])+")
 _ROLE = re.compile("assistant|model|chatbot|role|header|turn|im_", re.I)
 _OPPOSITES = (("start", "end"), ("begin", "end"), ("open", "close"), ("prefix", "suffix"), ("开始", "结束"))
@@ -15,7 +17,8 @@ _CLOSING = re.compile(r"/|\\|(?<![a-z])(end|close|stop|suffix|done)(?![a-z])|结
 
 def shared_beginning(*texts: str) -> str:
     """The texts' common beginning, which never ends inside a tag or a word."""
-    return "".join(commonprefix([_UNIT.findall(text) for text in texts]))
+    columns = zip(*map(_UNIT.findall, texts), strict=False)
+    return "".join(units[0] for units in takewhile(lambda units: len(set(units)) == 1, columns))
 
 
 def pieces(text: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""What clients speak: one module per format, over the same turn and events."""

@@ -1,0 +1,158 @@
+"""What the Responses and Messages formats share in writing a reply: blocks that open, grow and close in turn."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...parsers import Kind, Piece
+from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
+from ..events import Completion, Event, Update
+from ..jsonio import Json, dig, loads
+from ..settings import Settings
+from ..sse import named_event
+from .exchange import Format
+from .ids import new_id
+
+
+@dataclass
+class Block:
+    kind: Kind
+    parts: list[str] = field(default_factory=list)
+    call_id: str = ""
+    name: str = ""
+
+    @property
+    def text(self) -> str:
+        """For a call, its arguments."""
+        return "".join(self.parts)
+
+    def arguments(self) -> Any:
+        """None while they are not whole JSON."""
+        try:
+            return loads(self.text)
+        except ValueError:
+            return None
+
+
+class BlockFormat(Format):
+    """Chat may interleave text and calls; these formats cannot. What comes during a call waits until it is whole."""
+
+    always_beats = True
+
+    def __init__(self, body: Json, settings: Settings) -> None:
+        super().__init__(body, settings)
+        self.model = body.get("model") if isinstance(body.get("model"), str) else ""
+        self.finish: str | None = None
+        self.stop_string: str | None = None
+        self.usage: Json = {}
+        self.made_calls = self.is_last_block = False
+        self._streams = body.get("stream") is True
+        self._open: Block | None = None
+        self._waiting: list[Block] = []
+        self._calls: dict[object, Block] = {}
+        self._blank = ""  # whitespace alone opens no block
+        self._out: list[bytes] = []
+
+    @abstractmethod
+    def opened(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def grew(self, block: Block, text: str) -> None: ...
+
+    @abstractmethod
+    def closed(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def result(self) -> Json:
+        """The reply as one object, once all blocks are closed."""
+
+    def emit(self, event: Json) -> None:
+        if self._streams:
+            self._out.append(named_event(event))
+
+    def emitted(self) -> bytes:
+        data, self._out = b"".join(self._out), []
+        return data
+
+    def tokens(self, *path: str) -> int:
+        return count if isinstance(count := dig(self.usage, *path), int) else 0
+
+    def whole(self, completion: Completion) -> Json:
+        self._note(completion.envelope)
+        if outcome := completion.outcomes.get(0):
+            self.finish, self.stop_string = outcome.finish, outcome.stop_string
+            calls = [Piece(CALL, "", call) for call in outcome.calls.whole()]
+            for piece in Piece(REASONING, outcome.reasoning), Piece(ANSWER, outcome.answer), *calls:
+                self._add(piece)
+        self.close_blocks()
+        return self.result()
+
+    def encode(self, events: list[Event]) -> bytes:
+        for event in events:
+            self._note(event.envelope)
+            if isinstance(event, Update) and event.choice["index"] == 0:
+                self.finish, self.stop_string = event.finish or self.finish, event.stop_string or self.stop_string
+                for piece in event.pieces:
+                    self._add(piece)
+        return self.emitted()
+
+    def close_blocks(self) -> None:
+        if self._blank and not self.made_calls:
+            self._waiting.append(Block(ANSWER, [self._blank]))
+        self._blank = ""
+        while self._waiting:
+            self._switch_to(self._waiting.pop(0))
+        self._switch_to(None)
+
+    def _note(self, envelope: Json) -> None:
+        self.usage = envelope.get("usage") or self.usage
+        self.model = self.model or str(envelope.get("model") or "")
+
+    def _add(self, piece: Piece) -> None:
+        if piece.kind is RETRACTION or not (piece.text or piece.call):
+            return
+        block, text = self._call_block(piece.call) if piece.kind is CALL else self._text_block(piece)
+        if block and text:
+            block.parts.append(text)
+            if block is self._open:
+                self.grew(block, text)
+        while self._waiting and self._may_open(self._waiting[0]):
+            self._switch_to(self._waiting.pop(0))
+
+    def _call_block(self, fragment: Json) -> tuple[Block, str]:
+        key = fragment.get("index", object())
+        if key not in self._calls:
+            self.made_calls = True
+            self._calls[key] = Block(CALL, call_id=str(fragment.get("id") or new_id("call_")))
+            self._waiting.append(self._calls[key])
+        block, arguments = self._calls[key], dig(fragment, "function", "arguments")
+        block.name = block.name or str(dig(fragment, "function", "name") or "")
+        return block, arguments if isinstance(arguments, str) else ""
+
+    def _text_block(self, piece: Piece) -> tuple[Block | None, str]:
+        last = self._waiting[-1] if self._waiting else self._open
+        if last and last.kind is piece.kind:
+            return last, piece.text
+        if piece.kind is ANSWER and piece.text.isspace():
+            self._blank += piece.text
+            return None, ""
+        self._waiting.append(Block(piece.kind))
+        blank, self._blank = (self._blank, "") if piece.kind is ANSWER else ("", self._blank)
+        return self._waiting[-1], blank + piece.text
+
+    def _may_open(self, block: Block) -> bool:
+        call = self._open if self._open and self._open.kind is CALL else None
+        call_is_whole = call is None or (
+            call.parts and call.parts[-1].rstrip().endswith("}") and call.arguments() is not None
+        )
+        return bool(call_is_whole and (block.kind is not CALL or block.name))
+
+    def _switch_to(self, block: Block | None) -> None:
+        self.is_last_block = block is None
+        if self._open:
+            self.closed(self._open)
+        self._open = block
+        if block:
+            self.opened(block)
+            if block.parts:
+                self.grew(block, block.text)

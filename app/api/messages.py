@@ -1,0 +1,135 @@
+"""Anthropic's Messages API."""
+
+from ...parsers.splitter import ANSWER, CALL, REASONING
+from ..errors import ApiError, Headers
+from ..gateway import Gateway
+from ..jsonio import Json
+from ..lookups import Unavailable
+from ..settings import Settings
+from ..turn import Turn
+from .blocks import Block, BlockFormat
+from .call import Call
+from .exchange import Format
+from .ids import new_id
+from .messages_request import MessagesRequest
+from .translation import Untranslatable
+
+_SIGNATURE = "dGhpbmtwcm94eQ=="  # clients insist on one; nothing checks it
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+_DELTAS = {
+    REASONING: ("thinking_delta", "thinking"),
+    ANSWER: ("text_delta", "text"),
+    CALL: ("input_json_delta", "partial_json"),
+}
+
+
+class Messages(BlockFormat):
+    name = "messages"
+
+    def __init__(self, body: Json, settings: Settings) -> None:
+        super().__init__(body, settings)
+        translated = MessagesRequest(body)
+        self.request, self.ignored = translated.chat, translated.ignored
+        self._id = new_id("msg_")
+        self._content: list[Json] = []
+
+    @staticmethod
+    def error_body(error: ApiError) -> Json:
+        kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+        return {"type": "error", "error": {"type": kind, "message": error.message}}
+
+    @staticmethod
+    def upstream_headers(headers: Headers) -> Headers:
+        """Chat routes look for the key in `Authorization`."""
+        given = dict(headers)
+        if b"x-api-key" in given and b"authorization" not in given:
+            return [*headers, (b"authorization", b"Bearer " + given[b"x-api-key"])]
+        return headers
+
+    def begin(self) -> bytes:
+        self.emit({"type": "message_start", "message": self.result() | {"stop_reason": None}})
+        return self.heartbeat()
+
+    def heartbeat(self) -> bytes:
+        self.emit({"type": "ping"})
+        return self.emitted()
+
+    def end(self) -> bytes:
+        self.close_blocks()
+        self.emit({"type": "message_delta", "delta": self._ending(), "usage": self._usage()})
+        self.emit({"type": "message_stop"})
+        return self.emitted()
+
+    def fail(self, error: ApiError) -> bytes:
+        self.close_blocks()
+        self.emit(self.error_body(error))
+        return self.emitted()
+
+    def result(self) -> Json:
+        head = {"id": self._id, "type": "message", "role": "assistant", "model": self.model}
+        return head | {"content": self._content, **self._ending(), "usage": self._usage()}
+
+    def opened(self, block: Block) -> None:
+        if block.kind is REASONING:
+            self._content.append({"type": "thinking", "thinking": "", "signature": ""})
+        elif block.kind is ANSWER:
+            self._content.append({"type": "text", "text": ""})
+        else:
+            self._content.append({"type": "tool_use", "id": block.call_id, "name": block.name, "input": {}})
+        self._block_event("start", {"content_block": self._content[-1]})
+
+    def grew(self, block: Block, text: str) -> None:
+        kind, key = _DELTAS[block.kind]
+        self._block_event("delta", {"delta": {"type": kind, key: text}})
+
+    def closed(self, block: Block) -> None:
+        if block.kind is REASONING:
+            self._content[-1] |= {"thinking": block.text, "signature": _SIGNATURE}
+            self._block_event("delta", {"delta": {"type": "signature_delta", "signature": _SIGNATURE}})
+        elif block.kind is ANSWER:
+            self._content[-1]["text"] = block.text
+        elif isinstance(arguments := block.arguments(), dict):
+            self._content[-1]["input"] = arguments
+        elif block.text.strip():  # the input must be an object, and the text must not be lost
+            self._content[-1]["input"] = {"unparsed_arguments": block.text}
+        self._block_event("stop", {})
+
+    def _block_event(self, step: str, fields: Json) -> None:
+        self.emit({"type": f"content_block_{step}", "index": len(self._content) - 1, **fields})
+
+    def _ending(self) -> Json:
+        reason = "tool_use" if self.made_calls else "end_turn" if self.stop_string is None else "stop_sequence"
+        reason = {"length": "max_tokens", "content_filter": "refusal"}.get(self.finish or "", reason)
+        return {"stop_reason": reason, "stop_sequence": self.stop_string if reason == "stop_sequence" else None}
+
+    def _usage(self) -> Json:
+        cached = self.tokens("prompt_tokens_details", "cached_tokens")
+        usage: Json = {
+            "input_tokens": self.tokens("prompt_tokens") - cached,
+            "output_tokens": self.tokens("completion_tokens"),
+        }
+        if thought := self.tokens("completion_tokens_details", "reasoning_tokens"):
+            usage["output_tokens_details"] = {"thinking_tokens": thought}
+        return usage | ({"cache_read_input_tokens": cached} if cached else {})
+
+
+async def count_tokens(gateway: Gateway, call: Call, form: Format) -> None:
+    """Counts the prompt that /v1/messages would send, media aside."""
+    plan = await Turn(gateway, form.request, form.upstream_headers(call.forwarded_headers(same_body=False))).prepare()
+    try:
+        tokens = await plan.model.upstream.prompt_tokens(plan.ask, plan.body)
+        if tokens is None and plan.model.setback:
+            raise plan.model.setback
+    except Unavailable as error:
+        raise ApiError(error.status or 502, str(error), "upstream_error") from None
+    if tokens is None:
+        raise Untranslatable("messages", "cannot be counted without a tokenizer")
+    await call.respond(200, {"input_tokens": len(tokens)}, [])

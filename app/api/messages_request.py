@@ -1,0 +1,160 @@
+"""An Anthropic Messages request, as a chat request."""
+
+from typing import Any
+
+from ..jsonio import Json, dig, dumps
+from .translation import (
+    Conversation,
+    Untranslatable,
+    base_request,
+    function_tool,
+    image_part,
+    named_choice,
+    need,
+    objects,
+    text_part,
+)
+
+_SAME_IN_CHAT = ("model", "max_tokens", "temperature", "top_p", "top_k", "thinking")
+_DEFINED = frozenset(_SAME_IN_CHAT) | frozenset(
+    [
+        "anthropic_beta",
+        "anthropic_version",
+        "betas",
+        "billing_policy",
+        "cache_control",
+        "compaction",
+        "container",
+        "context_management",
+        "diagnostics",
+        "fallback_credit_token",
+        "fallbacks",
+        "include",
+        "inference_geo",
+        "mcp_servers",
+        "messages",
+        "metadata",
+        "output_config",
+        "output_format",
+        "prompt_cache_key",
+        "resumption",
+        "server_timeout_minutes",
+        "service_tier",
+        "speed",
+        "stop_sequences",
+        "store",
+        "stream",
+        "system",
+        "thread",
+        "tool_choice",
+        "tools",
+        "user_profile_id",
+        "workspace_id",
+    ]
+)
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+class MessagesRequest:
+    def __init__(self, body: Json) -> None:
+        self.ignored: list[str] = [name for name in ("mcp_servers", "container") if body.get(name)]
+        self.chat = chat = base_request(body, _DEFINED, _SAME_IN_CHAT)
+        if body.get("stop_sequences"):
+            chat["stop"] = body["stop_sequences"]
+        if effort := dig(body, "output_config", "effort"):
+            chat["reasoning_effort"] = effort
+        if schema := dig(body, "output_config", "format", "schema") or dig(body, "output_format", "schema"):
+            chat["response_format"] = {"type": "json_schema", "json_schema": {"name": "response", "schema": schema}}
+        if functions := self._functions(objects(body.get("tools"), "tools")):
+            chat |= {"tools": functions} | self._tool_choice(body.get("tool_choice"), functions)
+        chat["messages"] = self._messages(body)
+        if dig(chat, "messages", -1, "role") == "assistant" and not chat["messages"][-1].get("tool_calls"):
+            chat["continue_final_message"] = True  # in this API, a final assistant message is a prefill
+
+    def _functions(self, tools: list[Json]) -> list[Json]:
+        hosted = [tool for tool in tools if "input_schema" not in tool and tool.get("type") not in (None, "custom")]
+        self.ignored += [str(tool["type"]) for tool in hosted]
+        return [
+            function_tool(tool.get("name"), tool.get("description"), tool.get("input_schema"), tool.get("strict"))
+            for tool in tools
+            if tool not in hosted
+        ]
+
+    def _tool_choice(self, choice: Any, functions: list[Json]) -> Json:
+        if choice is None:
+            return {}
+        kind = need(choice, dict, "tool_choice").get("type")
+        fields: Json = {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use") else {}
+        if isinstance(kind, str) and kind in _CHOICES:
+            return fields | {"tool_choice": _CHOICES[kind]}
+        if kind != "tool":
+            raise Untranslatable("tool_choice.type", "must be auto, any, tool or none")
+        if any(function["function"]["name"] == choice.get("name") for function in functions):
+            return fields | {"tool_choice": named_choice(choice["name"])}
+        self.ignored.append("tool_choice")
+        return fields
+
+    def _messages(self, body: Json) -> list[Json]:
+        conversation = Conversation()
+        conversation.instruct(_parts(body.get("system"), "system"))
+        for message in objects(need(body.get("messages"), list, "messages"), "messages"):
+            role, blocks = message.get("role"), _blocks(message.get("content"), "messages.content")
+            if role == "assistant":
+                for block in blocks:
+                    self._add_assistant_block(conversation, block)
+            elif role == "user":
+                for block in blocks:
+                    if block.get("type") == "tool_result":
+                        _add_result(conversation, block)
+                conversation.user(_parts([b for b in blocks if b.get("type") != "tool_result"], "messages.content"))
+            elif role == "system":
+                conversation.instruct(_parts(blocks, "messages.content"))
+            else:
+                raise Untranslatable("messages.role", "must be user or assistant")
+        return conversation.finish()
+
+    def _add_assistant_block(self, conversation: Conversation, block: Json) -> None:
+        kind = str(block.get("type"))
+        if kind == "text":
+            conversation.say(need(block.get("text"), str, "messages.content.text"))
+        elif kind == "thinking":
+            conversation.think(need(block.get("thinking"), str, "messages.content.thinking"))
+        elif kind == "tool_use":
+            call_id, name = (need(block.get(key), str, f"messages.content.{key}") for key in ("id", "name"))
+            conversation.call(call_id, name, dumps(block.get("input") or {}).decode())
+        elif kind.endswith(("_tool_use", "_tool_result")):  # a hosted tool's
+            self.ignored.append(kind)
+        elif kind != "redacted_thinking":
+            raise Untranslatable("messages.content", f"has a block of type {kind!r}, which chat cannot express")
+
+
+def _add_result(conversation: Conversation, block: Json) -> None:
+    parts = _parts(block.get("content"), "messages.content.content")
+    if block.get("is_error") and not any("error" in part.get("text", "")[:64].lower() for part in parts):
+        parts.insert(0, text_part("Error:", ""))  # chat has no flag for it
+    conversation.result(need(block.get("tool_use_id"), str, "messages.content.tool_use_id"), parts)
+
+
+def _blocks(content: Any, param: str) -> list[Json]:
+    return [text_part(content, param)] if isinstance(content, str) else objects(content, param)
+
+
+def _parts(content: Any, param: str) -> list[Json]:
+    parts = []
+    for block in _blocks(content, param):
+        kind, source = block.get("type"), dig(block, "source", "type")
+        if kind == "text":
+            parts.append(text_part(block.get("text"), f"{param}.text"))
+        elif kind == "image" and source == "base64":
+            parts.append(image_part(f"data:{block['source'].get('media_type')};base64,{block['source'].get('data')}"))
+        elif kind == "image" and source == "url":
+            parts.append(image_part(need(block["source"].get("url"), str, f"{param}.source.url")))
+        elif kind == "document" and source == "text":
+            parts.append(text_part(block["source"].get("data"), f"{param}.source.data"))
+        elif kind == "search_result" or (kind == "document" and source == "content"):
+            parts += _parts(block.get("content") or dig(block, "source", "content"), param)
+        elif kind == "tool_reference":
+            parts.append(text_part(block.get("tool_name"), f"{param}.tool_name"))
+        else:
+            raise Untranslatable(param, f"has a block of type {kind!r} that chat cannot express")
+    return parts

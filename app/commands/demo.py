@@ -1,0 +1,76 @@
+"""`thinkproxy demo`: the real proxy in front of a scripted upstream."""
+
+import asyncio
+import contextlib
+import json
+import signal
+
+import httpx
+from rich.console import Console
+
+from ...templates.sources import BUILTIN
+from ..errors import SetupError
+from ..jsonio import Json
+from ..server import Proxy
+from ..settings import Settings
+from . import scripted
+from .asking import ask, side_by_side
+from .serve import check_address, serving
+
+_QUESTION = "What is the capital of France?"
+
+
+def _request(model: scripted.ScriptedModel, question: str = _QUESTION, **fields: object) -> Json:
+    return {"model": model.id, "messages": [{"role": "user", "content": question}], **fields}
+
+
+_FAILURES = {
+    "1a. Laguna on trtllm-serve, thinking on: the thought leaks": _request(scripted.LAGUNA),
+    "1b. The same with the parser flipped, thinking off: the answer is misfiled": _request(
+        scripted.LAGUNA_FLIPPED, chat_template_kwargs={"enable_thinking": False}
+    ),
+    "2. Nex-N2 on llama-server: a bare <think> is prefilled, and the trace leaks": _request(scripted.NEX),
+    "3. Nemotron Nano v2 with /no_think: the answer streams as reasoning": _request(
+        scripted.NEMOTRON, f"{_QUESTION} /no_think", stream=True
+    ),
+    "4. MiniMax-M3 on vLLM: JSON that quotes a marker is cut in half": _request(
+        scripted.MINIMAX, "Give one prompting tip as JSON.", response_format={"type": "json_object"}
+    ),
+}
+
+
+def demo(host: str, port: int | None, *, once: bool) -> None:
+    usual: int = Settings.model_fields["port"].default
+    try:
+        check_address(host, port or (0 if once else usual))
+    except SetupError:
+        if port:
+            raise
+        usual = 0
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(_run(host, port or (0 if once else usual), once))
+
+
+async def _run(host: str, port: int, once: bool) -> None:
+    console = Console(highlight=False, markup=False)
+    async with serving(scripted.scripted_upstream()) as upstream:
+        # Not validated, so that THINKPROXY_* variables meant for a real proxy stay out of it.
+        settings = Settings.model_construct(upstream=upstream, templates=BUILTIN, inspector=True)
+        async with serving(Proxy(settings), host, port) as url:
+            console.print("The upstream is scripted: it replays four known failures. The proxy is the real one.\n")
+            async with httpx.AsyncClient(trust_env=False, timeout=30) as client:
+                for title, request in _FAILURES.items():
+                    replies = await asyncio.gather(ask(client, upstream, request), ask(client, url, request))
+                    console.print(side_by_side(title, *replies))
+            if once:
+                return
+            body = json.dumps(_request(scripted.LAGUNA, "Hi"))
+            curl = f"curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'"
+            console.print(
+                f"\nTry it:\n\n  {curl}\n\nor watch it at {url}/thinkproxy/ . Ctrl+C ends it.", soft_wrap=True
+            )
+            stop = asyncio.Event()
+            with contextlib.suppress(NotImplementedError):
+                for number in signal.SIGINT, signal.SIGTERM:
+                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            await stop.wait()

@@ -1,0 +1,112 @@
+"""`thinkproxy inspect`: what the proxy learns from a template."""
+
+import asyncio
+import json
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ...parsers import read_prompt
+from ...parsers.prompt import prefill_of
+from ...templates import probes, sources
+from ...templates.errors import RenderError, SourceError
+from ...templates.profile import Profile
+from ...templates.switches import Setting
+from ..errors import SetupError
+from ..jsonio import Json
+from ..local import LocalTemplate
+from ..logs import printable
+
+_ENDING = 48
+_VISIBLE = str.maketrans({"\n": "↵", " ": "·", "\t": "→"})
+
+
+def inspect_template(source: str, *, as_json: bool) -> None:
+    try:
+        report = asyncio.run(describe(LocalTemplate(sources.load(source))))
+    except SourceError as error:
+        raise SetupError(str(error)) from None
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        _show(report)
+
+
+async def describe(template: LocalTemplate) -> Json:
+    profile = await template.profile()
+    dialect, switch = profile.dialect, profile.switch
+    cases: dict[str, Setting | None] = {"default": None} | ({"on": switch.on, "off": switch.off} if switch else {})
+    prompts = [await _prompt(template, profile, name, setting) for name, setting in cases.items()]
+    return {
+        "source": template.checkpoint.origin,
+        "start": dialect.start if dialect else None,
+        "end": dialect.end if dialect else None,
+        "answer_starts": list(dialect.answer_starts if dialect else ()),
+        "found_by": profile.found_by or None,
+        "switch": {"on": _spelled(switch.on), "off": _spelled(switch.off)} if switch else None,
+        "efforts": dict(profile.efforts),
+        "history": profile.history,
+        "prompts": [*prompts, await _prompt(template, profile, "after a tool result", None, after_tool=True)],
+    }
+
+
+def _spelled(setting: Setting) -> Json:
+    return {"kwargs": dict(setting.kwargs)} if setting.kwargs else {"text": setting.text}
+
+
+async def _prompt(
+    template: LocalTemplate, profile: Profile, case: str, setting: Setting | None, after_tool: bool = False
+) -> Json:
+    question = probes.user(f"Hello {setting.text}".strip() if setting else "Hello")
+    request: Json = {"messages": [question], "chat_template_kwargs": dict(setting.kwargs) if setting else {}}
+    if after_tool:
+        request |= {"messages": [question, *probes.tool_turn(probes.assistant(""))], "tools": probes.TOOLS}
+    try:
+        prompt = await template.render_or_raise(request)
+    except RenderError as error:
+        return {"case": case, "state": None, "error": str(error)}
+    prefill = prefill_of(prompt, profile.dialect)
+    ending = prompt[-(len(prefill) + _ENDING) :].rpartition(probes.RESULT)[2]
+    return {"case": case, "state": read_prompt(prompt, profile.dialect)[0].value, "ending": ending, "prefill": prefill}
+
+
+def _show(report: Json) -> None:
+    switch = report["switch"]
+    facts = {
+        "template": report["source"],
+        "markers": f"{report['start']} … {report['end']}" if report["start"] else "none; any well-known pair is split",
+        "found by": report["found_by"],
+        "answer opens with": " or ".join(report["answer_starts"]),
+        "thinking on": _in_words(switch["on"]) if switch else "no switch",
+        "thinking off": switch and _in_words(switch["off"]),
+        "effort levels": ", ".join(report["efforts"]),
+        "past reasoning": report["history"] or "not read",
+    }
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim")
+    grid.add_column(overflow="fold")
+    for name, value in facts.items():
+        if value:
+            grid.add_row(name, Text(printable(value)))
+    table = Table("case", "state", box=box.ROUNDED, caption="↵ line break   · space   → tab", caption_justify="left")
+    table.add_column("the prompt ends", overflow="fold")
+    for prompt in report["prompts"]:
+        if prompt["state"] is None:
+            table.add_row(prompt["case"], "fails", Text(printable(prompt["error"]), "red"))
+            continue
+        before, prefill = prompt["ending"].removesuffix(prompt["prefill"]), prompt["prefill"]
+        ending = Text.assemble("…", _visible(before), (_visible(prefill), "bold reverse"))
+        table.add_row(prompt["case"], prompt["state"], ending)
+    Console(highlight=False).print(grid, table)
+
+
+def _in_words(setting: Json) -> str:
+    if "kwargs" in setting:
+        return ", ".join(f"{name}={json.dumps(value)}" for name, value in setting["kwargs"].items())
+    return f"{setting['text']} in a message" if setting["text"] else "the default"
+
+
+def _visible(text: str) -> str:
+    return printable(text.translate(_VISIBLE))

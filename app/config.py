@@ -1,0 +1,113 @@
+"""The config file: overrides per model, and aliases."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+
+from ..parsers import Dialect
+from ..templates.sources import read_text
+from .errors import SetupError
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class ModelConfig(_Table):
+    template: str | None = None
+    template_kwargs: dict[str, JsonValue] = {}
+    start: str | None = None
+    end: str | None = None
+    answer_start: str | None = None
+    answer_end: str | None = None
+    reopens: bool = False
+
+    @property
+    def markers(self) -> Dialect | None:
+        if self.start is None or self.end is None:
+            return None
+        return Dialect(
+            starts=(self.start.strip(),),
+            ends=(self.end.strip(),),
+            answer_starts=(self.answer_start.strip(),) if self.answer_start else (),
+            answer_ends=(self.answer_end.strip(),) if self.answer_end else (),
+            reopens=self.reopens,
+        )
+
+    @model_validator(mode="after")
+    def _whole_dialect(self) -> Self:
+        if self.markers is None and self.model_fields_set - {"template", "template_kwargs"}:
+            raise ValueError("markers need both `start` and `end`")
+        return self
+
+
+class Sampling(_Table):
+    """Request fields, under their own names."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    max_tokens: int | None = Field(None, gt=0)
+    seed: int | None = None
+
+
+class Alias(Sampling):
+    model: str
+    thinking: bool | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    thinking_budget: int | None = Field(None, ge=0)
+    hide_reasoning: bool | None = None
+    template_kwargs: dict[str, JsonValue] = {}
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+
+
+class Config(_Table):
+    version: Literal[1] = 1
+    models: dict[str, ModelConfig] = {}
+    aliases: dict[str, Alias] = {}
+
+    @model_validator(mode="after")
+    def _no_chains(self) -> Self:
+        for name, alias in self.aliases.items():
+            if alias.model != name and alias.model in self.aliases:
+                raise ValueError(f'the alias "{name}" names the alias "{alias.model}"; name the upstream\'s model')
+        return self
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    try:
+        config = Config.model_validate(tomllib.loads(read_text(path)))
+    except ValidationError as error:
+        raise SetupError("\n".join(f"{path}: {_explain(problem)}" for problem in error.errors())) from None
+    except (OSError, ValueError) as error:
+        hint = " Put a Windows path in single quotes." if "\\" in str(error) or "hex value" in str(error) else ""
+        raise SetupError(f"{path}: {error}.{hint}") from None
+    for model in config.models.values():
+        if model.template and (beside := path.parent / model.template).exists():
+            model.template = str(beside)
+    return config
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    place = problem["loc"]
+    key = ".".join(str(part) if str(part).isidentifier() else f'"{part}"' for part in place[:4])
+    if problem["type"] != "extra_forbidden":
+        return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
+    known = list((Config if len(place) == 1 else ModelConfig if place[0] == "models" else Alias).model_fields)
+    if near := difflib.get_close_matches(str(place[-1]), known, n=1):
+        return f"unknown key {key}. Did you mean {near[0]}?"
+    hint = " A name with a dot in it needs quotes." if len(place) > 1 and isinstance(problem["input"], dict) else ""
+    return f"unknown key {key}. The keys here are: {', '.join(known)}.{hint}"

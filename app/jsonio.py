@@ -1,0 +1,54 @@
+"""JSON by orjson, with the standard library for what orjson refuses or rounds."""
+
+import json
+from typing import Any
+
+import orjson
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 254  # orjson writes nothing deeper
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def loads(data: bytes | str) -> Any:
+    """Raises ValueError."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:  # lone surrogates and NaN, which real clients and servers send
+        return loads_exactly(data)
+
+
+def loads_exactly(data: bytes | str) -> Any:
+    try:
+        return json.loads(data.decode("utf-8-sig") if isinstance(data, bytes) else data)
+    except RecursionError:
+        raise TooDeep from None
+
+
+def dumps(value: Any) -> bytes:
+    """Raises TooDeep."""
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        level = [value]
+        for _ in range(MAX_DEPTH + 1):
+            containers = [item for item in level if isinstance(item, dict | list)]
+            if not containers:
+                return json.dumps(value, separators=(",", ":")).encode()
+            level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        raise TooDeep from None
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """What stands at `path` in JSON of unknown shape, or None."""
+    for step in path:
+        try:
+            value = value[step] if isinstance(value, dict | list) else None
+        except (LookupError, TypeError):
+            return None
+    return value

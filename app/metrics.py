@@ -1,0 +1,51 @@
+"""Prometheus metrics. No label takes its value from a request."""
+
+import os
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where workers pool their values
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"thinkproxy_{name}", text, labels, registry=registry)
+
+        def wait(name: str, text: str) -> Histogram:
+            return Histogram(f"thinkproxy_{name}_seconds", text, buckets=_SECONDS, registry=registry)
+
+        self.requests = counter("requests", "Requests that have ended.", "api", "status")
+        self.errors = counter("errors", "Requests that failed, before or during their stream.", "api", "cause")
+        self.prompt_states = counter("prompt_states", "How prompts ended, and who rendered them.", "state", "source")
+        self.repairs = counter("repairs", "Replies that the proxy changed.", "kind")
+        self.misreads = counter("misreads", "Replies that contradict a locally rendered prompt.", "model", "sign")
+        self.first_thought = wait("first_thought", "From a request's arrival to its first reasoning.")
+        self.first_answer = wait("first_answer", "From a request's arrival to its first answer text or tool call.")
+        self.open_streams = Gauge(
+            "thinkproxy_open_streams", "Generations in flight.", registry=registry, multiprocess_mode="livesum"
+        )
+
+    def export(self) -> bytes:
+        if not (folder := os.environ.get(SHARED_FOLDER)):
+            return generate_latest(self._registry)
+        for path in Path(folder).glob("gauge_livesum_*.db"):
+            if not _is_running(int(path.stem.rpartition("_")[2])):
+                path.unlink(missing_ok=True)  # a worker that died has no open streams
+        pooled = CollectorRegistry()
+        multiprocess.MultiProcessCollector(pooled, folder)  # type: ignore[no-untyped-call]
+        return generate_latest(pooled)
+
+
+def _is_running(process: int) -> bool:
+    if os.name != "posix":  # elsewhere, signal 0 is no mere question
+        return True
+    try:
+        os.kill(process, 0)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,138 @@
+"""The options of `thinkproxy serve`, each declared once: for the command line, the environment and `create_app`."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import DirectoryPath, Field, FilePath, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from .errors import SetupError
+
+ENV_PREFIX = "THINKPROXY_"
+
+
+def _option(default: Any, metavar: str, panel: str, text: str, **limits: Any) -> Any:
+    return Field(default, description=text, json_schema_extra={"metavar": metavar, "panel": panel}, **limits)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    upstream: str = _option(..., "URL", "Upstream", "The server to stand in front of, with or without /v1.")
+    backend: Literal["auto", "vllm", "llama-server", "trtllm-serve", "sglang", "openai"] = _option(
+        "auto", "KIND", "Upstream", "The server's kind: auto, vllm, llama-server, trtllm-serve, sglang or openai."
+    )
+    lookup_api_key: str | None = _option(
+        None, "KEY", "Upstream", "The upstream's key, for background look-ups only.", repr=False
+    )
+    upstream_ca: FilePath | None = _option(None, "FILE", "Upstream", "CA certificates (PEM) for an HTTPS upstream.")
+    connect_timeout: float = _option(10, "SECONDS", "Upstream", "How long connecting may take.", gt=0)
+    silence_timeout: float = _option(600, "SECONDS", "Upstream", "How long the upstream may send nothing.", gt=0)
+
+    template: str | None = _option(
+        None, "SOURCE", "Models", "A template file, tokenizer config, model folder, GGUF file, hub id or built-in name."
+    )
+    templates: DirectoryPath | None = _option(None, "DIR", "Models", "A folder of templates named after their models.")
+    template_kwargs: Annotated[dict[str, Any], NoDecode] = _option(
+        {}, "JSON", "Models", "Default chat_template_kwargs, both rendered and sent."
+    )
+    config: FilePath | None = _option(None, "FILE", "Models", "A TOML file of per-model overrides and aliases.")
+
+    thinking: Literal["on", "off"] | None = _option(None, "on|off", "Reasoning", "For requests that do not say.")
+    reasoning_field: Literal["reasoning_content", "reasoning", "both", "inline", "hidden"] = _option(
+        "reasoning_content", "FIELD", "Reasoning", "reasoning_content, reasoning, both, inline or hidden."
+    )
+    history: Literal["keep", "drop"] = _option("keep", "keep|drop", "Reasoning", "Past reasoning in requests.")
+    unclosed: Literal["content", "reasoning"] = _option(
+        "content", "FIELD", "Reasoning", "Where a thought goes that the model never closes: content or reasoning."
+    )
+    answer_reserve: int = _option(0, "TOKENS", "Reasoning", "End the thought this long before max_tokens.", ge=0)
+
+    host: str = _option("127.0.0.1", "HOST", "Serving", "The address to listen on.")
+    port: int = _option(8400, "PORT", "Serving", "The port to listen on.", ge=1, le=65535)
+    workers: int = _option(1, "N", "Serving", "Processes to serve with.", ge=1)
+    api_key: str | None = _option(None, "KEY", "Serving", "A key that clients must send. Not forwarded.", repr=False)
+    max_body: int = _option(64 << 20, "BYTES", "Serving", "The largest request body.", gt=0)
+    max_streams: int = _option(4096, "N", "Serving", "Generations in flight per worker.", gt=0)
+    heartbeat: float | None = _option(
+        None, "SECONDS", "Serving", "Keep quiet streams alive; 0 never does. 15 while reasoning is hidden.", ge=0
+    )
+    grace: float = _option(30, "SECONDS", "Serving", "How long replies may go on after SIGTERM.", ge=0)
+    pass_through: Annotated[frozenset[Literal["responses", "messages"]], NoDecode] = _option(
+        frozenset(), "APIS", "Serving", "Leave these to the upstream: responses, messages, or both with a comma."
+    )
+    inspector: bool = _option(False, "", "Serving", "Serve the inspector page at /thinkproxy/.")
+    log_format: Literal["text", "json"] = _option("text", "text|json", "Serving", "How log lines are written.")
+    log_level: Literal["info", "warning", "error"] = _option("info", "LEVEL", "Serving", "info, warning or error.")
+
+    @field_validator("upstream")
+    @classmethod
+    def _root_url(cls, text: str) -> str:
+        url = urlsplit(text.strip())
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+            raise ValueError("give a URL such as http://127.0.0.1:8000")
+        if url.query or url.fragment or url.username is not None:
+            raise ValueError("leave out the query and any password; clients send their own keys")
+        if not re.fullmatch("[!-~]+", url.geturl()):
+            raise ValueError("percent-encode spaces and non-ASCII characters")
+        return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix('/v1')}"
+
+    @field_validator("template_kwargs", mode="before")
+    @classmethod
+    def _json_object(cls, value: Any) -> Any:
+        try:
+            value = json.loads(value) if isinstance(value, str) else value
+        except ValueError:
+            value = None
+        if not isinstance(value, Mapping):
+            raise ValueError("""give a JSON object such as '{"enable_thinking": false}'""")
+        return value
+
+    @field_validator("pass_through", mode="before")
+    @classmethod
+    def _comma_list(cls, value: Any) -> Any:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_service_link(cls, value: Any) -> Any:
+        # Kubernetes sets THINKPROXY_PORT=tcp://... in every pod once a Service is named thinkproxy.
+        return cls.model_fields["port"].default if str(value).startswith("tcp://") else value
+
+    @field_validator("template", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("api_key", "lookup_api_key")
+    @classmethod
+    def _fits_a_header(cls, key: str | None) -> str | None:
+        if key is not None and not re.fullmatch("[ -~]+", key := key.strip()):
+            raise ValueError("a key must be printable ASCII, and not empty")
+        return key
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load_settings(options: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings(**options)
+    except ValidationError as error:
+        raise SetupError("\n".join(map(_explain, error.errors()))) from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    name = str(problem["loc"][0])
+    option = f"{flag(name)} (or {ENV_PREFIX}{name.upper()})"
+    if problem["type"] == "missing":
+        return f"{option} is needed, for example: {flag(name)} http://127.0.0.1:8000"
+    if problem["type"] == "extra_forbidden":
+        return f"there is no option named {name}"
+    given = "" if name.endswith("key") or "@" in str(problem["input"]) else f" is {str(problem['input'])!r}"
+    return f"{option}{given}: {problem['msg'].removeprefix('Value error, ')}"
