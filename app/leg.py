@@ -17,7 +17,7 @@ from .sse import DONE, EventReader
 MAX_REPLY = 256 << 20
 _MAX_ERROR = 1 << 20
 
-Send = Callable[[Json], Awaitable[Reply]]
+Send = Callable[[str, Json], Awaitable[Reply]]
 
 
 class Sink(Protocol):
@@ -68,7 +68,7 @@ class Leg:
         if self.prompt is None and self._reading.prompt_key is None:
             rendering = asyncio.create_task(self.plan.find_prompt())  # beside the generation, not before it
         try:
-            reply = await send(self.body)
+            reply = await send(self._reading.route, self.body)
         except BaseException:
             if rendering:
                 rendering.cancel()

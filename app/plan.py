@@ -109,7 +109,8 @@ class _Planner:
             await self._limit_thought(budget)
             await self._defer_constraint()
         except Unavailable:
-            pass  # the generation request will meet the same trouble, and report it
+            plan.ignore(self.controls.think_field)  # the generation request may well meet the same trouble
+            plan.ignore(self.controls.budget_field)
         if self.controls.resume and plan.prefill is None:
             self._leave_continuation_to_server(paused)
         self._leave_to_server(spelled)
@@ -124,7 +125,8 @@ class _Planner:
         if switch and switch.names & (self.body.get("chat_template_kwargs") or {}).keys():
             await self.upstream.takes_kwargs(self.plan.ask)
         if switch and switch.names & self.own_kwargs.keys():
-            self.asked_to_think = any(self.own_kwargs.get(name) in switch.on.kwargs.values() for name in switch.names)
+            agrees = any(self.own_kwargs.get(name) in switch.on.kwargs.values() for name in switch.names)
+            self.asked_to_think = agrees and bool(controls.think)
             return
         if not (switch and switch.names & self.plan.model.default_kwargs.keys()):
             controls.switch({"on": True, "off": False, None: None}[self.settings.thinking])

@@ -15,7 +15,6 @@ from .link import Reply
 from .lookups import Lookups, Unavailable
 from .plan import Plan, make_plan
 from .prefill import Prefill
-from .upstreams.base import CHAT
 
 # These belong to the generation request. vLLM, for one, would take a repeated request id for the same request.
 _NOT_FOR_LOOKUPS = (b"x-request-id", b"idempotency-key", b"accept")
@@ -32,7 +31,7 @@ class Turn:
         self, gateway: Gateway, request: Json, headers: Headers, query: bytes = b"", tap: Tap | None = None
     ) -> None:
         self._gateway, self._headers, self._tap = gateway, headers, tap
-        self._target = CHAT.encode() + (b"?" + query if query else b"")
+        self._query = b"?" + query if query else b""
         self._arrived = time.monotonic()
         self._reply: Reply | None = None
         self._interruption: ApiError | None = None
@@ -78,14 +77,14 @@ class Turn:
         if self._reply:
             self._reply.fail(error)
 
-    async def _send(self, body: Json) -> Reply:
+    async def _send(self, route: str, body: Json) -> Reply:
         gateway = self._gateway
         if self._interruption:
             raise self._interruption
         # A whole response is silent however well it is going, so it may take as long as the server is up.
         keep_waiting = None if body.get("stream") else gateway.catalog.is_up
         try:
-            self._reply = await gateway.link.post(self._target, self._headers, dumps(body))
+            self._reply = await gateway.link.post(route.encode() + self._query, self._headers, dumps(body))
             await self._reply.wait_for_head(keep_waiting)
         except ApiError as error:
             if error.cause == "upstream_unreachable":

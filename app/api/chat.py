@@ -15,6 +15,7 @@ from .exchange import Format
 from .ids import new_id
 
 _CHUNK = "chat.completion.chunk"
+_MAX_CHOICES = 128
 _USUAL_KEYS = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "choices"}
 _FIELDS = {"reasoning": ("reasoning",), "both": ("reasoning_content", "reasoning")}
 
@@ -40,7 +41,7 @@ class Chat(Format):
 
     def whole(self, completion: Completion) -> Json:
         envelope = completion.envelope
-        assembled = envelope.get("object") == _CHUNK
+        assembled = envelope.get("object") in (_CHUNK, "text_completion")
         if assembled:
             envelope["object"] = "chat.completion"
         if self.turn.alias:
@@ -86,7 +87,12 @@ class Chat(Format):
     def _encode_unusual(self, update: Update, chunks: list[bytes]) -> bool:
         """One kind of data per delta. The last delta is left in the choice; returns whether it is worth a chunk."""
         index, pieces, deltas = update.choice["index"], update.pieces, []
+        plain = {key: value for key, value in update.envelope.items() if key in _USUAL_KEYS}
         if index not in self._choices:
+            # llama-server may begin with a later choice, which OpenAI's accumulator cannot take.
+            for earlier in range(len(self._choices), min(index, _MAX_CHOICES)):
+                self._choices[earlier] = _Choice(self._resumes_thought())
+                chunks.append(dumps(plain | {"choices": [_bare_choice(earlier, {"role": "assistant"})]}))
             self._choices[index] = _Choice(self._resumes_thought())
             deltas.append({"role": "assistant"})
         if self._inline:
@@ -94,7 +100,6 @@ class Chat(Format):
         deltas += filter(None, (self._delta(piece, index) for piece in pieces))
         if others := {key: value for key, value in update.message.items() if value or value is False or value == 0}:
             deltas[-1:] = [deltas[-1] | others if deltas else others]
-        plain = {key: value for key, value in update.envelope.items() if key in _USUAL_KEYS}
         chunks += [dumps(plain | {"choices": [_bare_choice(index, delta)]}) for delta in deltas[:-1]]
         news = [value for key, value in update.choice.items() if key != "index"]
         news += [value for key, value in update.envelope.items() if key not in _USUAL_KEYS]

@@ -79,8 +79,8 @@ def _show(report: Json) -> None:
         "markers": f"{report['start']} … {report['end']}" if report["start"] else "none; any well-known pair is split",
         "found by": report["found_by"],
         "answer opens with": " or ".join(report["answer_starts"]),
-        "thinking on": _in_words(switch["on"]) if switch else "no switch",
-        "thinking off": switch and _in_words(switch["off"]),
+        "thinking on": in_words(switch["on"]) if switch else "no switch",
+        "thinking off": switch and in_words(switch["off"]),
         "effort levels": ", ".join(report["efforts"]),
         "past reasoning": report["history"] or "not read",
     }
@@ -102,7 +102,7 @@ def _show(report: Json) -> None:
     Console(highlight=False).print(grid, table)
 
 
-def _in_words(setting: Json) -> str:
+def in_words(setting: Json) -> str:
     if "kwargs" in setting:
         return ", ".join(f"{name}={json.dumps(value)}" for name, value in setting["kwargs"].items())
     return f"{setting['text']} in a message" if setting["text"] else "the default"

@@ -52,6 +52,7 @@ class Trail(Protocol):
 class Reading:
     """How to read the reply to a request that an adapter has prepared."""
 
+    route: str = CHAT
     habits: Habits = field(default_factory=Habits)
     #: The reply may begin by repeating the prompt's prefill.
     echoes: bool = False

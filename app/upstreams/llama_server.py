@@ -6,12 +6,14 @@ from urllib.parse import quote
 
 from ...parsers import PromptState
 from ...parsers.rejoin import Habits
+from ...templates.messages import has_media, sketch
 from ...templates.sources import Checkpoint
-from ..constraints import constraint_of
 from ..jsonio import Json, dig
 from ..lookups import Lookups
 from ..prefill import Prefill
 from .base import CHAT, Reading, Upstream, text_at, token_list
+
+_ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 
 
 class LlamaServer(Upstream):
@@ -60,6 +62,8 @@ class LlamaServer(Upstream):
         return "reasoning_content" if super().history_form() in ("thinking", "reasoning") else super().history_form()
 
     def prepare(self, ask: Lookups, body: Json, *, continued: bool) -> Reading:
+        if "messages" not in body:
+            return Reading(route="/v1/completions", trail=lambda *_: _TextAsDelta())
         raw = self._raw_is_safe(body) and (continued or dig(body, "messages", -1, "role") != "assistant")
         body["reasoning_format"] = "none" if raw else "deepseek"
         return Reading(habits=Habits(splits_open=bool(self.parses) and not raw), echoes=raw and not continued)
@@ -82,6 +86,20 @@ class LlamaServer(Upstream):
         prompt = timings.get("cache_n", 0) + timings.get("prompt_n", 0)
         return {"prompt_tokens": prompt, "completion_tokens": timings.get("predicted_n", 0)}
 
+    async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
+        """Chat holds a continued thought to the schema too, and fails. A plain completion does not."""
+        schema = _schema_of(body)
+        if schema is None or not prefill.closed or prefill.answer or has_media(body["messages"]):
+            return await self._continue_as_message(ask, body, prefill)
+        if (prompt := await self.render(ask, sketch(body, shorten=False))) is None:
+            return None
+        completion = {key: value for key, value in body.items() if key not in _ONLY_FOR_CHAT}
+        if limit := body.get("max_completion_tokens"):
+            completion["max_tokens"] = limit
+        if body.get("logprobs"):
+            completion["n_probs"] = body.get("top_logprobs") or 1
+        return completion | {"prompt": prompt + prefill.text(prompt, self.profile), "json_schema": schema}
+
     def _prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
         # Only content closes the thought, and only reasoning opens it, so neither may be empty.
         answer = prefill.answer or "\n" * prefill.closed
@@ -90,10 +108,8 @@ class LlamaServer(Upstream):
 
     def _raw_is_safe(self, body: Json) -> bool:
         """In raw mode a schema gets 400, a call drafted in the thought 500, and channel formats lose a header."""
-        dialect, wanted = self.profile.dialect, body.get("response_format")
-        free_json = dig(wanted, "type") == "json_object" and not dig(wanted, "schema") and not body.get("json_schema")
-        has_schema = constraint_of(body) == "json" and not free_json
-        return not (body.get("tools") or has_schema or (dialect and dialect.channels))
+        dialect = self.profile.dialect
+        return not (body.get("tools") or _schema_of(body) is not None or (dialect and dialect.channels))
 
     async def _study_parser(self, ask: Lookups) -> None:
         """It parses only templates that it recognises. A grammar dictates a thought, to see where that lands."""
@@ -109,3 +125,15 @@ class LlamaServer(Upstream):
         if self.card.on_demand:
             return await ask.patiently().get(f"/props?model={quote(self.card.id, safe='')}")
         return await ask.get("/props")
+
+
+class _TextAsDelta:
+    async def rewrite(self, choice: Json) -> None:
+        choice["delta"] = {"content": choice.pop("text", "")}
+
+
+def _schema_of(body: Json) -> Any:
+    wanted = body.get("response_format")
+    if dig(wanted, "type") == "json_schema":
+        return dig(wanted, "json_schema", "schema") or {}
+    return body["json_schema"] if body.get("json_schema") is not None else dig(wanted, "schema") or None

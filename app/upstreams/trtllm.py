@@ -4,7 +4,7 @@ from ...templates.messages import has_media, sketch
 from ..jsonio import Json
 from ..lookups import Lookups
 from ..prefill import Prefill
-from .base import Reading, Upstream, token_list
+from .base import CHAT, Reading, Upstream, token_list
 
 
 class TrtllmServe(Upstream):
@@ -16,6 +16,7 @@ class TrtllmServe(Upstream):
     parser_off = "start trtllm-serve without --reasoning_parser"
     parser_on = "start trtllm-serve with the --reasoning_parser for this model"
 
+    _has_budget = False
     _added: list[int] | None = None  # what its tokenizer puts before any text
 
     async def tokenize(self, ask: Lookups, text: str) -> list[int] | None:
@@ -25,6 +26,16 @@ class TrtllmServe(Upstream):
             return None
         tokens = token_list(await ask.post("/_internal/tokenize", {"prompt": text}))
         return tokens[len(self._added) :] if tokens and tokens[: len(self._added)] == self._added else tokens
+
+    async def study(self, ask: Lookups) -> None:
+        await super().study(ask)
+        if self.parses:  # only newer versions know the field
+            self._has_budget = await ask.post(CHAT, self.probe(max_tokens=1, thinking_token_budget=1)) is not None
+
+    def set_budget(self, body: Json, tokens: int) -> bool:
+        if self._has_budget:
+            body["thinking_token_budget"] = tokens
+        return self._has_budget
 
     def prepare(self, ask: Lookups, body: Json, *, continued: bool) -> Reading:
         return Reading(habits=self._habits(body), exposed=self._keep_markers(body))
