@@ -1,0 +1,248 @@
+"""The thinking controls, against a stand-in for trtllm-serve."""
+
+import pytest
+
+from rigs import standin
+from rigs.standin import Script
+from support import CALL, OFF, SCHEMA, TEMPLATE, TOOLS, both_ways, joined, proxy, source_of
+
+ALWAYS_OPEN = source_of().replace("enable_thinking is defined", "false")
+NO_PREFILL = ALWAYS_OPEN.replace('{{- "<think>\\n" -}}', "")
+SAYS_OFF = [
+    {"reasoning_effort": "none"},
+    {"reasoning": {"enabled": False}},
+    {"reasoning": {"effort": "none"}},
+    {"thinking": {"type": "disabled"}},
+    {"think": False},
+    {"enable_thinking": False, "reasoning_effort": "high"},
+    {"thinking_forced_off": True},
+    {"thinking_token_budget": 0},
+]
+SAYS_ON = [
+    {"reasoning_effort": "low"},
+    {"thinking": {"type": "adaptive"}},
+    {"think": "high"},
+    {"thinking_forced_open": True},
+]
+
+
+@pytest.fixture
+def tokenizing(upstream):
+    """Newer versions tokenize, which lets a turn be continued. Gives the text of the last prompt sent as ids."""
+    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": [1, *map(ord, got.body["prompt"])]})
+    return lambda: "".join(map(chr, upstream.sent["prompt_token_ids"]))
+
+
+def test_every_spelling_reaches_the_templates_own_switch(start, upstream):
+    client = start(template="demo-own-markers")
+    for value, spellings in ("disabled", SAYS_OFF), ("enabled", SAYS_ON):
+        for fields in spellings:
+            assert client.ask(**fields).ignored is None
+            assert upstream.sent["chat_template_kwargs"] == {"thinking_mode": value}, fields
+
+
+def test_explicit_kwargs_beat_a_field_which_beats_the_default(start, upstream):
+    client = start(thinking="off")
+    for fields, on in ({}, False), ({"think": True}, True), ({"think": True, **OFF}, False):
+        client.ask(**fields)
+        assert upstream.sent["chat_template_kwargs"] == {"enable_thinking": on}
+
+
+def test_a_text_switch_goes_where_it_works(start, upstream):
+    upstream.script = "Hi"
+    reply = start(template="demo-text-switch").ask(True, "Hello", think=False)
+    assert (reply.fields, upstream.sent["messages"]) == (("", "Hi"), [{"role": "user", "content": "Hello /no_think"}])
+
+
+def test_an_effort_becomes_the_nearest_that_the_template_takes(start, upstream, write):
+    check = "{% if reasoning_effort | default('low') not in ('low', 'xhigh') %}{{ raise_exception('no') }}{% endif %}"
+    start(template=write("t.jinja", check + "{{ reasoning_effort }}" + ALWAYS_OPEN)).ask(reasoning_effort="high")
+    assert (upstream.sent["chat_template_kwargs"], upstream.sent.get("reasoning_effort")) == (
+        {"reasoning_effort": "xhigh"},
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"think": "yes"}, "think"),
+        ({"enable_thinking": "false"}, "enable_thinking"),
+        ({"reasoning": True}, "reasoning"),
+        ({"reasoning": {"max_tokens": True}}, "reasoning.max_tokens"),
+        ({"thinking": {"type": "on"}}, "thinking.type"),
+        ({"thinking": {"budget_tokens": -5}}, "thinking.budget_tokens"),
+        ({"reasoning_effort": 3}, "reasoning_effort"),
+        ({"continue_final_message": 1}, "continue_final_message"),
+    ],
+)
+def test_an_ill_typed_control_is_named(client, fields, name):
+    response = client.post(**fields)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, name)
+
+
+def test_what_cannot_be_honoured_is_served_and_named(start, write):
+    client = start(template=write("t.jinja", ALWAYS_OPEN))
+    assert client.ask(think=False).ignored == "think"
+    assert client.ask(True, thinking_token_budget=1).ignored == "thinking_token_budget"
+    paused = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "It"}]
+    assert client.ask(messages=paused, continue_final_message=True).ignored == "continue_final_message"
+
+
+def test_an_unknown_server_keeps_the_controls_that_the_proxy_cannot_translate():
+    with standin.serve(owner="acme", fields=None) as server, proxy(server.url) as client:
+        client.ask(reasoning={"effort": "low"}, reasoning_effort="low")
+        assert (server.sent["reasoning"], server.sent["reasoning_effort"]) == ({"effort": "low"}, "low")
+
+
+@both_ways
+def test_a_model_without_a_switch_is_forced_by_prefill(start, upstream, write, tokenizing, stream):
+    upstream.script = "Hi"
+    assert start(template=write("a.jinja", ALWAYS_OPEN)).ask(stream, think=False).fields == ("", "Hi")
+    assert tokenizing() == "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    upstream.script = "Hm.</think>Hi"
+    assert start(template=write("b.jinja", NO_PREFILL)).ask(stream, thinking_forced_open=True).fields == ("Hm.", "Hi")
+    assert tokenizing().endswith("assistant\n<think>\n")
+
+
+@both_ways
+def test_a_budget_gives_one_reply_with_summed_usage(upstream, tokenizing, start, stream):
+    upstream.script = lambda request: "It is 4." if "prompt_token_ids" in request else "one two three four five"
+    reply = start().ask(stream, n=2, choice=1, max_tokens=50, thinking={"type": "enabled", "budget_tokens": 3})
+    assert (reply.fields, reply.finish) == (("one two three", "It is 4."), "stop")
+    assert (tokenizing().endswith("<think>\none two three\n</think>\n\n"), upstream.sent["max_tokens"]) == (True, 47)
+    usage = reply.completion.usage
+    assert (usage.prompt_tokens, usage.completion_tokens, usage.completion_tokens_details.reasoning_tokens) == (
+        9,
+        14,
+        6,
+    )
+
+
+def test_a_continued_stream_has_one_id_one_role_and_one_finish(upstream, tokenizing, start):
+    upstream.script = lambda request: "It is 4." if "prompt_token_ids" in request else "hm " * 50
+    *chunks, _ = start(answer_reserve=10).chunks(max_tokens=15)
+    assert (joined(chunks, "reasoning_content"), joined(chunks, "content")) == ("hm hm hm hm hm", "It is 4.")
+    assert (len({chunk["id"] for chunk in chunks}), joined(chunks, "role")) == (1, "assistant")
+    assert [reason for chunk in chunks if (reason := chunk["choices"][0]["finish_reason"])] == ["stop"]
+    assert not any("usage" in chunk for chunk in chunks)
+
+
+@both_ways
+def test_a_thought_within_its_budget_takes_one_request(upstream, tokenizing, start, stream):
+    assert start().ask(stream, thinking_token_budget=6).fields == ("Add them.", "It is 4.")
+    assert len(upstream.chats) == 1
+
+
+@both_ways
+def test_the_thought_comes_before_the_schema(upstream, tokenizing, start, stream):
+    upstream.script = lambda request: (
+        '{"city": "Oslo"}' if "response_format" in request else "Norway.</think>Oslo it is"
+    )
+    client = start()
+    assert client.ask(stream, response_format=SCHEMA, think=True).fields == ("Norway.", '{"city": "Oslo"}')
+    assert tokenizing().endswith("<think>\nNorway.\n</think>\n\n")
+    assert client.ask(stream, response_format=SCHEMA).fields == ("", '{"city": "Oslo"}')  # nobody asked to think
+    upstream.script = f"Look.</think>{CALL}"
+    assert client.ask(stream, response_format=SCHEMA, think=True, tools=TOOLS).finish == "tool_calls"
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("said", "ending", "output", "fields"),
+    [
+        ({"reasoning_content": "First we"}, "<think>\nFirst we", " add.</think>4", (" add.", "4")),
+        ({"content": "<think>First we "}, "<think>\nFirst we ", "add.</think>4", ("add.", "4")),
+        ({"reasoning": "Add.", "content": "It"}, "Add.\n</think>\n\nIt", "\n<think> 4", ("", "\n<think> 4")),
+    ],
+)
+def test_a_paused_turn_goes_on_from_exactly_there(upstream, tokenizing, start, stream, said, ending, output, fields):
+    upstream.script = output
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", **said}]
+    assert start().ask(stream, messages=messages, continue_final_message=True).fields == fields
+    assert tokenizing().endswith(ending)
+
+
+@both_ways
+def test_stop_strings_spare_the_thought_and_cancel_the_rest(client, upstream, stream):
+    upstream.script = script = Script("Say THE END.</think>4 THE END" + " more" * 5000, pace=0.002)
+    reply = client.ask(stream, stop=["THE END"])
+    assert (reply.fields, reply.finish, reply.completion.usage.completion_tokens) == (("Say THE END.", "4 "), "stop", 8)
+    assert "stop" not in upstream.sent
+    assert script.abandoned.wait(30)
+
+
+def test_stop_strings_are_forwarded_when_no_thought_can_come(start, upstream, write):
+    start().ask(stop="END", **OFF)
+    assert (upstream.sent["stop"], upstream.sent.get("stream")) == ("END", None)
+    start(template=write("t.jinja", "{{ messages }}<assistant>")).ask(stop=["END"])
+    assert upstream.sent["stop"] == ["END"]
+
+
+def test_reasoning_tokens_are_counted_or_left_out(start, upstream):
+    assert start().ask(True).completion.usage.completion_tokens_details.reasoning_tokens == 4  # by running usage
+    assert start().ask().completion.usage.completion_tokens_details is None
+    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": [0] * len(got.body["prompt"].split())})
+    assert start().ask().completion.usage.completion_tokens_details.reasoning_tokens == 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        ("reasoning", {"reasoning": "Hm.", "content": "Hi"}),
+        ("both", {"reasoning": "Hm.", "reasoning_content": "Hm.", "content": "Hi"}),
+        ("inline", {"content": "<think>Hm.</think>Hi"}),
+        ("hidden", {"content": "Hi"}),
+    ],
+)
+def test_delivery(start, upstream, mode, expected):
+    upstream.script = "<mm:think>Hm.</mm:think>Hi"
+    client = start(template="demo-own-markers", reasoning_field=mode)
+    assert client.post().json()["choices"][0]["message"] == {"role": "assistant", **expected}
+    chunks = client.chunks()
+    assert {
+        key: text for key in ("reasoning", "reasoning_content", "content") if (text := joined(chunks, key))
+    } == expected
+
+
+@both_ways
+def test_inline_closes_a_thought_that_is_cut_short(start, stream):
+    assert start(reasoning_field="inline").ask(stream, max_tokens=2).content == "<think>Add them</think>"
+
+
+@both_ways
+@pytest.mark.parametrize("parser", [None, "starts-inside"])
+def test_hidden_reasoning_appears_nowhere(stream, parser):
+    with standin.serve(parser=parser) as server, proxy(server.url, template=TEMPLATE) as client:
+        server.script = "It is secret.</think>\n\nIt is"
+        entries = client.ask(stream, logprobs=True, include_reasoning=False).completion.choices[0].logprobs.content
+        assert [entry.token for entry in entries] == ["It", " is"]
+        for server.script in "secret", f"secret</think>{CALL}":
+            assert (
+                "secret" not in client.post(stream=stream, logprobs=True, tools=TOOLS, reasoning={"exclude": True}).text
+            )
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"reasoning": "Plan.", "content": "Hi"},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "Plan."}], "content": "Hi"},
+        {"content": "<think>\nPlan.\n</think>\n\nHi"},
+    ],
+)
+def test_past_reasoning_reaches_the_template_or_is_dropped(start, upstream, write, said):
+    def sent(**options):
+        start(**options).ask(messages=[{"role": "assistant", **said}, {"role": "user", "content": "More"}])
+        return upstream.sent["messages"][0]
+
+    assert sent() == {"role": "assistant", "content": "Hi", "reasoning_content": "Plan."}
+    assert sent(template=write("t.jinja", source_of().replace("reasoning_content", "thinking")))["thinking"] == "Plan."
+    assert sent(history="drop") == {"role": "assistant", "content": "Hi"}
+
+
+@pytest.mark.parametrize("text", ["Use <think>a</think> here.", "<think> opens a thought.", "`<think>`a</think>"])
+def test_text_that_only_mentions_a_marker_is_left_alone(start, upstream, text):
+    messages = [{"role": "assistant", "content": text}, {"role": "user", "content": "<think>a</think>b"}]
+    start(history="drop").ask(messages=messages)
+    assert upstream.sent["messages"] == messages

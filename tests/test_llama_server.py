@@ -1,0 +1,110 @@
+"""A real llama-server with a scripted model."""
+
+import anthropic
+import pytest
+
+from rigs import llama
+from support import CALL, OFF, SCHEMA, TOOLS, both_ways, proxy, source_of
+
+CITY = '{"city": "Oslo"}'
+SCRIPTS = {
+    "[sum]": "Add.\n</think>\n\nIt is 4.",
+    "[plain]": "It is 4.",
+    "[call]": f"Look.\n</think>\n\n{CALL}",
+    "[json]": f"Norway.\n</think>\n\n{CITY}",
+    "[long]": "hm " * 300 + "</think>It is 4.",
+    "[stop]": "Say END.</think>4 END and more",
+    "[rest]": " add.</think>It is 4.",
+    # These cues reach the prompt only where the proxy continues the turn.
+    "hm hm hm": "It is 4.",
+    "Norway.": CITY,
+}
+ALWAYS_OPEN = source_of().replace("enable_thinking is defined", "false")
+# With no trace of past reasoning in it, the server's parser does not recognise a template.
+UNRECOGNISED = source_of("demo-text-switch")
+
+
+@pytest.fixture(scope="module", params=[source_of(), UNRECOGNISED], ids=["recognised", "unrecognised"])
+def client(request):
+    with llama.serve(SCRIPTS, request.param) as url, proxy(url) as client:
+        client.recognised = request.param is not UNRECOGNISED
+        yield client
+
+
+@both_ways
+def test_thinking_on_and_off(client, stream):
+    reply = client.ask(stream, "[sum]")
+    assert reply.fields == ("Add.", "It is 4.")
+    assert 4 <= reply.completion.usage.completion_tokens_details.reasoning_tokens <= 6
+    assert client.ask(stream, "[plain]", reasoning_effort="none").fields == ("", "It is 4.")
+
+
+@both_ways
+def test_a_tool_call(client, stream):
+    if client.recognised:
+        reply = client.ask(stream, "[call]", tools=TOOLS)
+        assert (reply.reasoning, reply.calls) == ("Look.", [("weather", {"city": "Oslo"})])
+    else:
+        assert client.ask(stream, "[sum]", tools=TOOLS, tool_choice="none").fields == ("Add.", "It is 4.")
+
+
+@both_ways
+def test_thinking_before_a_schema(client, stream):
+    assert client.ask(stream, "[json]", response_format=SCHEMA, think=True).fields == ("Norway.", CITY)
+
+
+@both_ways
+def test_a_grammar_binds_at_once(client, stream):
+    assert client.ask(stream, "[plain]", grammar='root ::= "It is 4."').fields == ("", "It is 4.")
+
+
+@both_ways
+def test_a_budget(client, stream):
+    reply = client.ask(stream, "[long]", reasoning={"max_tokens": 12})
+    assert (reply.content, reply.finish, reply.ignored) == ("It is 4.", "stop", None)
+    assert 10 <= len(reply.reasoning) <= 14
+
+
+@both_ways
+def test_stop_strings(client, stream):
+    reply = client.ask(stream, "[stop]", stop=["END"])
+    assert (reply.fields, reply.completion.usage.completion_tokens) == (("Say END.", "4 "), 14)
+
+
+@both_ways
+def test_a_paused_thought(client, stream):
+    messages = [{"role": "user", "content": "[rest]"}, {"role": "assistant", "reasoning": "First we"}]
+    assert client.ask(stream, messages=messages, continue_final_message=True).fields == (" add.", "It is 4.")
+
+
+def test_usage_of_several_choices_is_one_sum(client):
+    one, two = (client.ask(True, "[sum]", n=n).completion.usage.completion_tokens for n in (1, 2))
+    assert two == 2 * one
+
+
+def test_counting_tokens(client):
+    api, request = (
+        anthropic.Anthropic(base_url=client.url, api_key="k").messages,
+        [{"role": "user", "content": "[sum]"}],
+    )
+    assert (
+        api.count_tokens(model="m", messages=request).input_tokens
+        == client.ask(False, "[sum]").completion.usage.prompt_tokens
+    )
+
+
+@both_ways
+def test_forcing_by_prefill_and_the_answer_reserve(stream):
+    with llama.serve(SCRIPTS, ALWAYS_OPEN) as url, proxy(url, answer_reserve=20) as client:
+        reply = client.ask(stream, "[plain]", think=False)
+        assert (reply.fields, reply.ignored) == (("", "It is 4."), None)
+        assert client.ask(stream, "[long]", max_tokens=40).content == "It is 4."
+    with llama.serve(SCRIPTS, ALWAYS_OPEN.replace('{{- "<think>\\n" -}}', "")) as url, proxy(url) as client:
+        assert client.ask(stream, "[sum]", thinking_forced_open=True).fields == ("Add.", "It is 4.")
+
+
+def test_its_own_defaults_and_its_key_are_respected():
+    flags = ("--reasoning", "off", "--api-key", "client-key")
+    with llama.serve(SCRIPTS, source_of(), *flags) as url, proxy(url) as client:
+        assert client.ask(True, "[plain]").fields == client.ask(True, "[plain]", **OFF).fields == ("", "It is 4.")
+        assert client.ask(True, "[sum]", think=True).fields == ("Add.", "It is 4.")

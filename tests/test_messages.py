@@ -1,0 +1,119 @@
+"""The Messages API, through the Anthropic SDK and against its types."""
+
+import json
+
+import anthropic
+import pydantic
+import pytest
+from anthropic.types import Message, RawMessageStreamEvent
+from test_faults import SSE
+
+from rigs.standin import Script
+from support import CALL, CITY, both_ways, events_in
+
+ROUTE = "/v1/messages"
+HELLO = [{"role": "user", "content": "Hello"}]
+TOOL = {"name": "weather", "input_schema": CITY, "cache_control": {"type": "ephemeral"}}
+EVENT = pydantic.TypeAdapter(RawMessageStreamEvent)
+
+
+def events(client, **request):
+    data = client.post(ROUTE, stream=True, **{"messages": HELLO} | request).content
+    found = events_in(data)
+    assert [line[7:].decode() for line in data.split(b"\n") if line.startswith(b"event: ")] == [
+        e["type"] for e in found
+    ]
+    for event in found:
+        assert event["type"] in ("ping", "error") or EVENT.validate_python(event)
+    return found
+
+
+def create(client, stream, **request):
+    api = anthropic.Anthropic(base_url=client.url, api_key="client-key", max_retries=0).messages
+    request = {"model": "m", "max_tokens": 500, "messages": HELLO} | request
+    if not stream:
+        return Message.model_validate(api.with_raw_response.create(**request).http_response.json())
+    events(client, **request)
+    with api.stream(**request) as live:
+        return live.get_final_message()
+
+
+@both_ways
+def test_a_tool_loop_with_thinking(client, upstream, stream):
+    upstream.script = lambda request: "Rain.</think>Wet." if len(request["messages"]) > 2 else f"Look.</think>{CALL}"
+    request = {"system": [{"type": "text", "text": "Be brief."}], "tools": [TOOL], "thinking": {"type": "adaptive"}}
+    first = create(client, stream, **request)
+    thought, call = first.content
+    assert (thought.thinking, call.input, first.stop_reason) == ("Look.", {"city": "Oslo"}, "tool_use")
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+    result = {"type": "tool_result", "tool_use_id": call.id, "content": [{"type": "text", "text": "rain"}, image]}
+    said = [block.model_dump(exclude_none=True) for block in first.content]
+    history = [*HELLO, {"role": "assistant", "content": said}, {"role": "user", "content": [result]}]
+    second = create(client, stream, messages=history, **request)
+    assert (second.content[1].text, second.stop_reason, second.usage.input_tokens) == ("Wet.", "end_turn", 9)
+    _, _, turn, tool, shown = upstream.sent["messages"]
+    assert (turn["reasoning_content"], tool["content"]) == ("Look.", "rain")
+    assert shown["content"][0]["image_url"]["url"] == "data:image/png;base64,AA=="
+    assert upstream.chats[-1].headers["authorization"] == "Bearer client-key"
+
+
+def test_the_event_sequence(client, upstream):
+    upstream.script = "Hm</think>Hi"
+    assert [event.get("delta", {}).get("type", event["type"]) for event in events(client)] == [
+        *("message_start", "ping", "content_block_start", "thinking_delta", "signature_delta", "content_block_stop"),
+        *("content_block_start", "text_delta", "content_block_stop", "message_delta", "message_stop"),
+    ]
+
+
+@both_ways
+def test_stop_reasons(client, stream):
+    message = create(client, stream, stop_sequences=["them", " 4"])
+    assert (message.content[1].text, message.stop_reason, message.stop_sequence) == ("It is", "stop_sequence", " 4")
+    assert create(client, stream, max_tokens=2).stop_reason == "max_tokens"
+
+
+def test_interleaved_calls_become_blocks_in_turn(client, upstream):
+    def fragment(index, arguments, name=None):
+        call = {"index": index, "id": name and f"id{index}", "function": {"name": name, "arguments": arguments}}
+        return {"tool_calls": [call]}
+
+    deltas = [{"content": "</think>"}, fragment(0, '{"a"', "f"), fragment(1, '{"b"', "g"), {"content": "\n"}]
+    deltas += [fragment(0, ": 1}"), fragment(1, ": 2}")]
+    chunks = [{"delta": delta} for delta in deltas] + [{"delta": {}, "finish_reason": "tool_calls"}]
+    upstream.script = Script(
+        raw=SSE + b"".join(b"data: %b\n\n" % json.dumps({"choices": [c]}).encode() for c in chunks)
+    )
+    blocks = create(client, True, tools=[TOOL]).content
+    assert [(block.name, block.input) for block in blocks] == [("f", {"a": 1}), ("g", {"b": 2})]
+
+
+@pytest.mark.parametrize(
+    ("choice", "sent"),
+    [
+        ({"type": "any"}, "required"),
+        ({"type": "tool", "name": "weather"}, {"type": "function", "function": {"name": "weather"}}),
+    ],
+)
+def test_controls_tool_choice_hints_and_hosted_tools(client, upstream, choice, sent):
+    tools = [TOOL, {"type": "web_search_20250305", "name": "web_search"}]
+    hints = {"metadata": {"user_id": "u"}, "context_management": {"edits": []}, "thinking": {"type": "disabled"}}
+    response = client.post(f"{ROUTE}?beta=true", messages=HELLO, tools=tools, tool_choice=choice, **hints)
+    assert (response.status_code, response.headers["x-thinkproxy-ignored"]) == (200, "web_search_20250305")
+    assert (upstream.sent["tool_choice"], upstream.sent["chat_template_kwargs"]) == (sent, {"enable_thinking": False})
+
+
+def test_errors_have_anthropics_shape(client, upstream):
+    refused = client.post(ROUTE, messages=HELLO, thinking={"type": "maybe"}).json()
+    assert (refused["type"], refused["error"]["type"]) == ("error", "invalid_request_error")
+    assert "`messages` must be a list" in client.post(ROUTE, messages="Hi").json()["error"]["message"]
+    upstream.script = Script("one two three", drop_after=2)
+    assert events(client)[-1]["error"]["type"] == "api_error"
+    upstream.status = 429
+    with pytest.raises(anthropic.RateLimitError):
+        create(client, False)
+
+
+def test_counting_tokens_needs_a_tokenizer(start, upstream):
+    assert start().post(f"{ROUTE}/count_tokens", messages=HELLO).status_code == 400
+    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": [0] * len(got.body["prompt"].split())})
+    assert start().post(f"{ROUTE}/count_tokens", messages=HELLO).json() == {"input_tokens": 4}

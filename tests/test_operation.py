@@ -1,0 +1,120 @@
+"""The `serve` command, keys, logs, metrics and shutdown."""
+
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rigs.standin import Script
+from support import CHAT, OFF, TEMPLATE, answers, command, eventually, http, joined, proxy_process
+
+UPSTREAM = ("--upstream", "http://127.0.0.1:1")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cure"),
+    [
+        ((), "--upstream (or THINKPROXY_UPSTREAM) is needed"),
+        (("--upstream", "localhost:8000"), "such as http://127.0.0.1:8000"),
+        (("--upstream", "http://me:hunter2@host"), "leave out the query and any password"),
+        ((*UPSTREAM, "--template", "gone.jinja"), "Give a .jinja file"),
+        ((*UPSTREAM, "--template-kwargs", "a=1"), "give a JSON object"),
+        ((*UPSTREAM, "--backend", "ollama"), "'sglang' or 'openai'"),
+        ((*UPSTREAM, "--templates", "gone"), "--templates"),
+    ],
+)
+def test_a_bad_option_gets_its_cure(arguments, cure):
+    result = command("serve", *arguments)
+    assert (result.returncode, cure in result.stderr) == (2, True), result.stderr
+    assert "Traceback" not in result.stderr
+    assert "hunter2" not in result.stderr
+
+
+def test_a_port_in_use():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Pick another with --port" in command("serve", *UPSTREAM, "--port", taken.getsockname()[1]).stderr
+
+
+def test_variables_and_json_logs_that_hold_no_text_or_key(upstream):
+    names = {"UPSTREAM": upstream.url, "TEMPLATE": TEMPLATE, "LOG_FORMAT": "json", "PORT": "tcp://10.0.0.1:80"}
+    with proxy_process(None, env={f"THINKPROXY_{name}": value for name, value in names.items()}) as client:
+        headers = {"x-request-id": "abc-1", "authorization": "Bearer hunter2"}
+        assert client.post(headers=headers).headers["x-request-id"] == "abc-1"
+        eventually(lambda: "abc-1" in client.process.log())
+        log = client.process.log()
+    last = [json.loads(line) for line in log.splitlines()][-1]
+    assert (last["message"], last["status"], last["request_id"]) == (f"POST {CHAT}", 200, "abc-1")
+    assert not any(secret in log for secret in ("hunter2", "Hello", "Add them"))
+
+
+def test_a_path_cannot_forge_a_log_line(upstream):
+    with proxy_process(upstream.url) as client:
+        http.get(f"{client.url}/a%0Aforged%1B")
+        assert eventually(lambda: "GET /a\\nforged\\x1b status=404" in client.process.log())
+
+
+def test_the_proxys_own_key_guards_it_and_is_not_forwarded(start, upstream):
+    client = start(api_key="client-key")
+    for route in CHAT, "/v1/messages", "/v1/embeddings":
+        assert client.post(route, headers={"authorization": "Bearer wrong"}).status_code == 401
+    assert http.get(f"{client.url}/thinkproxy/metrics").status_code == 401
+    assert client.ask().content == "It is 4."
+    assert client.post(headers={"x-api-key": "client-key"}).status_code == 200
+    assert not any("client-key" in str(got.headers) for got in upstream.received)
+
+
+def test_a_preflight_reaches_the_upstream(start, upstream):
+    upstream.routes[CHAT] = lambda _: (200, {}, {"Access-Control-Allow-Origin": "*"})
+    headers = {"origin": "http://app", "access-control-request-method": "POST"}
+    assert http.options(start(api_key="k").url + CHAT, headers=headers).headers["access-control-allow-origin"] == "*"
+
+
+def test_a_path_cannot_leave_the_upstreams(client):
+    assert http.get(f"{client.url}/v1/%2E%2E/admin").status_code == 400
+
+
+def test_metrics_add_up_over_workers(upstream):
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--workers", "2") as client:
+        eventually(lambda: client.process.log().count("markers") == 2)
+        with ThreadPoolExecutor(8) as pool:
+            assert {reply.content for reply in pool.map(lambda _: client.ask(True), range(40))} == {"It is 4."}
+        eventually(lambda: client.metric('requests_total{api="chat",status="200"}') == 40)
+        samples = ['prompt_states_total{source="local",state="open"}', 'repairs_total{kind="split"}']
+        samples += ["first_thought_seconds_count", "first_answer_seconds_count", "open_streams"]
+        assert [client.metric(sample) for sample in samples] == [40, 40, 40, 40, 0]
+
+
+def test_a_misread_prompt_is_counted_and_logged_once(client, upstream, caplog):
+    upstream.script = "It thinks anyway.</think>Hi"
+    for stream in False, True:
+        client.ask(stream, **OFF)
+    eventually(lambda: client.metric('misreads_total{model="m",sign="end_marker_in_answer"}') == 2)
+    assert caplog.text.count("holds an end marker") == 1
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_sigterm_fails_readiness_and_lets_a_stream_finish(upstream, workers):
+    upstream.script = script = Script("Hm.</think>It is 4", gate=threading.Event())
+    with (
+        proxy_process(upstream.url, "--template", TEMPLATE, "--workers", workers) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        reply = pool.submit(client.ask, True)
+        eventually(lambda: upstream.chats)
+        client.process.terminate()
+        eventually(lambda: answers(f"{client.url}/thinkproxy/ready", 503))
+        script.gate.set()
+        assert reply.result().content == "It is 4"
+        assert client.process.wait(30) == 0
+
+
+def test_a_stream_that_outlasts_the_grace_ends_with_an_error(upstream):
+    upstream.script = Script("one two", gate=threading.Event())
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--grace", "1") as client, ThreadPoolExecutor() as pool:
+        reply = pool.submit(client.chunks)
+        eventually(lambda: upstream.chats)
+        client.process.terminate()
+        *chunks, last = reply.result()
+    assert (joined(chunks, "reasoning_content"), last["error"]["code"]) == ("one", "shutting_down")

@@ -1,0 +1,147 @@
+"""The Responses API, through the OpenAI SDK and against its types."""
+
+import json
+
+import pydantic
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+
+from rigs.standin import Script
+from support import CALL, CITY, both_ways, events_in
+
+ROUTE = "/v1/responses"
+TOOL = {"type": "function", "name": "weather", "parameters": CITY, "strict": False}
+EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
+
+
+def events(client, **request):
+    found = events_in(client.post(ROUTE, stream=True, **{"input": "Hi"} | request).content)
+    for event in found:
+        EVENT.validate_python(event)
+    assert [event["sequence_number"] for event in found] == list(range(len(found)))
+    return found
+
+
+def names(found):
+    return list(dict.fromkeys(event["type"].removeprefix("response.") for event in found))
+
+
+def create(client, stream, **request):
+    if not stream:
+        return Response.model_validate(client.post(ROUTE, **json.loads(json.dumps(request, default=dict_of))).json())
+    events(client, **json.loads(json.dumps(request, default=dict_of)))
+    with client.openai.responses.stream(model="m", **request) as live:
+        return live.get_final_response()
+
+
+def dict_of(item):
+    return item.model_dump(exclude_none=True)
+
+
+@both_ways
+def test_a_tool_loop_with_reasoning(client, upstream, stream):
+    upstream.script = lambda request: "Rain.</think>Wet." if len(request["messages"]) > 2 else f"Look.</think>{CALL}"
+    send = (
+        (lambda **r: create(client, True, **r))
+        if stream
+        else (lambda **r: client.openai.responses.create(model="m", **r))
+    )
+    history = [{"role": "user", "content": "Weather?"}]
+    thought, call = send(instructions="Be brief.", input=history, tools=[TOOL]).output
+    assert (thought.content[0].text, call.name, json.loads(call.arguments)) == ("Look.", "weather", {"city": "Oslo"})
+    history += [thought, call, {"type": "function_call_output", "call_id": call.call_id, "output": "rain"}]
+    second = send(instructions="Be brief.", input=history, tools=[TOOL])
+    assert (second.output[0].content[0].text, second.output_text, second.usage.output_tokens) == ("Rain.", "Wet.", 5)
+    system, _, turn, result = upstream.sent["messages"]
+    assert (system["content"], turn["reasoning_content"], turn["tool_calls"][0]["id"]) == (
+        "Be brief.",
+        "Look.",
+        "call_0",
+    )
+    assert result == {"role": "tool", "tool_call_id": "call_0", "content": "rain"}
+
+
+def test_the_event_sequence(client):
+    assert names(events(client)) == [
+        *("created", "in_progress", "output_item.added", "content_part.added", "reasoning_text.delta"),
+        *("reasoning_text.done", "content_part.done", "output_item.done", "output_text.delta", "output_text.done"),
+        "completed",
+    ]
+
+
+def test_a_summary_is_the_thought_both_ways(client, upstream):
+    found = events(client, reasoning={"summary": "auto", "effort": "low"})
+    assert [name for name in names(found) if "reasoning" in name] == [
+        *("reasoning_summary_part.added", "reasoning_summary_text.delta"),
+        *("reasoning_summary_text.done", "reasoning_summary_part.done"),
+    ]
+    client.post(ROUTE, input=[*found[-1]["response"]["output"], {"role": "user", "content": "More"}])
+    assert upstream.sent["messages"][0] == {
+        "role": "assistant",
+        "content": "It is 4.",
+        "reasoning_content": "Add them.",
+    }
+
+
+def test_incomplete_and_failed(client, upstream):
+    response = create(client, False, input="Hi", max_output_tokens=2)
+    assert (response.status, response.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    assert names(events(client, max_output_tokens=2))[-1] == "incomplete"
+    upstream.script = Script("one two three", drop_after=2)
+    failed = events(client)[-1]
+    assert (failed["type"], failed["response"]["output"][0]["content"][0]["text"]) == ("response.failed", "one two")
+
+
+@both_ways
+def test_custom_namespaced_and_hosted_tools(client, upstream, stream):
+    upstream.script = '</think><tool_call>{"name": "fs__patch", "arguments": {"input": "a\\nb"}}</tool_call>'
+    tools = [{"type": "namespace", "name": "fs", "description": "", "tools": [{"type": "custom", "name": "patch"}]}]
+    [call] = create(client, stream, input="Hi", tools=tools).output
+    assert (call.type, call.namespace, call.name, call.input) == ("custom_tool_call", "fs", "patch", "a\nb")
+    history = [dict_of(call), {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "ok"}]
+    response = client.post(ROUTE, input=history, tools=[*tools, {"type": "web_search"}], stream=stream)
+    assert response.headers["x-thinkproxy-ignored"] == "web_search"
+    assert upstream.sent["messages"][0]["tool_calls"][0]["function"] == {
+        "name": "fs__patch",
+        "arguments": '{"input":"a\\nb"}',
+    }
+
+
+def test_hints_stay_behind_and_extensions_go_on(client, upstream):
+    hints = {"store": True, "include": ["reasoning.encrypted_content"], "metadata": {"a": "b"}, "prompt_cache_key": "k"}
+    content = [{"type": "input_text", "text": "See"}, {"type": "input_image", "image_url": "data:,x"}]
+    given = [{"role": "developer", "content": "Two."}, {"role": "user", "content": content}]
+    wanted = {"format": {"type": "json_schema", "name": "c", "schema": CITY}}
+    client.post(ROUTE, instructions="One.", input=given, text=wanted, reasoning={"effort": "none"}, top_k=5, **hints)
+    assert upstream.sent == {
+        "model": "m",
+        "top_k": 5,
+        "messages": [
+            {"role": "system", "content": "One.\n\nTwo."},
+            {
+                "role": "user",
+                "content": [{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"url": "data:,x"}}],
+            },
+        ],
+        "response_format": {"type": "json_schema", "json_schema": {"name": "c", "schema": CITY}},
+        "chat_template_kwargs": {"enable_thinking": False},
+        "skip_special_tokens": False,
+    }
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"previous_response_id": "resp_1"}, {"background": True}, {"input": [{"type": "item_reference", "id": "x"}]}],
+)
+def test_what_needs_state_goes_to_the_upstreams_own_route(client, upstream, fields):
+    refused = client.post(ROUTE, **{"input": "Hi"} | fields)
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, *fields)
+    upstream.routes[ROUTE] = lambda got: (200, got.data)
+    assert client.post(ROUTE, **{"input": "Hi"} | fields).json() == {"model": "m", "input": "Hi"} | fields
+
+
+def test_the_api_can_be_passed_through_whole(start, upstream):
+    upstream.routes[ROUTE] = lambda _: (200, {"theirs": True})
+    client = start(pass_through="responses")
+    assert client.post(ROUTE, input="Hi").json() == {"theirs": True}
+    assert client.post("/v1/messages", messages=[{"role": "user", "content": "Hi"}]).json()["type"] == "message"

@@ -1,0 +1,121 @@
+"""vLLM's real front end over a scripted engine."""
+
+import json
+
+import anthropic
+import pytest
+
+from rigs import vllm
+from support import CALL, OFF, SCHEMA, TOOLS, both_ways, command, proxy, source_of
+from thinkproxy.app.commands.trials import QUOTE, SUM, WEATHER
+
+FLAGS = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+DOCTORS_SCRIPTS = {
+    SUM: "Add.\n</think>\n\n42",
+    "</think>": "42",
+    QUOTE: '{"note": "a <think> b"}',
+    WEATHER: f"Look.\n</think>\n\n{CALL}",
+}
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["parser off", "parser on"])
+def server(request):
+    flags = FLAGS + ("--reasoning-parser", "qwen3") * request.param
+    with vllm.serve(source_of(), *flags, scripts=DOCTORS_SCRIPTS) as server, proxy(server.url) as server.client:
+        server.parses = request.param
+
+        def say(stream, script, if_closed=None, step=1, **fields):
+            engine = {"script": script, "step": step} | ({"if_closed": if_closed} if if_closed else {})
+            return server.client.ask(stream, model="rig", vllm_xargs=engine, **fields)
+
+        server.say = say
+        yield server
+
+
+@both_ways
+@pytest.mark.parametrize("step", [1, 2, 3, 100])
+def test_markers_return_to_their_place_however_tokens_are_batched(server, stream, step):
+    thought, answer = "Strip `</think>` 🤔 first.", "Write <think>, then </think>, and </think></think> x <"
+    assert server.say(stream, f"{thought}\n</think>\n\n{answer}", step=step).fields == (thought, answer)
+    assert server.say(stream, answer, step=step, stop=["NEVER SAID"], **OFF).fields == ("", answer)
+
+
+def test_nothing_that_the_proxy_asked_for_reaches_the_client(server):
+    for stream in False, True:
+        text = server.client.post(model="rig", stream=stream).text
+        assert "prompt_text" not in text
+        assert '"token_ids":[' not in text
+    asked = server.client.post(model="rig", return_token_ids=True, return_prompt_text=True).json()
+    assert asked["prompt_text"].endswith("<think>\n")
+    assert asked["choices"][0]["token_ids"]
+
+
+def test_a_whole_response_is_recovered_after_a_drafted_call(server):
+    reply = server.say(False, f"Maybe {CALL}? No.</think>It rains.", tools=TOOLS)
+    assert (reply.fields, reply.calls, reply.finish) == ((f"Maybe {CALL}? No.", "It rains."), [], "stop")
+    reply = server.say(False, f"Look.</think>Ok.\n{CALL}", tools=TOOLS)
+    assert (reply.fields, reply.calls) == (("Look.", "Ok."), [("weather", {"city": "Oslo"})])
+
+
+@both_ways
+def test_a_budget_is_the_servers_where_it_has_one(server, stream):
+    reply = server.say(stream, "think " * 40 + "</think>Late.", if_closed="It is 4.", thinking_token_budget=5)
+    if server.parses:  # the scripted engine only records it
+        assert server.added()[-1]["thinking_token_budget"] == 5
+    else:
+        assert server.added()[-1]["prompt"].endswith(f"<think>\n{reply.reasoning}\n</think>\n\n")
+        assert (reply.content, 5 <= len(reply.reasoning.split()) < 40) == ("It is 4.", True)
+
+
+@both_ways
+def test_thinking_before_a_schema(server, stream):
+    city = '{"city": "Oslo"}'
+    reply = server.say(stream, f"Norway.</think>{city}", if_closed=city, response_format=SCHEMA, think=True)
+    assert reply.fields == ("Norway.", city)
+    last = server.added()[-1]
+    assert last["grammar"]
+    assert last["prompt"].endswith("<think>\n" if server.parses else "Norway.\n</think>\n\n")
+
+
+@both_ways
+def test_a_paused_thought_goes_on_from_exactly_there(server, stream):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "reasoning_content": "First we "}]
+    reply = server.say(stream, f"look.</think>{CALL}", messages=messages, continue_final_message=True, tools=TOOLS)
+    assert (reply.reasoning, reply.finish) == ("look.", "tool_calls")
+    assert server.added()[-1]["prompt"].endswith("assistant\n<think>\nFirst we ")
+
+
+@both_ways
+def test_stop_strings_and_reasoning_tokens(server, stream):
+    assert server.say(stream, "Say END.</think>4 END more", stop=["END"]).fields == ("Say END.", "4 ")
+    usage = server.say(stream, "one two three</think>4").completion.usage
+    assert usage.completion_tokens_details.reasoning_tokens == 3
+
+
+def test_counting_tokens(server):
+    api = anthropic.Anthropic(base_url=server.client.url, api_key="k").messages
+    counted = api.count_tokens(model="rig", messages=[{"role": "user", "content": "Hello"}]).input_tokens
+    assert counted == server.say(False, "Hi").completion.usage.prompt_tokens
+
+
+def test_state_is_left_to_its_own_responses_route(server):
+    response = server.client.post("/v1/responses", model="rig", input="Hi", previous_response_id="resp_1")
+    assert (response.status_code, "resp_1" in response.text) == (404, True)
+
+
+def test_doctor(server):
+    result = command("doctor", "--upstream", server.url, "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["server"], report["parser"]) == (0, "vllm", "right" if server.parses else "off")
+    assert {trial["proxied"]["verdict"] for trial in report["trials"]} == {"clean"}
+
+
+def test_renamed_special_markers_are_learned_through_its_rendering_routes():
+    template = source_of().replace("enable_thinking is defined", "false")
+    template = template.replace("<think>", "<|turn>").replace("</think>", "<turn|>")  # special tokens of the rig's
+    with vllm.serve(template) as server, proxy(server.url) as client:
+        for stream in False, True:
+            reply = client.ask(stream, model="rig", vllm_xargs={"script": "Hm.<turn|>Hi<|think|>!"})
+            assert reply.fields == ("Hm.", "Hi!")
+            assert client.ask(stream, model="rig", think=False).fields == ("", "Hi there.")
+            assert server.added()[-1]["prompt"].endswith("<|turn>\n\n<turn|>\n\n")
