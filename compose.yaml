@@ -1,0 +1,50 @@
+# Pick one server:  docker compose --profile vllm up   (or trtllm-serve, or llama-server)
+# Clients then use http://127.0.0.1:8400/v1. MODEL picks another model.
+
+x-server: &server
+  networks:
+    default:
+      aliases: [upstream]
+  environment: [HF_TOKEN]
+  volumes: ["models:/root/.cache"]
+
+x-gpu: &gpu
+  ipc: host
+  deploy:
+    resources:
+      reservations:
+        devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
+
+services:
+  thinkproxy:
+    build: .
+    image: thinkproxy:0.1.0
+    environment:
+      THINKPROXY_UPSTREAM: http://upstream:8000
+      HF_TOKEN:
+    ports: ["127.0.0.1:8400:8400"]
+    read_only: true
+    tmpfs: [/tmp]
+    restart: unless-stopped
+    stop_grace_period: 35s # more than --grace
+
+  vllm:
+    <<: [*server, *gpu]
+    profiles: [vllm]
+    image: vllm/vllm-openai:${VLLM_TAG:-v0.35.0}
+    command: ["${MODEL:-Qwen/Qwen3-0.6B}", --port, "8000"]
+
+  trtllm-serve:
+    <<: [*server, *gpu]
+    profiles: [trtllm-serve]
+    image: nvcr.io/nvidia/tensorrt-llm/release:${TRTLLM_TAG:-latest}
+    command: [trtllm-serve, "${MODEL:-Qwen/Qwen3-0.6B}", --host, 0.0.0.0, --port, "8000"]
+
+  llama-server: # needs no GPU
+    <<: *server
+    profiles: [llama-server]
+    image: ghcr.io/ggml-org/llama.cpp:${LLAMA_TAG:-server}
+    command: [-hf, "${MODEL:-Qwen/Qwen3-0.6B-GGUF:Q8_0}", --jinja, --host, 0.0.0.0, --port, "8000"]
+
+volumes:
+  models:

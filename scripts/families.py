@@ -1,0 +1,33 @@
+"""Print the table in docs/families.md from a folder of templates: `python scripts/families.py FOLDER`."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from thinkproxy.app.commands.inspect import describe, in_words
+from thinkproxy.app.local import LocalTemplate
+from thinkproxy.templates import sources
+
+
+def code(text: str | None) -> str:
+    return "`" + text.replace("|", "\\|") + "`" if text else ""
+
+
+async def main(folder: Path) -> None:
+    print("| Template | Markers | Found by | Default, on, off | Switched off by | Past reasoning |")
+    print("|---|---|---|---|---|---|")
+    for path in sorted(folder.glob("*.jinja"), key=lambda path: path.name.lower()):
+        report = await describe(LocalTemplate(sources.load(str(path))))
+        cells = [
+            path.stem,
+            f"{code(report['start'])} {code(report['end'])}".strip() or "none found",
+            report["found_by"] or "",
+            ", ".join(prompt["state"] for prompt in report["prompts"][:-1]),
+            code(report["switch"] and in_words(report["switch"]["off"])),
+            code(report["history"]),
+        ]
+        print(f"| {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    asyncio.run(main(Path(sys.argv[1])))
