@@ -67,6 +67,7 @@ class Lane:
         self._telltale, self._answer_end = prompt.dialect.end if suspect and prompt.dialect else "", ""
         self._prompt, self._earlier_tokens = prompt, self.tokens
         self.closed = self.paused = False
+        self._only_splits = False
 
     @property
     def refiled(self) -> bool:
@@ -76,6 +77,19 @@ class Lane:
     @property
     def thinking(self) -> bool:
         return self._rejoiner.splitter.thinking
+
+    def take_token(self, envelope: Json, choice: Json) -> Update | None:
+        """The short way for a delta of raw text alone, while nothing but splitting is asked for. None: use `take`."""
+        delta = choice.get("delta")
+        if not self._only_splits or type(delta) is not dict or choice.get("finish_reason"):
+            return None
+        text = delta.get("content")
+        if type(text) is not str or (len(delta) > 1 and sum(map(bool, delta.values())) > bool(text)):
+            return None
+        del choice["delta"]
+        update = Update(envelope, choice, {}, self._rejoiner.splitter.feed(text))
+        self._note(update.pieces)
+        return update
 
     def take(self, envelope: Json, choice: Json, leg_tokens: int | None) -> Update:
         """`leg_tokens` is what running usage says that the choice has used in this leg, if it is being counted."""
@@ -162,19 +176,11 @@ class Lane:
             self._await_constraint(update)
         if self._stops:
             self._match_stops(update, self._stops)
-        for position, piece in enumerate(update.pieces):
-            if piece.kind is REASONING:
-                self.thought_at = self.thought_at or time.monotonic()
-                if self._keeps_thought:
-                    self.thought.append(piece.text)
-            elif piece.kind is RETRACTION:
-                self._note_retraction(piece.text)
-            else:
-                self.answer_at = self.answer_at or time.monotonic()
-                if piece.kind is CALL:
-                    update.pieces[position] = self._numbered(piece)
-                elif self._telltale:
-                    self._watch_for_end_marker(piece.text)
+        if self._saw_call:
+            update.pieces = [self._numbered(piece) if piece.kind is CALL else piece for piece in update.pieces]
+        self._note(update.pieces)
+        busy = self.closed or self._echo or self._noise or self._stops or self._hider or self._defers
+        self._only_splits = self._rejoiner.is_idle and not busy
         if self.closed:
             self._note_ending(update)
         if self._hider:
@@ -184,6 +190,19 @@ class Lane:
             began = was_answering or bool(self._call_numbers and not self.closed) or not self.thought_at
             self._hider.hide(update.choice, update.message, answer, only_answer=began and not thought)
             hide_envelope(update.envelope)
+
+    def _note(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            if piece.kind is REASONING:
+                self.thought_at = self.thought_at or time.monotonic()
+                if self._keeps_thought:
+                    self.thought.append(piece.text)
+            elif piece.kind is RETRACTION:
+                self._note_retraction(piece.text)
+            else:
+                self.answer_at = self.answer_at or time.monotonic()
+                if self._telltale:
+                    self._watch_for_end_marker(piece.text)
 
     def _await_constraint(self, update: Update) -> None:
         """The first leg is for the thought alone. The answer is generated again, under the constraint."""

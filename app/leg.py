@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import Any, Protocol
+
+import orjson
 
 from .errors import ApiError, Headers, broken_reply, upstream_error
 from .events import Aside, Event
@@ -16,6 +18,7 @@ from .sse import DONE, EventReader
 
 MAX_REPLY = 256 << 20
 _MAX_ERROR = 1 << 20
+_BATCH = 128  # a burst is cheaper in parts that stay in the processor's cache
 
 Send = Callable[[str, Json], Awaitable[Reply]]
 
@@ -58,6 +61,7 @@ class Leg:
         self.metered = body.get("stream") is True and (plan.intervenes or counts_thought)
         self._private = self._reading.private
         self._meter_keys = upstream.request_running_usage(body) if self.metered else ()
+        self._not_in_a_token = frozenset(("error", "usage", *self._private))
         self._choices = body["n"] if type(body.get("n")) is int else 1
         self._begun: set[int] = set()
         self._events: list[Event] = []
@@ -102,7 +106,8 @@ class Leg:
             return True
         await sink.begin(reply.headers)
         try:
-            ended = await self._read_stream(reply, sink)
+            # In a task of its own, a token wakes one coroutine instead of the whole chain of its callers.
+            ended = await asyncio.create_task(self._read_stream(reply, sink))
         except ApiError as error:
             if error.cause != "upstream_broken" or not self._all_closed():
                 raise
@@ -112,24 +117,47 @@ class Leg:
     async def _read_stream(self, reply: Reply, sink: Sink) -> bool:
         """Returns False where the proxy has heard enough, and the generation is to be cancelled."""
         reader, intervenes = EventReader(), self.plan.intervenes
+        is_plain = not (self.metered or self._tap)
         while True:
             data = await reply.read()
             for payload in reader.feed(data) if data else reader.flush():
                 if payload == DONE:
                     return True
-                if payload.strip():
-                    await self._take(_parse(payload, "an event"))
+                try:
+                    chunk = orjson.loads(payload)
+                except ValueError:
+                    if not payload.strip():
+                        continue
+                    chunk = _parse(payload, "an event")
+                if not (is_plain and self._take_token(chunk)):
+                    await self._take(chunk)
+                if len(self._events) >= _BATCH:
+                    await self._write(sink)
             if not data:
                 if not self._all_closed():
                     raise broken_reply("ended its stream before the reply was complete")
                 return True
             if self._events:
-                events, self._events = self._events, []
-                await sink.write(events)
+                await self._write(sink)
             if intervenes and self._all_closed() and any(lane.cut_short for lane in self.lanes.values()):
                 return False
 
-    async def _take(self, chunk: Json) -> None:
+    def _take_token(self, chunk: Any) -> bool:
+        """The short way, which nearly every chunk takes: one more token of a choice that is under way."""
+        try:
+            [choice] = chunk["choices"]
+            lane = self.lanes[choice["index"]]
+        except (LookupError, TypeError, ValueError):
+            return False
+        if choice["index"] != lane.index or not self._not_in_a_token.isdisjoint(chunk):
+            return False
+        if update := lane.take_token(chunk, choice):
+            self._events.append(update)
+        return update is not None
+
+    async def _take(self, chunk: Any) -> None:
+        if not isinstance(chunk, dict):
+            raise broken_reply("sent an event that is not a JSON object")
         if self._tap:
             self._tap.chunk(chunk)
         choices = chunk.pop("choices", None)
@@ -198,8 +226,11 @@ class Leg:
         envelope = {key: value for key, value in self.envelope.items() if key != "usage"}
         self._events += [lane.flush(dict(envelope)) for lane in self.lanes.values() if not lane.closed]
         if self._events:
-            events, self._events = self._events, []
-            await sink.write(events)
+            await self._write(sink)
+
+    def _write(self, sink: Sink) -> Awaitable[None]:
+        events, self._events = self._events, []
+        return sink.write(events)
 
 
 def _parse(data: bytes, what: str, needs_choices: bool = False) -> Json:

@@ -14,6 +14,10 @@ class EchoFilter:
     def __init__(self, prefill: str) -> None:
         self._prefill, self._held = prefill, ""
 
+    def __bool__(self) -> bool:
+        """False once the output's start has passed."""
+        return bool(self._prefill)
+
     def feed(self, text: str) -> str:
         if not self._prefill:
             return text

@@ -16,7 +16,9 @@ class Markers:
     def __init__(self, markers: Iterable[str]) -> None:
         longest_first = sorted(set(markers), key=len, reverse=True)
         self._whole = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        self._initial = re.compile("|".join({re.escape(marker[0]) for marker in longest_first}) or "(?!)")
+        #: A pattern for the characters that a marker can begin with.
+        self.initials = "|".join(sorted({re.escape(marker[0]) for marker in longest_first})) or "(?!)"
+        self._initial = re.compile(self.initials)
         self._beginnings = {marker[:size] for marker in longest_first for size in range(len(marker))}
         self._longest = len(longest_first[0]) if longest_first else 0
 

@@ -20,8 +20,13 @@ class Backticks:
     def unbalanced(self) -> bool:
         return self._odd != (self._run == 1)
 
+    @property
+    def at_rest(self) -> bool:
+        """Text without a backtick would change nothing."""
+        return not (self._odd or self._run)
+
     def feed(self, text: str) -> None:
-        if not (self._odd or self._run or "`" in text):
+        if self.at_rest and "`" not in text:
             return
         if "\n" in text:
             self._odd, self._run, text = False, 0, text[text.rindex("\n") + 1 :]

@@ -33,6 +33,11 @@ class Rejoiner:
         self._inside = state is PromptState.OPEN and habits.splits_open  # where the server's parser is
         self._began = False
 
+    @property
+    def is_idle(self) -> bool:
+        """Content would go to the splitter just as it is."""
+        return not self._inside
+
     def feed(self, reasoning: str, content: str) -> list[Piece]:
         if not reasoning and not self._inside:
             return self.splitter.feed(content)

@@ -9,6 +9,7 @@ deltas never matters, and what it holds back meanwhile is bounded, so time is li
 """
 
 import re
+from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -60,7 +61,13 @@ def _watched(dialects: tuple[Dialect, ...]) -> _Watched:
     )
 
 
+@lru_cache(maxsize=256)
+def _notable(characters: str, holds_blank: bool) -> Callable[[str], object]:
+    return re.compile(characters + rf"|[{BLANK}]\Z" * holds_blank).search
+
+
 _markers = lru_cache(maxsize=256)(Markers)
+_piece = tuple.__new__  # skips the constructor that NamedTuple writes in Python
 
 
 class Splitter:
@@ -85,6 +92,7 @@ class Splitter:
         self._watched = _watched(self._dialects)
         self._step = self._between
         self._held = ""
+        self._notable: Callable[[str], object] | None = None
         self._out: list[Piece] = []
 
         self._open = state is PromptState.OPEN and constraint != "other"
@@ -115,7 +123,15 @@ class Splitter:
         return self._dialects[0] if len(self._dialects) == 1 else None
 
     def feed(self, text: str) -> list[Piece]:
-        return self._run(text, final=False)
+        notable = self._notable
+        if notable is None or not text or notable(text):
+            return self._run(text, final=False)
+        # Most deltas are plain text in the middle of a block, and the states would only pass them on.
+        if not self._open:
+            return [_piece(Piece, (ANSWER, text, None))]
+        if self._doubt and not self._doubt.keep(text):
+            self._doubt = None
+        return [_piece(Piece, (REASONING, text, None))]
 
     def call(self, call: Any) -> list[Piece]:
         """Take a tool call, or a fragment of one. Inside a thought it waits: it may be only a draft."""
@@ -129,7 +145,7 @@ class Splitter:
 
     def resume(self, reasoning: str, answer: str) -> None:
         """Begin after text that was delivered before: in the answer if there is any, else in the thought."""
-        self._promotable, self._constraint, self._wrapped = False, None, True
+        self._promotable, self._constraint, self._wrapped, self._notable = False, None, True, None
         self._open = not answer
         if answer:
             self._begin_answer()
@@ -161,7 +177,17 @@ class Splitter:
         position, size = 0, len(text)
         while position < size:
             position = self._step(text, position, final)
+        self._notable = None if self._held or final else self._find_notable()
         return self._drain()
+
+    def _find_notable(self) -> Callable[[str], object] | None:
+        """A search for whatever the present state would have to look at closely."""
+        if self._step == self._answer:
+            return _notable(self._in_answer.initials, bool(self._watched.closers))
+        at_rest = self._backticks.at_rest and not (self._doubt and self._doubt.deferring)
+        return (
+            _notable(self._watched.thought.initials + "|`", True) if at_rest and self._step == self._thought else None
+        )
 
     def _drain(self) -> list[Piece]:
         pieces, self._out = self._out, []
@@ -280,9 +306,9 @@ class Splitter:
     def _think(self, text: str) -> None:
         self._backticks.feed(text)
         if doubt := self._doubt:
-            text = doubt.add(text)
-            if doubt.size > MAX_RETRACTED:
+            if not doubt.keep(text):
                 self._doubt = None
+            text = doubt.release(text)
         if text:
             self._out.append(Piece(REASONING, text))
 
@@ -312,10 +338,14 @@ class _Doubt:
         self.parts: list[str] = []
         self.size = 0
 
-    def add(self, text: str) -> str:
-        """Note `text`, and return what can be delivered now."""
+    def keep(self, text: str) -> bool:
+        """Returns False once there is too much to take back."""
         self.parts.append(text)
         self.size += len(text)
+        return self.size <= MAX_RETRACTED
+
+    def release(self, text: str) -> str:
+        """What can be delivered now that `text` has been kept."""
         if not self.deferring:
             return text
         self.deferring = self.size <= MAX_DEFERRED

@@ -91,7 +91,7 @@ def test_doctor_when_the_prompt_is_unknown_or_misread(upstream, flags, disagrees
 
 def test_doctor_when_the_upstream_is_down_or_locked(upstream):
     assert "start the server" in doctor(f"http://127.0.0.1:{free_port()}")[1]
-    upstream.key = "k"
+    upstream.key, upstream.script = "k", obedient
     assert "--lookup-api-key" in doctor(upstream.url)[1]
     assert doctor(upstream.url, "--lookup-api-key", "k", "--template", TEMPLATE)[0]["ok"]
 

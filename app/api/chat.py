@@ -35,6 +35,7 @@ class Chat(Format):
             body["stream"] = True
         self.request = body
         self._fields = _FIELDS.get(settings.reasoning_field, ("reasoning_content",))
+        self._sole_field = self._fields[0] if len(self._fields) == 1 else None
         self._inline = settings.reasoning_field == "inline" and not constraint_of(body)  # JSON must stay JSON
         self._identity: Json = {}
         self._choices: dict[int, _Choice] = {}
@@ -74,7 +75,9 @@ class Chat(Format):
                 continue
             choice, pieces = item.choice, item.pieces
             if len(pieces) == 1 and choice["index"] in self._choices and not (self._inline or item.message):
-                choice["delta"] = self._delta(pieces[0], choice["index"])  # nearly every chunk
+                kind, text, _ = pieces[0]  # nearly every chunk
+                key = "content" if kind is ANSWER else self._sole_field if kind is REASONING else None
+                choice["delta"] = {key: text} if key else self._delta(pieces[0], choice["index"])
             elif not self._encode_unusual(item, chunks):
                 continue
             choice["finish_reason"] = item.finish

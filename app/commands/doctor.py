@@ -157,7 +157,7 @@ async def _report(settings: Settings, model: Model, lookups: Lookups, results: l
     elif parser == "wrong":
         mended = " The proxy repairs that." * (not any(result.fails for result in results))
         findings.append(_finding(f"The server's parser is wrong for this model.{mended}", upstream.parser_off))
-    if parser == "off" and dialect and any(result.alone.calls for result in results):
+    if parser == "off" and not upstream.parses and dialect and any(result.alone.calls for result in results):
         problem = "The tool parser also reads the thoughts, so a call that is only drafted there can lose text."
         findings.append(_finding(problem, upstream.parser_on))
 
@@ -177,7 +177,8 @@ async def _report(settings: Settings, model: Model, lookups: Lookups, results: l
 
 
 def _parser_verdict(model: Model, results: list[Result]) -> str:
-    if not (model.upstream.parses or any(result.alone.reasoning for result in results)):
+    is_on = model.upstream.parses and not model.upstream.parser_is_optional
+    if not (is_on or any(result.alone.reasoning for result in results)):
         return "off"
     if any(result.alone_verdict.is_fault for result in results):
         return "wrong"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import gc
 import json
 import os
 import signal
@@ -35,7 +36,7 @@ _UVICORN: dict[str, Any] = {
 
 def serve(settings: Settings) -> None:
     configure_logging(settings.log_format, settings.log_level)
-    proxy = Proxy(settings, on_start=_drain_on_sigterm)  # with workers too, so that a mistake is reported once
+    proxy = Proxy(settings, on_start=_settle_in)  # with workers too, so that a mistake is reported once
     check_address(settings.host, settings.port)
     _allow_many_sockets()
     log.info("listening on %s", url_of(settings.host, settings.port))
@@ -56,7 +57,7 @@ def serve(settings: Settings) -> None:
 def worker() -> Proxy:
     settings = load_settings(json.loads(os.environ[_HANDOVER]))
     configure_logging(settings.log_format, settings.log_level)
-    return Proxy(settings, on_start=_drain_on_sigterm)
+    return Proxy(settings, on_start=_settle_in)
 
 
 def url_of(host: str, port: int) -> str:
@@ -91,6 +92,13 @@ async def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Async
 class _QuietServer(uvicorn.Server):
     def capture_signals(self) -> Any:
         return contextlib.nullcontext()  # they belong to the command
+
+
+def _settle_in(proxy: Proxy) -> None:
+    _drain_on_sigterm(proxy)
+    # Chunks die by reference count. Spare the collector from walking them, and all that was imported.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _drain_on_sigterm(proxy: Proxy) -> None:

@@ -84,6 +84,8 @@ class Upstream:
     repeats_prefill: ClassVar[bool] = False
     #: With several choices, a stream ends with one usage chunk for each.
     usage_per_choice: ClassVar[bool] = False
+    #: A request can switch the parser on although the server has it off.
+    parser_is_optional: ClassVar[bool] = False
     #: Where a choice names the stop string that ended it.
     stop_key: ClassVar[str | None] = None
     #: How a thought reaches a template that reads it from a content part.

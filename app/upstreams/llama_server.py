@@ -25,6 +25,7 @@ class LlamaServer(Upstream):
     continuation_fields: ClassVar[Json | None] = {}  # it continues any final assistant message
     repeats_prefill = True
     usage_per_choice = True
+    parser_is_optional = True
     thought_part = "reasoning_content"
     parser_off = "start llama-server with --chat-template-file and a template that it recognises"
     parser_on = "start llama-server with --jinja and a template that it recognises"
