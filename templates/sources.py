@@ -38,10 +38,12 @@ def builtin_names() -> list[str]:
 def load(source: str) -> Checkpoint:
     """Read a template file, a tokenizer config, a model folder, a GGUF file, a built-in name or a hub id."""
     path = Path(source).expanduser()
+    if source in builtin_names() and not _exists(path):
+        path = BUILTIN / f"{source}.jinja"
+    if path.parent == BUILTIN:
+        return replace(_read(path), origin=f"built-in {path.stem}", whole_prompt=False)
     if source and _exists(path):
         return _read(path)
-    if source in builtin_names():
-        return replace(_read(BUILTIN / f"{source}.jinja"), origin=f"built-in {source}", whole_prompt=False)
     if _HUB_ID.fullmatch(source) and not source.lower().endswith(_SUFFIXES):
         return _from_hub(source)
     raise SourceError(
