@@ -137,7 +137,11 @@ class Catalog:
 
     async def _study(self, key: str, card: Card, ask: Lookups) -> Model:
         listed = card.id in self.cards
-        model = await self._examiner.examine(self.kind, card, self.cards.get(card.parent), ask, listed=listed)
+        try:
+            model = await self._examiner.examine(self.kind, card, self.cards.get(card.parent), ask, listed=listed)
+        except Exception:  # templates and servers come in more shapes than we know; their requests are still served
+            log.exception("a model could not be studied, so only well-known markers are split")
+            model = Model(key, self.kind(card))
         if self.problem and not self.cards:
             model.setback = model.setback or self.problem
         before = self._entries.get(key)

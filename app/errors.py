@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .jsonio import Json, dig, dumps, loads
+from .logs import log
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -41,6 +42,12 @@ class ApiError(Exception):
 
 def bad_field(name: str, expected: str) -> ApiError:
     return ApiError(400, f"`{name}` must be {expected}.", param=name)
+
+
+def own_fault() -> ApiError:
+    """For an unexpected exception, which this logs."""
+    log.exception("a request met a fault in the proxy")
+    return ApiError(500, "The proxy met a fault of its own; its log has the details.", "internal")
 
 
 def broken_reply(problem: str) -> ApiError:

@@ -8,6 +8,7 @@ from ..parsers.filters import EchoFilter, StopFilter, TokenFilter
 from ..parsers.prompt import prefill_of
 from ..parsers.rejoin import Rejoiner
 from ..parsers.splitter import ANSWER, CALL, REASONING, RETRACTION, Constraint
+from ..parsers.transcript import Transcript
 from .constraints import constraint_of
 from .events import Update
 from .hiding import Hider, hide_envelope
@@ -28,7 +29,7 @@ class Lane:
         #: This leg has no more for the choice. If it is `paused`, another leg must follow.
         self.closed = self.paused = self.cut_short = False
         self.trail: Trail | None = None
-        self.thought: list[str] = []
+        self.thought = Transcript()
         self.thought_at = self.answer_at = 0.0
         self.repairs: set[str] = set()
         self.misread: str | None = None
@@ -62,7 +63,8 @@ class Lane:
         self._noise = TokenFilter(reading.exposed) if reading.exposed or reading.trail else None
         self._reasoning_noise = TokenFilter(reading.exposed) if reading.exposed else None
         self.trail = reading.trail(prompt.dialect, prompt.state, self._noise) if reading.trail and self._noise else None
-        self._hider = Hider(tuple(end for d in candidates(prompt.dialect) for end in d.ends)) if plan.hidden else None
+        self._end_markers = tuple(end for dialect in candidates(prompt.dialect) for end in dialect.ends)
+        self._hider = Hider(self._end_markers) if plan.hidden else None
         suspect = prompt.source == "local" and prompt.state is not PromptState.OPEN and not constraint
         self._telltale, self._answer_end = prompt.dialect.end if suspect and prompt.dialect else "", ""
         self._prompt, self._earlier_tokens = prompt, self.tokens
@@ -196,7 +198,7 @@ class Lane:
             if piece.kind is REASONING:
                 self.thought_at = self.thought_at or time.monotonic()
                 if self._keeps_thought:
-                    self.thought.append(piece.text)
+                    self.thought.add(piece.text)
             elif piece.kind is RETRACTION:
                 self._note_retraction(piece.text)
             else:
@@ -242,9 +244,9 @@ class Lane:
         return Piece(CALL, "", piece.call | {"index": number}) if "index" in piece.call else piece
 
     def _note_retraction(self, text: str) -> None:
-        self.thought = [rest] if (rest := "".join(self.thought).removesuffix(text)) else []
+        self.thought = Transcript(str(self.thought).removesuffix(text))
         self.repairs.add("unclosed_thought")
-        if self._prompt.source == "local" and not self.thought:
+        if self._prompt.source == "local" and not text.lstrip().startswith(self._end_markers):
             self.misread = "never_closed"
 
     def _watch_for_end_marker(self, text: str) -> None:

@@ -20,7 +20,7 @@ from .api.messages import Messages, count_tokens
 from .api.passthrough import Unrouted, list_models, relay
 from .api.responses import Responses
 from .api.translation import Untranslatable
-from .errors import ApiError
+from .errors import ApiError, own_fault
 from .gateway import Gateway
 from .logs import log, request_id
 from .settings import Settings
@@ -66,8 +66,7 @@ class Proxy:
         except ApiError as refusal:
             error = refusal
         except Exception:
-            log.exception("a request met a fault in the proxy")
-            error = ApiError(500, "The proxy met a fault of its own; its log has the details.", "internal")
+            error = own_fault()
         if error and not call.status:
             body = (form or Chat).error_body(error)
             await call.respond(error.status, body, reply_headers(error.headers, same_body=False))

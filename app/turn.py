@@ -101,7 +101,7 @@ class Turn:
                 await sink.write([lane.flush(dict(first.envelope), "length")])
                 return None
             body |= {name: left for name in ("max_tokens", "max_completion_tokens") if body.get(name)}
-        prefill = Prefill((plan.prefill.reasoning if plan.prefill else "") + "".join(lane.thought), closed=True)
+        prefill = Prefill((plan.prefill.reasoning if plan.prefill else "") + str(lane.thought), closed=True)
         try:
             continuation = await plan.model.upstream.continue_turn(plan.ask, body, prefill)
         except Unavailable:
@@ -143,7 +143,7 @@ class Turn:
         if first.running:
             return sum(lane.thought_tokens for lane in lanes if lane.thought)
         with contextlib.suppress(Unavailable):
-            counts = [await upstream.encode(plan.ask, "".join(lane.thought)) for lane in lanes if lane.thought]
+            counts = [await upstream.encode(plan.ask, str(lane.thought)) for lane in lanes if lane.thought]
             if None not in counts:
                 total = sum(len(tokens or ()) for tokens in counts)
                 return min(total, usage.get("completion_tokens") or total)

@@ -18,6 +18,7 @@ from .dialects import Dialect, candidates
 from .markers import BLANK, Markers
 from .prompt import PromptState
 from .quoting import Backticks, quote_closes
+from .transcript import Transcript
 
 MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
 MAX_DEFERRED = 512  # how much waits behind a quoted end marker, in case that was the real one
@@ -129,8 +130,8 @@ class Splitter:
         # Most deltas are plain text in the middle of a block, and the states would only pass them on.
         if not self._open:
             return [_piece(Piece, (ANSWER, text, None))]
-        if self._doubt and not self._doubt.keep(text):
-            self._doubt = None
+        if self._doubt is not None:
+            self._doubted(self._doubt, text)
         return [_piece(Piece, (REASONING, text, None))]
 
     def call(self, call: Any) -> list[Piece]:
@@ -305,51 +306,48 @@ class Splitter:
 
     def _think(self, text: str) -> None:
         self._backticks.feed(text)
-        if doubt := self._doubt:
-            if not doubt.keep(text):
-                self._doubt = None
+        if (doubt := self._doubt) is not None:
+            self._doubted(doubt, text)
             text = doubt.release(text)
         if text:
             self._out.append(Piece(REASONING, text))
 
+    def _doubted(self, doubt: "_Doubt", text: str) -> None:
+        doubt.add(text)
+        if doubt.size > MAX_RETRACTED:
+            self._doubt = None
+
     def _settle(self) -> None:
         """What was in doubt is reasoning after all."""
         if self._doubt and self._doubt.deferring:
-            self._out.append(Piece(REASONING, "".join(self._doubt.parts)))
+            self._out.append(Piece(REASONING, str(self._doubt)))
         self._doubt = None
 
     def _retract(self, doubt: "_Doubt", blank: str) -> list[Piece]:
         """Read what was in doubt again, with the thought closed."""
-        text = "".join(doubt.parts)
+        text = str(doubt)
         pieces = [] if doubt.deferring else [Piece(RETRACTION, text)]
         calls, self._calls = self._calls[doubt.drafts :], []
         self._step, self._doubt, self._open, self._promotable = self._between, None, False, False
         return pieces + self.feed(doubt.indent + text + blank) + self.finish(markers_visible=False) + calls
 
 
-class _Doubt:
+class _Doubt(Transcript):
     """Reasoning that becomes the answer if no end marker follows: all of it, or all since a quoted one."""
 
-    __slots__ = ("deferring", "drafts", "indent", "parts", "quoted", "size")
+    __slots__ = ("deferring", "drafts", "indent", "quoted")
 
     def __init__(self, *, quoted: bool = False, drafts: int = 0, indent: str = "") -> None:
+        super().__init__()
         self.quoted = self.deferring = quoted
         self.drafts, self.indent = drafts, indent
-        self.parts: list[str] = []
-        self.size = 0
-
-    def keep(self, text: str) -> bool:
-        """Returns False once there is too much to take back."""
-        self.parts.append(text)
-        self.size += len(text)
-        return self.size <= MAX_RETRACTED
 
     def release(self, text: str) -> str:
-        """What can be delivered now that `text` has been kept."""
+        """What can be delivered now that `text` has been added."""
         if not self.deferring:
             return text
         self.deferring = self.size <= MAX_DEFERRED
-        return "" if self.deferring else "".join(self.parts)
+        return "" if self.deferring else str(self)
 
 
 def _prefills_wrapper(dialect: Dialect) -> bool:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from ..admission import Seat
-from ..errors import ApiError, Headers
+from ..errors import ApiError, Headers, own_fault
 from ..events import Completion, Event
 from ..gateway import Gateway
 from ..jsonio import Json
@@ -94,10 +94,10 @@ class Exchange:
         beating = asyncio.create_task(self._beat(self._interval)) if self._interval and not self._completion else None
         try:
             await self.turn.run(self)
-        except ApiError as error:
+        except Exception as error:
             if not call.status:
                 raise
-            self.error = error
+            self.error = error if isinstance(error, ApiError) else own_fault()
         finally:
             if beating:
                 beating.cancel()
