@@ -22,13 +22,16 @@ class Admission:
         self._limit, self._gauge = limit, gauge
         self._seats: set[Seat] = set()
 
-    @contextmanager
-    def seat(self) -> Iterator[Seat]:
+    def check(self) -> None:
         if self.draining:
             raise ApiError(503, "The proxy is shutting down.", "shutting_down", headers=_RETRY)
         if len(self._seats) >= self._limit:
             message = f"The proxy is at its limit of {self._limit} generations (--max-streams)."
             raise ApiError(503, message, "too_many_streams", headers=_RETRY)
+
+    @contextmanager
+    def seat(self) -> Iterator[Seat]:
+        self.check()
         self._seats.add(seat := Seat())
         self._gauge.inc()
         try:

@@ -69,7 +69,7 @@ class Catalog:
 
     async def is_up(self) -> bool:
         await self.refresh(self.background)
-        return self.problem is None or self.problem.needs_key
+        return self.problem is None or 400 <= self.problem.status < 500
 
     async def readiness(self) -> str | None:
         """Why requests should not be sent here yet. A sole model is studied first, unless that would load it."""
@@ -142,7 +142,7 @@ class Catalog:
         except Exception:  # templates and servers come in more shapes than we know; their requests are still served
             log.exception("a model could not be studied, so only well-known markers are split")
             model = Model(key, self.kind(card))
-        if self.problem and not self.cards:
+        if self.problem and not self.cards and self.problem.status != 403:  # a key may be allowed only to chat
             model.setback = model.setback or self.problem
         before = self._entries.get(key)
         if model.setback and before and before.model.setback is None:

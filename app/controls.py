@@ -28,6 +28,8 @@ class Controls:
     budget_field: str = ""
     hide: bool | None = None
     resume: bool = False
+    #: The request came through another API, whose spellings no chat route is expected to know.
+    translated: bool = False
 
     def switch(self, think: bool | None, field: str = "") -> None:
         """The first to speak wins."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .jsonio import Json, dig, dumps, loads
+from .jsonio import Json, TooDeep, dig, dumps, loads
 from .logs import log
 
 Headers = list[tuple[bytes, bytes]]
@@ -44,8 +44,12 @@ def bad_field(name: str, expected: str) -> ApiError:
     return ApiError(400, f"`{name}` must be {expected}.", param=name)
 
 
-def own_fault() -> ApiError:
-    """For an unexpected exception, which this logs."""
+def as_api_error(error: Exception) -> ApiError:
+    """What to tell the client. An exception that was not expected is logged."""
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, TooDeep):
+        return ApiError(400, f"The request body is refused: {error}.")
     log.exception("a request met a fault in the proxy")
     return ApiError(500, "The proxy met a fault of its own; its log has the details.", "internal")
 

@@ -1,6 +1,7 @@
 """What a turn tells a client format, and the whole reply that those events add up to."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..parsers import Piece
 from ..parsers.splitter import ANSWER, CALL, REASONING
@@ -29,25 +30,34 @@ class Aside:
 Event = Update | Aside
 
 
+class CallPart(NamedTuple):
+    """What a call's piece carries: a tool call or a fragment of one, and which call of the choice that is."""
+
+    number: int
+    fields: Json
+
+
 class Calls:
     """Assembles tool calls from their fragments."""
 
     def __init__(self) -> None:
-        self._calls: dict[object, tuple[Json, list[str]]] = {}
+        self._calls: dict[int, tuple[Json, list[str]]] = {}
 
-    def add(self, fragment: Json) -> None:
-        key, arguments = fragment.get("index", len(self._calls)), dig(fragment, "function", "arguments")
-        call, parts = self._calls.setdefault(key, (fragment, []))
+    def add(self, part: CallPart) -> None:
+        arguments = dig(part.fields, "function", "arguments")
+        call, parts = self._calls.setdefault(part.number, (part.fields, []))
         parts += [arguments] if isinstance(arguments, str) else []
-        if call is not fragment:
-            call |= {name: value for name, value in fragment.items() if value and not call.get(name)}
-            if name := dig(fragment, "function", "name"):
+        if call is not part.fields:
+            call |= {name: value for name, value in part.fields.items() if value and not call.get(name)}
+            if name := dig(part.fields, "function", "name"):
                 call["function"]["name"] = name
 
     def whole(self) -> list[Json]:
-        for call, parts in self._calls.values():
+        for number, (call, parts) in self._calls.items():
             if parts:
                 call["function"]["arguments"] = "".join(parts)
+            if "index" in call:
+                call["index"] = number
         return [call for call, _ in self._calls.values()]
 
 

@@ -10,9 +10,9 @@ from ..parsers.rejoin import Rejoiner
 from ..parsers.splitter import ANSWER, CALL, REASONING, RETRACTION, Constraint
 from ..parsers.transcript import Transcript
 from .constraints import constraint_of
-from .events import Update
+from .events import CallPart, Update
 from .hiding import Hider, hide_envelope
-from .jsonio import Json
+from .jsonio import Json, dig
 from .model import Prompt
 from .plan import Plan
 from .prefill import Prefill
@@ -39,7 +39,8 @@ class Lane:
             StopFilter(plan.stops, keep_stop=bool(plan.body.get("include_stop_str_in_output"))) if plan.stops else None
         )
         self._keeps_thought = plan.wants_usage or plan.intervenes
-        self._call_numbers: dict[object, int] = {}
+        self._calls = 0  # delivered
+        self._open_calls: dict[int, tuple[int, object]] = {}  # the upstream's index -> our number, and the id
         self._saw_call = self._server_reasoned = False
 
     def begin(self, body: Json, reading: Reading, prompt: Prompt, prefill: Prefill | None) -> None:
@@ -189,7 +190,7 @@ class Lane:
             thought = any(piece.kind is REASONING for piece in update.pieces) or self.thinking
             update.pieces = [piece for piece in update.pieces if piece.kind in (ANSWER, CALL)]
             answer = "".join(piece.text for piece in update.pieces)
-            began = was_answering or bool(self._call_numbers and not self.closed) or not self.thought_at
+            began = was_answering or bool(self._calls and not self.closed) or not self.thought_at
             self._hider.hide(update.choice, update.message, answer, only_answer=began and not thought)
             hide_envelope(update.envelope)
 
@@ -209,7 +210,7 @@ class Lane:
     def _await_constraint(self, update: Update) -> None:
         """The first leg is for the thought alone. The answer is generated again, under the constraint."""
         answers = [position for position, piece in enumerate(update.pieces) if piece.kind is ANSWER]
-        calls = self._call_numbers or any(piece.kind is CALL for piece in update.pieces)
+        calls = self._calls or any(piece.kind is CALL for piece in update.pieces)
         if calls:
             self._defers = False
         elif answers or update.finish == "stop":
@@ -238,10 +239,13 @@ class Lane:
         update.pieces = [piece for piece in pieces if piece.text or piece.kind is CALL]
 
     def _numbered(self, piece: Piece) -> Piece:
-        """Dropped drafts must leave no gap in the calls' indexes."""
-        numbers = self._call_numbers
-        number = numbers.setdefault(piece.call.get("index", object()), len(numbers))
-        return Piece(CALL, "", piece.call | {"index": number}) if "index" in piece.call else piece
+        """Dropped drafts must leave no gap. Some servers give no index, or the same one to every call."""
+        index, call_id = piece.call.get("index"), piece.call.get("id")
+        known = self._open_calls.get(index) if type(index) is int else None
+        if known is None or (call_id and call_id != known[1] and dig(piece.call, "function", "name")):
+            known, self._calls = (self._calls, call_id), self._calls + 1
+            self._open_calls[index if type(index) is int else -1] = known
+        return Piece(CALL, "", CallPart(known[0], piece.call))
 
     def _note_retraction(self, text: str) -> None:
         self.thought = Transcript(str(self.thought).removesuffix(text))
@@ -258,6 +262,6 @@ class Lane:
     def _note_ending(self, update: Update) -> None:
         if self.thought_at and not self._server_reasoned and not self.trail:
             self.repairs.add("split")
-        if self._saw_call and not self._call_numbers and not self.paused:
+        if self._saw_call and not self._calls and not self.paused:
             self.repairs.add("draft_call")
             update.finish = "stop" if update.finish == "tool_calls" else update.finish

@@ -122,6 +122,8 @@ class Leg:
             data = await reply.read()
             for payload in reader.feed(data) if data else reader.flush():
                 if payload == DONE:
+                    if not self._begun:
+                        raise broken_reply("ended its stream without a choice")
                     return True
                 try:
                     chunk = orjson.loads(payload)

@@ -139,6 +139,7 @@ class Reply:
         except BaseException:
             self.close()
             raise
+        self._keep_waiting = None
 
     async def read(self) -> bytes:
         """What has arrived since the last call, or b"" at the end. A fault is raised after the text before it."""

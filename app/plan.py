@@ -95,6 +95,8 @@ class _Planner:
         spelled = {name: body.pop(name) for name in OWN_FIELDS + SWITCH_FIELDS + BUDGET_FIELDS if name in body}
         if plan.model.default_kwargs:
             body["chat_template_kwargs"] = plan.model.default_kwargs | self.own_kwargs
+        if self.controls.translated:
+            self.upstream.enforce_tool_choice(body)
         paused = self._take_paused_turn()
         keep = self.settings.history == "keep"
         body["messages"] = rewrite_history(body["messages"], self.profile, self.upstream.history_form(), keep=keep)
@@ -170,8 +172,8 @@ class _Planner:
 
     def _leave_to_server(self, spelled: Json) -> None:
         """What the proxy could not translate, the server may still understand."""
-        upstream, effort = self.upstream, spelled.get("reasoning_effort")
-        if upstream.is_unknown:
+        upstream, effort = self.upstream, spelled.get("reasoning_effort") or dig(spelled, "reasoning", "effort")
+        if upstream.is_unknown and not self.controls.translated:
             untranslated = SWITCH_FIELDS + BUDGET_FIELDS if not self.profile.reasons else self.plan.ignored
             self.body |= {name: spelled[name] for name in untranslated if name in spelled and name not in OWN_FIELDS}
         if effort in upstream.efforts and (
@@ -269,14 +271,21 @@ class _Planner:
         """A server would also match them inside the thought."""
         plan, stop = self.plan, self.body.get("stop")
         stops = [stop] if isinstance(stop, str) else stop
-        if not (stops and isinstance(stops, list) and (self.profile.reasons or self.upstream.parses)):
+        if not (stops and isinstance(stops, list)):
             return
         if not all(isinstance(text, str) and 0 < len(text) <= _MAX_STOP for text in stops):
             return  # the server will say what it makes of them
-        if (plan.prefill.state if plan.prefill else (await plan.find_prompt()).state) is not PromptState.CLOSED:
+        # The Messages API names the string that matched, and some servers do not tell.
+        untold = self.controls.translated and not (self.upstream.stop_key or self.upstream.is_unknown)
+        if untold or await self._may_hold_thought():
             plan.stops = tuple(stops)
             del self.body["stop"]
             (plan.continuation or {}).pop("stop", None)
+
+    async def _may_hold_thought(self) -> bool:
+        if not (self.profile.reasons or self.upstream.parses):
+            return False
+        return (self.plan.prefill or await self.plan.find_prompt()).state is not PromptState.CLOSED
 
 
 def _with_text(messages: list[Json], text: str) -> list[list[Json]]:

@@ -20,7 +20,7 @@ from .api.messages import Messages, count_tokens
 from .api.passthrough import Unrouted, list_models, relay
 from .api.responses import Responses
 from .api.translation import Untranslatable
-from .errors import ApiError, own_fault
+from .errors import ApiError, as_api_error
 from .gateway import Gateway
 from .logs import log, request_id
 from .settings import Settings
@@ -63,10 +63,8 @@ class Proxy:
         try:
             self._guard(call)
             error = await self._route(call, form)
-        except ApiError as refusal:
-            error = refusal
-        except Exception:
-            error = own_fault()
+        except Exception as problem:
+            error = as_api_error(problem)
         if error and not call.status:
             body = (form or Chat).error_body(error)
             await call.respond(error.status, body, reply_headers(error.headers, same_body=False))
@@ -80,9 +78,11 @@ class Proxy:
             lists = aliases and call.method == "GET" and route in ("/v1", "") and call.path != route
             await (list_models if lists and name.strip("/") in ("", *aliases) else relay)(gateway, call)
             return None
+        self.admission.check()  # before the upload, which must not hold a seat
+        body = await call.json()
         with self.admission.seat() as seat:
             try:
-                request = form(await call.json(), self.settings)
+                request = form(body, self.settings)
                 if call.path.rstrip("/") == _COUNT_TOKENS:
                     await count_tokens(gateway, call, request)
                     return None

@@ -8,7 +8,7 @@ from .errors import ApiError, Headers
 from .events import Aside
 from .gateway import Gateway
 from .hiding import hide_envelope
-from .jsonio import Json, TooDeep, dig, dumps
+from .jsonio import Json, dig, dumps
 from .lane import Lane
 from .leg import Leg, Sink, Tap
 from .link import Reply
@@ -28,7 +28,7 @@ class Turn:
     """Creating one checks the request's controls, and raises ApiError."""
 
     def __init__(
-        self, gateway: Gateway, request: Json, headers: Headers, query: bytes = b"", tap: Tap | None = None
+        self, gateway: Gateway, request: Json, headers: Headers, query: bytes, *, translated: bool, tap: Tap | None
     ) -> None:
         self._gateway, self._headers, self._tap = gateway, headers, tap
         self._query = b"?" + query if query else b""
@@ -37,6 +37,7 @@ class Turn:
         self._interruption: ApiError | None = None
         self.plan: Plan | None = None
         self.controls = read_controls(request)
+        self.controls.translated = translated
         #: The name that the client used, where that is an alias.
         self.alias: str | None = None
         name = request.get("model")
@@ -59,17 +60,14 @@ class Turn:
 
     async def run(self, sink: Sink) -> None:
         """Raises ApiError, after the sink has had all the text that arrived."""
+        plan = await self.prepare()
+        first = Leg(plan, plan.continuation or plan.body, plan.prefill, {}, self._tap)
         try:
-            plan = await self.prepare()
-            first = Leg(plan, plan.continuation or plan.body, plan.prefill, {}, self._tap)
-            try:
-                await first.run(self._send, sink)
-                later = [await self._answer(plan, first, lane, sink) for lane in first.lanes.values() if lane.paused]
-                await self._close(plan, first, [leg for leg in later if leg], sink)
-            finally:
-                self._record(plan, first)
-        except TooDeep as error:
-            raise ApiError(400, f"The request body is refused: {error}.") from None
+            await first.run(self._send, sink)
+            later = [await self._answer(plan, first, lane, sink) for lane in first.lanes.values() if lane.paused]
+            await self._close(plan, first, [leg for leg in later if leg], sink)
+        finally:
+            self._record(plan, first)
 
     def interrupt(self, error: ApiError) -> None:
         """End the turn with `error`, flushing what it holds."""

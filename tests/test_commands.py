@@ -112,3 +112,11 @@ def test_doctor_sees_that_llama_server_deletes_a_control_marker():
     for flags, cured in ((), False), (("--special",), True):
         with llama.serve(SCRIPTS, source_of("demo-text-switch"), *flags, control=("</think>",)) as url:
             assert ("--special" not in doctor(url)[1]) is cured
+
+
+def test_doctor_fails_where_every_answer_is_empty_or_the_server_breaks(write):
+    with standin.serve(parser="starts-inside") as server:
+        assert not doctor(server.url, "--template", write("t.jinja", "{{ messages }}<assistant>"))[0]["ok"]
+    with standin.serve() as server:
+        server.script = standin.Script(drop_after=0)
+        assert "look at its log" in doctor(server.url, "--template", TEMPLATE)[1]

@@ -108,3 +108,16 @@ def test_its_own_defaults_and_its_key_are_respected():
     with llama.serve(SCRIPTS, source_of(), *flags) as url, proxy(url) as client:
         assert client.ask(True, "[plain]").fields == client.ask(True, "[plain]", **OFF).fields == ("", "It is 4.")
         assert client.ask(True, "[sum]", think=True).fields == ("Add.", "It is 4.")
+
+
+def test_messages_name_their_stop_sequence_count_a_prefill_and_force_a_tool():
+    with llama.serve(SCRIPTS, source_of()) as url, proxy(url) as client:
+        api, off = anthropic.Anthropic(base_url=client.url, api_key="k").messages, {"type": "disabled"}
+        request = {"model": "m", "messages": [{"role": "user", "content": "[plain]"}], "thinking": off}
+        assert api.create(**request, max_tokens=50, stop_sequences=[" 4"]).stop_sequence == " 4"
+        longer = request | {"messages": [*request["messages"], {"role": "assistant", "content": "x" * 50}]}
+        assert api.count_tokens(**longer).input_tokens == api.count_tokens(**request).input_tokens + 50
+        forced = {"tools": [{"name": "weather", "input_schema": {"type": "object"}}], "max_tokens": 40}
+        assert (
+            api.create(**request, **forced, tool_choice={"type": "tool", "name": "weather"}).stop_reason != "end_turn"
+        )

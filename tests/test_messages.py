@@ -8,8 +8,9 @@ import pytest
 from anthropic.types import Message, RawMessageStreamEvent
 from test_faults import SSE
 
+from rigs import standin
 from rigs.standin import Script
-from support import CALL, CITY, both_ways, events_in
+from support import CALL, CITY, both_ways, events_in, proxy
 
 ROUTE = "/v1/messages"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -79,10 +80,7 @@ def test_interleaved_calls_become_blocks_in_turn(client, upstream):
 
     deltas = [{"content": "</think>"}, fragment(0, '{"a"', "f"), fragment(1, '{"b"', "g"), {"content": "\n"}]
     deltas += [fragment(0, ": 1}"), fragment(1, ": 2}")]
-    chunks = [{"delta": delta} for delta in deltas] + [{"delta": {}, "finish_reason": "tool_calls"}]
-    upstream.script = Script(
-        raw=SSE + b"".join(b"data: %b\n\n" % json.dumps({"choices": [c]}).encode() for c in chunks)
-    )
+    upstream.script = raw_reply(*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": "tool_calls"})
     blocks = create(client, True, tools=[TOOL]).content
     assert [(block.name, block.input) for block in blocks] == [("f", {"a": 1}), ("g", {"b": 2})]
 
@@ -117,3 +115,31 @@ def test_counting_tokens_needs_a_tokenizer(start, upstream):
     assert start().post(f"{ROUTE}/count_tokens", messages=HELLO).status_code == 400
     upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": [0] * len(got.body["prompt"].split())})
     assert start().post(f"{ROUTE}/count_tokens", messages=HELLO).json() == {"input_tokens": 4}
+
+
+def raw_reply(*choices):
+    return Script(raw=SSE + b"".join(b"data: %b\n\n" % json.dumps({"choices": [c]}).encode() for c in choices))
+
+
+def test_calls_that_share_an_index_or_have_an_object_for_arguments(client, upstream):
+    calls = [{"index": 0, "id": name, "function": {"name": name, "arguments": {name: 1}}} for name in "fg"]
+    upstream.script = raw_reply({"delta": {"tool_calls": calls}, "finish_reason": "tool_calls"})
+    assert [block.input for block in create(client, True, tools=[TOOL]).content] == [{"f": 1}, {"g": 1}]
+
+
+def test_an_aborted_reply_is_not_passed_off_as_complete(client, upstream):
+    upstream.script = raw_reply({"delta": {"content": "</think>half"}, "finish_reason": "abort"})
+    *_, text, _, last = events(client)
+    assert (text["delta"]["text"], last["type"]) == ("half", "error")
+    assert client.post(ROUTE, messages=HELLO).status_code == 502
+
+
+def test_a_plain_server_never_sees_this_apis_spellings():
+    with standin.serve(owner="acme", fields={"model", "messages"}) as server, proxy(server.url) as client:
+        response = client.post(ROUTE, messages=HELLO, thinking={"type": "adaptive"})
+        assert (response.status_code, response.headers["x-thinkproxy-ignored"]) == (200, "thinking")
+
+
+def test_too_deep_a_tool_input_is_a_400(client):
+    call = {"type": "tool_use", "id": "a", "name": "f", "input": {"a": json.loads("[" * 300 + "]" * 300)}}
+    assert client.post(ROUTE, messages=[{"role": "assistant", "content": [call]}]).status_code == 400

@@ -145,3 +145,11 @@ def test_the_api_can_be_passed_through_whole(start, upstream):
     client = start(pass_through="responses")
     assert client.post(ROUTE, input="Hi").json() == {"theirs": True}
     assert client.post("/v1/messages", messages=[{"role": "user", "content": "Hi"}]).json()["type"] == "message"
+
+
+def test_a_heartbeat_inside_an_item_is_an_empty_delta(start, upstream):
+    upstream.script = Script("a b</think>c", pace=0.2)
+    found = events(start(heartbeat=0.02))
+    inside = found[[event["type"] for event in found].index("response.output_item.added") :]
+    assert any(event.get("delta") == "" for event in inside)
+    assert "in_progress" not in names(inside)

@@ -6,8 +6,9 @@ from typing import Any
 
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
-from ..events import Completion, Event, Update
-from ..jsonio import Json, dig, loads
+from ..errors import ApiError
+from ..events import CallPart, Completion, Event, Update
+from ..jsonio import Json, dig, dumps, loads
 from ..settings import Settings
 from ..sse import named_event
 from .exchange import Format
@@ -37,7 +38,7 @@ class Block:
 class BlockFormat(Format):
     """Chat may interleave text and calls; these formats cannot. What comes during a call waits until it is whole."""
 
-    always_beats = True
+    always_beats = translates = True
 
     def __init__(self, body: Json, settings: Settings) -> None:
         super().__init__(body, settings)
@@ -47,9 +48,9 @@ class BlockFormat(Format):
         self.usage: Json = {}
         self.made_calls = self.is_last_block = False
         self._streams = body.get("stream") is True
-        self._open: Block | None = None
+        self.current: Block | None = None
         self._waiting: list[Block] = []
-        self._calls: dict[object, Block] = {}
+        self._calls: dict[int, Block] = {}
         self._blank = ""  # whitespace alone opens no block
         self._out: list[bytes] = []
 
@@ -81,9 +82,10 @@ class BlockFormat(Format):
         self._note(completion.envelope)
         if outcome := completion.outcomes.get(0):
             self.finish, self.stop_string = outcome.finish, outcome.stop_string
-            calls = [Piece(CALL, "", call) for call in outcome.calls.whole()]
+            calls = [Piece(CALL, "", CallPart(*call)) for call in enumerate(outcome.calls.whole())]
             for piece in Piece(REASONING, outcome.reasoning), Piece(ANSWER, outcome.answer), *calls:
                 self._add(piece)
+        self._check_finish()
         self.close_blocks()
         return self.result()
 
@@ -94,7 +96,14 @@ class BlockFormat(Format):
                 self.finish, self.stop_string = event.finish or self.finish, event.stop_string or self.stop_string
                 for piece in event.pieces:
                     self._add(piece)
+                if event.finish:
+                    self._check_finish()
         return self.emitted()
+
+    def _check_finish(self) -> None:
+        """Neither format has a word for these endings, and none of its words would be true."""
+        if self.finish in ("abort", "error"):
+            raise ApiError(502, f"The upstream ended the reply with finish reason {self.finish!r}.", "upstream_error")
 
     def close_blocks(self) -> None:
         if self._blank and not self.made_calls:
@@ -114,23 +123,22 @@ class BlockFormat(Format):
         block, text = self._call_block(piece.call) if piece.kind is CALL else self._text_block(piece)
         if block and text:
             block.parts.append(text)
-            if block is self._open:
+            if block is self.current:
                 self.grew(block, text)
         while self._waiting and self._may_open(self._waiting[0]):
             self._switch_to(self._waiting.pop(0))
 
-    def _call_block(self, fragment: Json) -> tuple[Block, str]:
-        key = fragment.get("index", object())
-        if key not in self._calls:
+    def _call_block(self, part: CallPart) -> tuple[Block, str]:
+        if part.number not in self._calls:
             self.made_calls = True
-            self._calls[key] = Block(CALL, call_id=str(fragment.get("id") or new_id("call_")))
-            self._waiting.append(self._calls[key])
-        block, arguments = self._calls[key], dig(fragment, "function", "arguments")
-        block.name = block.name or str(dig(fragment, "function", "name") or "")
-        return block, arguments if isinstance(arguments, str) else ""
+            self._calls[part.number] = Block(CALL, call_id=str(part.fields.get("id") or new_id("call_")))
+            self._waiting.append(self._calls[part.number])
+        block, arguments = self._calls[part.number], dig(part.fields, "function", "arguments") or ""
+        block.name = block.name or str(dig(part.fields, "function", "name") or "")
+        return block, arguments if isinstance(arguments, str) else dumps(arguments).decode()
 
     def _text_block(self, piece: Piece) -> tuple[Block | None, str]:
-        last = self._waiting[-1] if self._waiting else self._open
+        last = self._waiting[-1] if self._waiting else self.current
         if last and last.kind is piece.kind:
             return last, piece.text
         if piece.kind is ANSWER and piece.text.isspace():
@@ -141,7 +149,7 @@ class BlockFormat(Format):
         return self._waiting[-1], blank + piece.text
 
     def _may_open(self, block: Block) -> bool:
-        call = self._open if self._open and self._open.kind is CALL else None
+        call = self.current if self.current and self.current.kind is CALL else None
         call_is_whole = call is None or (
             call.parts and call.parts[-1].rstrip().endswith("}") and call.arguments() is not None
         )
@@ -149,9 +157,9 @@ class BlockFormat(Format):
 
     def _switch_to(self, block: Block | None) -> None:
         self.is_last_block = block is None
-        if self._open:
-            self.closed(self._open)
-        self._open = block
+        if self.current:
+            self.closed(self.current)
+        self.current = block
         if block:
             self.opened(block)
             if block.parts:

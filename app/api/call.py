@@ -85,8 +85,8 @@ class Call:
                 raise ApiError(400, "The request body must be a JSON object.")
             if any(type(value) is float and abs(value) >= _TRUSTED_FLOATS for value in body.values()):
                 body = loads_exactly(data)  # orjson rounds an integer beyond 64 bits, such as a seed
-        except TooDeep as error:
-            raise ApiError(400, f"The request body is refused: {error}.") from None
+        except TooDeep:
+            raise
         except ValueError as error:
             raise ApiError(400, f"The request body is not valid JSON: {error}") from None
         result: Json = body

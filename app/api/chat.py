@@ -77,7 +77,7 @@ class Chat(Format):
             if len(pieces) == 1 and choice["index"] in self._choices and not (self._inline or item.message):
                 kind, text, _ = pieces[0]  # nearly every chunk
                 key = "content" if kind is ANSWER else self._sole_field if kind is REASONING else None
-                choice["delta"] = {key: text} if key else self._delta(pieces[0], choice["index"])
+                choice["delta"] = {key: text} if key else self._delta(pieces[0])
             elif not self._encode_unusual(item, chunks):
                 continue
             choice["finish_reason"] = item.finish
@@ -100,7 +100,7 @@ class Chat(Format):
             deltas.append({"role": "assistant"})
         if self._inline:
             pieces = self._choices[index].inlined(pieces, update.finish)
-        deltas += filter(None, (self._delta(piece, index) for piece in pieces))
+        deltas += filter(None, map(self._delta, pieces))
         if others := {key: value for key, value in update.message.items() if value or value is False or value == 0}:
             deltas[-1:] = [deltas[-1] | others if deltas else others]
         chunks += [dumps(plain | {"choices": [_bare_choice(index, delta)]}) for delta in deltas[:-1]]
@@ -109,13 +109,13 @@ class Chat(Format):
         update.choice["delta"] = deltas[-1] if deltas else {}
         return bool(deltas or update.finish or any(news))
 
-    def _delta(self, piece: Piece, index: int) -> Json:
+    def _delta(self, piece: Piece) -> Json:
         kind = piece.kind
         if kind is REASONING:
             return dict.fromkeys(self._fields, piece.text)
         if kind is ANSWER:
             return {"content": piece.text}
-        return {"tool_calls": [self._choices[index].indexed(piece.call)]} if kind is CALL else {}
+        return {"tool_calls": [piece.call.fields | {"index": piece.call.number}]} if kind is CALL else {}
 
     def heartbeat(self) -> bytes:
         envelope = {"created": int(time.time()), "model": self.request.get("model")}
@@ -148,12 +148,6 @@ class _Choice:
     def __init__(self, in_thought: bool) -> None:
         self.finished = False
         self._in_thought = in_thought
-        self._calls = 0
-
-    def indexed(self, call: Json) -> Json:
-        """A whole response's calls have no index, and a stream's need one."""
-        self._calls += "index" not in call
-        return call if "index" in call else call | {"index": self._calls - 1}
 
     def inlined(self, pieces: list[Piece], finish: str | None) -> list[Piece]:
         """The pieces with the thought as answer text, between think tags."""

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from ..admission import Seat
-from ..errors import ApiError, Headers, own_fault
+from ..errors import ApiError, Headers, as_api_error
 from ..events import Completion, Event
 from ..gateway import Gateway
 from ..jsonio import Json
@@ -31,6 +31,8 @@ class Format(ABC):
     name: ClassVar[str]
     #: The format has pings of its own, so quiet streams get them by default.
     always_beats: ClassVar[bool] = False
+    #: The client did not write the chat request, so nothing in it is there for the upstream's sake.
+    translates: ClassVar[bool] = False
     request: Json
     tap: Tap | None = None
     turn: Turn
@@ -69,15 +71,18 @@ class Format(ABC):
     def fail(self, error: ApiError) -> bytes: ...
 
 
+def turn_for(gateway: Gateway, call: Call, form: Format) -> Turn:
+    headers = form.upstream_headers(call.forwarded_headers(same_body=False))
+    query = b"" if form.translates else call.query
+    return Turn(gateway, form.request, headers, query, translated=form.translates, tap=form.tap)
+
+
 class Exchange:
     """A turn's sink."""
 
     def __init__(self, gateway: Gateway, call: Call, form: Format) -> None:
         self._call, self._form = call, form
-        headers = form.upstream_headers(call.forwarded_headers(same_body=False))
-        self.turn = form.turn = Turn(
-            gateway, form.request, headers, call.query if form.name == "chat" else b"", form.tap
-        )
+        self.turn = form.turn = turn_for(gateway, call, form)
         self._completion = None if form.request.get("stream") is True else Completion()
         self._upstream_headers: Headers = []
         self._wrote_at = time.monotonic()
@@ -97,7 +102,7 @@ class Exchange:
         except Exception as error:
             if not call.status:
                 raise
-            self.error = error if isinstance(error, ApiError) else own_fault()
+            self.error = as_api_error(error)
         finally:
             if beating:
                 beating.cancel()

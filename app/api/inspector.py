@@ -53,7 +53,9 @@ class Inspection(Chat):
                 self._emit("usage", usage=event.envelope.get("usage"))
                 continue
             for piece in event.pieces:
-                self._emit(piece.kind.value, text=str(piece.call.get("function")) if piece.kind is CALL else piece.text)
+                self._emit(
+                    piece.kind.value, text=str(piece.call.fields.get("function")) if piece.kind is CALL else piece.text
+                )
             if event.finish:
                 self._emit("finish", reason=event.finish)
         return self.heartbeat()

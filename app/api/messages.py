@@ -3,13 +3,12 @@
 from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..errors import ApiError, Headers
 from ..gateway import Gateway
-from ..jsonio import Json
+from ..jsonio import Json, dig
 from ..lookups import Unavailable
 from ..settings import Settings
-from ..turn import Turn
 from .blocks import Block, BlockFormat
 from .call import Call
-from .exchange import Format
+from .exchange import Format, turn_for
 from .ids import new_id
 from .messages_request import MessagesRequest
 from .translation import Untranslatable
@@ -55,7 +54,7 @@ class Messages(BlockFormat):
         return headers
 
     def begin(self) -> bytes:
-        self.emit({"type": "message_start", "message": self.result() | {"stop_reason": None}})
+        self.emit({"type": "message_start", "message": self.result()})
         return self.heartbeat()
 
     def heartbeat(self) -> bytes:
@@ -106,8 +105,11 @@ class Messages(BlockFormat):
         self.emit({"type": f"content_block_{step}", "index": len(self._content) - 1, **fields})
 
     def _ending(self) -> Json:
-        reason = "tool_use" if self.made_calls else "end_turn" if self.stop_string is None else "stop_sequence"
+        reason: str | None = (
+            "tool_use" if self.made_calls else "end_turn" if self.stop_string is None else "stop_sequence"
+        )
         reason = {"length": "max_tokens", "content_filter": "refusal"}.get(self.finish or "", reason)
+        reason = reason if self.finish else None
         return {"stop_reason": reason, "stop_sequence": self.stop_string if reason == "stop_sequence" else None}
 
     def _usage(self) -> Json:
@@ -123,9 +125,13 @@ class Messages(BlockFormat):
 
 async def count_tokens(gateway: Gateway, call: Call, form: Format) -> None:
     """Counts the prompt that /v1/messages would send, media aside."""
-    plan = await Turn(gateway, form.request, form.upstream_headers(call.forwarded_headers(same_body=False))).prepare()
+    plan = await turn_for(gateway, call, form).prepare()
     try:
         tokens = await plan.model.upstream.prompt_tokens(plan.ask, plan.body)
+        if tokens and (last := dig(form.request, "messages", -1)) and plan.prefill:
+            tokens += (
+                await plan.model.upstream.encode(plan.ask, last.get("reasoning_content", "") + last["content"]) or []
+            )
         if tokens is None and plan.model.setback:
             raise plan.model.setback
     except Unavailable as error:

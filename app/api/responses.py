@@ -5,7 +5,7 @@ from typing import Any
 
 from ...parsers.splitter import ANSWER, REASONING
 from ..errors import ApiError
-from ..jsonio import Json, dig
+from ..jsonio import Json, dig, dumps
 from ..settings import Settings
 from .blocks import Block, BlockFormat
 from .ids import new_id
@@ -35,13 +35,20 @@ class Responses(BlockFormat):
             "tools": body.get("tools") or [],
             "store": False,
         } | {name: body.get(name) for name in _ECHOED}
+        dumps([self._head])  # too deep a value must be refused before the stream begins
 
     def begin(self) -> bytes:
         self._event("created", response=self._response("in_progress"))
         return self.heartbeat()
 
     def heartbeat(self) -> bytes:
-        self._event("in_progress", response=self._response("in_progress") | {"output": []})
+        """An SDK takes `in_progress` for the whole state, so inside an item an empty delta must do."""
+        if self.current is None:
+            self._event("in_progress", response=self._response("in_progress"))
+        elif self._items[-1]["type"] == "custom_tool_call":
+            self._item_event("custom_tool_call_input.delta", delta="")
+        else:
+            self.grew(self.current, "")
         return self.emitted()
 
     def end(self) -> bytes:

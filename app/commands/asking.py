@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from ...templates.messages import text_of
 from ..errors import ApiError, upstream_error
 from ..jsonio import Json, dig, loads
 from ..logs import printable
@@ -25,14 +26,15 @@ class Seen:
     calls: int = 0
     finish: str | None = None
     error: str | None = None
+    status: int | None = None  # of an error that the server reported
 
     def take(self, chunk: Json) -> None:
         if dig(chunk, "error"):
             raise upstream_error(None, chunk)
         choice = dig(chunk, "choices", 0)
         fields = dig(choice, "delta") or dig(choice, "message") or {}
-        self.reasoning += fields.get("reasoning_content") or fields.get("reasoning") or ""
-        self.content += fields.get("content") or ""
+        self.reasoning += text_of(fields.get("reasoning_content") or fields.get("reasoning"))
+        self.content += text_of(fields.get("content"))
         self.calls += sum(bool(dig(call, "function", "name")) for call in fields.get("tool_calls") or ())
         self.finish = dig(choice, "finish_reason") or self.finish
 
@@ -47,7 +49,7 @@ async def ask(client: httpx.AsyncClient, url: str, request: Json) -> Seen:
             if payload != DONE:
                 seen.take(loads(payload))
     except ApiError as error:
-        seen.error = f"{error.status}: {error.message}"
+        seen.error, seen.status = f"{error.status}: {error.message}", error.status
     except (httpx.HTTPError, ValueError) as error:
         seen.error = f"{type(error).__name__}: {error}"
     return seen

@@ -42,7 +42,13 @@ class Result:
     def fails(self) -> bool:
         """The proxy gives no clean output, or refuses what the server alone serves."""
         refused = self.proxied_verdict is Verdict.REFUSED and self.alone_verdict is not Verdict.REFUSED
-        return refused or self.proxied_verdict.is_fault
+        return refused or self.breaks or self.proxied_verdict.is_fault
+
+    @property
+    def breaks(self) -> bool:
+        """The server itself fails. It may refuse tools and schemas, which not every set-up has."""
+        is_optional = not {"tools", "response_format"}.isdisjoint(self.trial.request)
+        return bool(self.alone.error) and not (is_optional and self.alone.status)
 
 
 class _Stop(Exception):
@@ -128,13 +134,11 @@ async def _report(settings: Settings, model: Model, lookups: Lookups, results: l
     leaks = [r for r in results if r.proxied_verdict is Verdict.LEAK]
     misread = [r.trial.name for r in leaks if r.prompt.source == "local" and r.prompt.state is not PromptState.OPEN]
     vanishing = await upstream.vanishing_markers(lookups)
-    unserved = all(result.proxied_verdict is Verdict.REFUSED for result in results)
 
     findings = []
-    if unserved:
-        findings.append(
-            _finding(f"Every trial was refused: {results[0].proxied.error}", "check --upstream and --model")
-        )
+    if broken := next((result for result in results if result.breaks), None):
+        problem = f"The server alone fails ({_title(broken.trial, broken.stream)}): {broken.alone.error}"
+        findings.append(_finding(problem, "look at its log, and check --upstream and --model"))
     if differing:
         problem = f"The local template ends the prompt otherwise than the server does ({', '.join(differing)})."
         findings.append(_finding(problem, "leave out --template: this server renders its own prompts"))
@@ -163,7 +167,7 @@ async def _report(settings: Settings, model: Model, lookups: Lookups, results: l
 
     compared = is_given and (upstream.renders or misread)
     return {
-        "ok": not (unserved or vanishing or any(result.fails for result in results)),
+        "ok": not (vanishing or any(result.fails for result in results)),
         "upstream": settings.upstream,
         "server": upstream.name,
         "model": model.name,

@@ -82,7 +82,7 @@ def judge(trial: Trial, seen: Seen, other: Seen, state: PromptState, dialects: t
     if state is PromptState.OPEN and content and not reasoning and seen.finish == "length":
         return Verdict.LEAK
     if state is not PromptState.OPEN and reasoning and not (content or seen.calls) and seen.finish == "stop":
-        return Verdict.MISFILED if state is PromptState.CLOSED or other.content else Verdict.NOT_SHOWN
+        return Verdict.MISFILED
     if "tools" in trial.request:
         return Verdict.CLEAN if seen.calls else Verdict.NOT_SHOWN
     shown = (
@@ -102,5 +102,7 @@ def _judge_json(seen: Seen, dialects: tuple[Dialect, ...]) -> Verdict | None:
             return None
         if content.startswith("{"):
             return Verdict.CUT
-        return Verdict.LOST if not content and "{" not in reasoning else None
+        if content or "{" in reasoning[1:]:
+            return None
+        return Verdict.MISFILED if reasoning.startswith("{") else Verdict.LOST
     return Verdict.CLEAN if any(dialect.start in str(note) for dialect in dialects) else Verdict.NOT_SHOWN

@@ -182,6 +182,9 @@ class Upstream:
         """Change `body` to ask for raw text, where that does no harm."""
         return Reading(habits=self._habits(body))
 
+    def enforce_tool_choice(self, body: Json) -> None:
+        """Spell a named tool choice so that the server obeys it."""
+
     def delays_grammar(self, body: Json) -> bool:
         """Whether a constraint binds only after the thought."""
         return self._habits(body).splits_open

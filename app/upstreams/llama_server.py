@@ -69,6 +69,11 @@ class LlamaServer(Upstream):
         body["reasoning_format"] = "none" if raw else "deepseek"
         return Reading(habits=Habits(splits_open=bool(self.parses) and not raw), echoes=raw and not continued)
 
+    def enforce_tool_choice(self, body: Json) -> None:
+        if name := dig(body, "tool_choice", "function", "name"):  # its chat route ignores this form
+            tools = [tool for tool in body["tools"] if dig(tool, "function", "name") == name]
+            body |= {"tools": tools, "tool_choice": "required"} if tools else {}
+
     def delays_grammar(self, body: Json) -> bool:
         return bool(self.parses) and not self._raw_is_safe(body)
 
