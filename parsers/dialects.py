@@ -19,6 +19,8 @@ class Dialect:
     channels: bool = False
     #: The output begins as reasoning although nothing is prefilled.
     begins_open: bool = False
+    #: The turn's header, where the template writes the first words of the thought after it.
+    leads_in_after: str = ""
 
     def __post_init__(self) -> None:
         if not self.starts or not self.ends:
@@ -134,7 +136,7 @@ FAMILIES = (
             answer_ends=("</answer>",),
             headers=("<think_off>", "<think_on>"),
         ),
-        signs=("<judge>",),
+        signs=("<judge>", "<think_off>"),
         well_known=False,
     ),
     Family(

@@ -30,7 +30,11 @@ def prefill_of(prompt: str, dialect: Dialect | None = None) -> str:
         return ""
     start = max(ending.rfind(marker) for marker in dialect.starts)
     if state is PromptState.OPEN:
-        return ending[start:] if ending.rstrip().endswith(dialect.starts) else ""
+        return (
+            ending[start:]
+            if start >= 0 and (dialect.leads_in_after or ending.rstrip().endswith(dialect.starts))
+            else ""
+        )
     if start >= 0 and ending.count(dialect.end, start) == 1:
         return ending[start:]
     return ending[max(ending.rfind(marker) for marker in dialect.ends + dialect.answer_starts) :]
@@ -39,6 +43,10 @@ def prefill_of(prompt: str, dialect: Dialect | None = None) -> str:
 def _state(ending: str, dialect: Dialect) -> PromptState | None:
     if ending.endswith(dialect.starts):
         return PromptState.OPEN
+    if dialect.leads_in_after and dialect.leads_in_after in ending:
+        turn = ending.rpartition(dialect.leads_in_after)[2].lstrip()
+        if turn.startswith(dialect.starts) and not any(end in turn for end in dialect.ends):
+            return PromptState.OPEN
     if ending.endswith(dialect.answer_starts):
         return PromptState.CLOSED
     if not dialect.channels:

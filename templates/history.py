@@ -10,7 +10,7 @@ from .probes import ANSWER, FOLLOW_UP, THOUGHT, Prober, assistant, tool_turn, us
 PART, INLINE = "thinking part", "inline"
 _FIELDS = ("reasoning_content", "reasoning", "thinking", "thought")
 _MAX_SETTINGS = 12
-_NOT_A_THOUGHT = {"role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "recipient"}
+_NOT_A_THOUGHT = {"role", "content", "name", "function_call", "refusal", "recipient"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,10 @@ class Sighting:
     form: str
     prompt: str
     kwargs: Json
+
+    @property
+    def is_usual(self) -> bool:
+        return self.form in (*_FIELDS, PART)
 
 
 def carrying(form: str, thought: str, answer: str) -> Json:
@@ -59,7 +63,8 @@ def refuses_text_beside(prober: Prober, form: str) -> bool:
 def _forms(prober: Prober) -> list[str]:
     if prober.clues is None:
         return [*_FIELDS[:3], PART]
-    return [*_FIELDS, PART, *(name for name in prober.clues.keys if name not in {*_FIELDS, *_NOT_A_THOUGHT})]
+    others = (name for name in prober.clues.keys if name not in {*_FIELDS, *_NOT_A_THOUGHT} and "tool" not in name)
+    return [*_FIELDS, PART, *others]
 
 
 def _conversations(answering: Json, calling: Json) -> Iterator[tuple[list[Json], Json]]:

@@ -3,16 +3,30 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..parsers.dialects import FAMILIES, Dialect
 from . import tags
 from .history import Sighting
-from .probes import ABOUT_THINKING, ANSWER, FOLLOW_UP, QUESTION, THOUGHT, TOOL, Prober, assistant, system, user
+from .probes import (
+    ABOUT_THINKING,
+    ANSWER,
+    FOLLOW_UP,
+    NAMES_THINKING,
+    QUESTION,
+    THOUGHT,
+    TOOL,
+    Prober,
+    assistant,
+    system,
+    user,
+)
 
 _MAX_MARKER = 80
+_ABOUT_ANSWERS = re.compile("answer|response|reply|output|final|solution", re.I)
+_ABOUT_TOOLS = re.compile("tool|call|function|search|result|observ|inform", re.I)
 _THOUGHT_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
 
@@ -29,18 +43,33 @@ def find_markers(prober: Prober, sighting: Sighting | None, response_template: A
         return Finding(_completed(declared, signed), "response_template metadata")
     if signed:
         return Finding(signed[0], "table of dialects")
-    if sighting and (dialect := _around_thought(prober, sighting)):
-        return Finding(_completed(dialect), "rendering a past thought")
-    if dialect := _from_endings(prober):
-        return Finding(_completed(dialect), "comparing prompt endings")
-    if dialect := _from_dropped_text(prober):
-        return Finding(_completed(dialect), "what the template cuts from past turns")
-    for family in FAMILIES:
-        dialect = family.dialect
-        if not family.signs and any(marker in evidence for marker in dialect.starts + dialect.ends):
-            return Finding(dialect, "table of dialects")
-    dialect = _by_name(prober)
-    return Finding(dialect, "a marker's name") if dialect else None
+    methods: dict[str, Callable[[], Dialect | None]] = {
+        "rendering a past thought": lambda: _around_thought(prober, sighting) if sighting else None,
+        "comparing prompt endings": lambda: _from_endings(prober),
+        "what the template cuts from past turns": lambda: _from_dropped_text(prober),
+        "table of dialects": lambda: _well_known_in(evidence),
+        "a marker's name": lambda: _by_name(prober),
+    }
+    for name, method in methods.items():
+        if dialect := method():
+            return Finding(_as_prefilled(prober, _completed(dialect)), name)
+    return None
+
+
+def _well_known_in(evidence: str) -> Dialect | None:
+    plain = (family.dialect for family in FAMILIES if not family.signs)
+    return next((d for d in plain if any(marker in evidence for marker in d.starts + d.ends)), None)
+
+
+def _as_prefilled(prober: Prober, dialect: Dialect) -> Dialect:
+    """Prompts may give the start marker attributes, or write the thought's first words after it."""
+    for ending in _endings(prober):
+        last, (header, start, after) = tags.last_piece(ending), ending.partition(dialect.start)
+        if last not in dialect.markers and tags.name_of(last) == tags.name_of(dialect.start) and tags.tags_in(last):
+            dialect = replace(dialect, starts=(*dialect.starts, last))
+        elif start and after and header.strip() and not any(end in after for end in dialect.ends):
+            dialect = replace(dialect, leads_in_after=header.strip())
+    return dialect
 
 
 def _evidence(prober: Prober, sighting: Sighting | None) -> str:
@@ -136,14 +165,23 @@ def _around_thought(prober: Prober, sighting: Sighting) -> Dialect | None:
     gap = re.split(f"{ANSWER}|{TOOL}|{FOLLOW_UP}", after)[0]
     if ANSWER in before or not (following := tags.pieces(gap)):
         return None
-    end, wrappers = following[0], following[1:] if after.startswith(gap + ANSWER) else []
+    end = following[0]
+    wrapper = gap.partition(end)[2].strip() if after.startswith(gap + ANSWER) else ""
     plain = _between(_past_turn(prober), QUESTION, ANSWER)
     start = _start_in(before.rstrip(), end, [*_endings(prober), plain.rstrip()])
-    if not wrappers:
+    if not (
+        sighting.is_usual or ABOUT_THINKING.search(f"{sighting.form} {start}") or start in "".join(_endings(prober))
+    ):
+        return None  # some other field of a message
+    if not wrapper:
         return _dialect(start, end)
     closers = tags.pieces(after.partition(ANSWER)[2].partition(FOLLOW_UP)[0])
     # A second closer may end the message. After that comes the next turn.
-    return _dialect(start, end, answer_starts=tuple(wrappers), answer_ends=tuple(closers[:2]))
+    # In a format of several messages, the turn's header comes again before the answer's own.
+    usual = _ending(prober, prober.prompt())
+    header = next((wrapper[:n] for n in range(len(wrapper) - 1, 3, -1) if usual.endswith(wrapper[:n])), "")
+    opener, headers = wrapper[len(header) :].strip(), (header.strip(),) * bool(header)
+    return _dialect(start, end, answer_starts=(opener,), answer_ends=tuple(closers[:2]), headers=headers)
 
 
 def _start_in(before: str, end: str, others: list[str]) -> str:
@@ -171,9 +209,12 @@ def _from_endings(prober: Prober) -> Dialect | None:
         # Templates prefill other things too, such as a language or an answer's wrapper.
         named = ABOUT_THINKING.search(" ".join([start, end, *names]))
         turns_off = any(ending.endswith(end) for ending in when_off)
-        closes = end in tags.closers_of(start) or ((is_block or tags.looks_closing(end)) and (named or turns_off))
-        if closes or (named and turns_off):
+        mirrors = tags.closers_of(start)
+        holds_text = any(prefill.partition(start)[2].partition(end)[0].strip() for prefill in prefills)
+        if (end in mirrors and not holds_text) or ((is_block or tags.looks_closing(end)) and (named or turns_off)):
             return _dialect(start, end)
+        if named and turns_off and (dialect := _dialect(start, end)):  # perhaps what opens the answer, not a closer
+            return replace(dialect, ends=(end, *mirrors[:1]))
     return None
 
 
@@ -200,7 +241,7 @@ def _from_dropped_text(prober: Prober) -> Dialect | None:
     """Templates cut old thoughts off at the end marker, so that is a literal before which text vanishes."""
     for literal in prober.clues.literals if prober.clues else ():
         prompt = _past_turn(prober, f"{THOUGHT}{literal}{ANSWER}")
-        if ANSWER in prompt and THOUGHT not in prompt:
+        if ANSWER in prompt and THOUGHT not in prompt and not _ABOUT_TOOLS.search(literal):
             end = literal.strip()
             starts = [tags.last_piece(prefill.removesuffix(end)) for prefill in _prefills(prober)[1]]
             return _dialect(tags.opener_of(end) or next(filter(None, starts), None), end)
@@ -208,16 +249,22 @@ def _from_dropped_text(prober: Prober) -> Dialect | None:
 
 
 def _by_name(prober: Prober) -> Dialect | None:
-    """A marker named after thinking that a prompt ends with, or that the template has beside its closer."""
+    """The weakest evidence: a prefilled marker that sounds like thinking, or a pair that the template only shows."""
+    for prefill in map(tags.last_piece, _prefills(prober)[1]):
+        is_opener = not (tags.looks_closing(prefill) or tags.names_role(prefill))
+        if is_opener and ABOUT_THINKING.search(prefill) and (closers := tags.closers_of(prefill)):
+            return _dialect(prefill, closers[0])
+    usual = prober.prompt() or ""
     for kwargs in prober.settings:
-        prompt = prober.prompt(kwargs) or ""
-        prefilled = tags.last_piece(prompt)
-        for start in filter(ABOUT_THINKING.search, (prefilled, *tags.tags_in(prompt))):
-            closers = [] if tags.looks_closing(start) else tags.closers_of(start)
-            shown = [closer for closer in closers if closer in prompt]
-            if shown or (closers and start == prefilled and not tags.names_role(start)):
-                return _dialect(start, (shown or closers)[0])
-    for start in filter(ABOUT_THINKING.search, prober.texts):
+        prompt, asks_to_think = prober.prompt(kwargs) or "", NAMES_THINKING.search(" ".join(kwargs))
+        for start in tags.tags_in(prompt):
+            shown = [closer for closer in tags.closers_of(start) if closer in prompt]
+            if shown and (
+                NAMES_THINKING.search(start)
+                or (asks_to_think and start not in usual and not _ABOUT_ANSWERS.search(start))
+            ):
+                return _dialect(start, shown[0])
+    for start in filter(NAMES_THINKING.search, prober.texts):
         if shown := [closer for closer in tags.closers_of(start) if closer in prober.texts]:
             return _dialect(start, shown[0])
     return None

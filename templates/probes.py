@@ -16,7 +16,9 @@ Render = Callable[[Json], str | None]
 QUESTION, THOUGHT, ANSWER, FOLLOW_UP, RESULT, TOOL = "Qzqx", "Tzqx", "Azqx", "Fzqx", "Rzqx", "fzqx"
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
-ABOUT_THINKING = re.compile("think|thought|reason|reflect|deliberat|ponder|analy|plan|scratch|cot\\b|思|推理", re.I)
+NAMES_THINKING = re.compile("think|thought|reason|思|推理", re.I)
+_LIKE_THINKING = "reflect|deliberat|ponder|scratch|(?<![a-z])(plan|planning|analysis|cot)(?![a-z])"
+ABOUT_THINKING = re.compile(f"{NAMES_THINKING.pattern}|{_LIKE_THINKING}", re.I)
 
 _BOTH = (True, False)
 # In order of preference, and the values too.

@@ -8,7 +8,7 @@ from ..parsers import Dialect, PromptState
 from .history import INLINE, Sighting, reads_inline, refuses_text_beside, sight_thought
 from .markers import Finding, find_markers
 from .messages import Json
-from .probes import ANSWER, EFFORTS, THOUGHT, Clues, Prober, Render
+from .probes import ANSWER, EFFORTS, THOUGHT, Clues, Prober, Render, system
 from .switches import Setting, Switch, SwitchFinder
 
 
@@ -50,6 +50,8 @@ def discover(
 ) -> Profile:
     """Blocks. `markers` are the operator's, and beat whatever the probes show."""
     prober = Prober(render, clues)
+    if prober.prompt() is None:  # some templates insist on a system message
+        prober = Prober(lambda request: render(_with_system(request)), clues)
     rendered = prober.prompt() is not None
     if not rendered:
         prober = Prober(lambda _: None, clues)
@@ -58,7 +60,8 @@ def discover(
     dialect = finding.dialect if finding else None
     finder = SwitchFinder(prober, dialect)
     switch = finder.switch()
-    history = sighting.form if sighting and dialect else None
+    is_thought = sighting and dialect and (sighting.is_usual or dialect.end in sighting.prompt.partition(THOUGHT)[2])
+    history = sighting.form if sighting and is_thought else None
     if dialect and not history and reads_inline(prober, dialect):
         history = INLINE
     opening, closing = _frame(dialect, sighting) if dialect else ("", "")
@@ -75,6 +78,11 @@ def discover(
         closing=closing,
         shortens=not finder.needs_whole_conversation(),
     )
+
+
+def _with_system(request: Json) -> Json:
+    messages = request["messages"]
+    return request if messages[0]["role"] == "system" else request | {"messages": [system("Be helpful."), *messages]}
 
 
 def _frame(dialect: Dialect, sighting: Sighting | None) -> tuple[str, str]:

@@ -147,7 +147,10 @@ class SwitchFinder:
     def _effective_texts(self) -> dict[str, PromptState]:
         """The texts that change the prompt's state when a message holds them."""
         found = {}
+        markers = self._dialect.markers if self._dialect else ()
         for text in self._prober.texts:
+            if any(marker in text for marker in markers):  # it would show in the prompt's ending as itself
+                continue
             for shape in _SHAPES:
                 state, usual = self._state(shape(text)), self._state(shape(_NONSENSE))
                 if state and usual and state is not usual:

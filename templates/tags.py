@@ -37,6 +37,11 @@ def tags_in(text: str) -> list[str]:
     return re.findall(_TAG, text)
 
 
+def name_of(marker: str) -> str:
+    """A tag up to its attributes."""
+    return marker.partition(" ")[0].rstrip(">]")
+
+
 def names_role(marker: str) -> bool:
     return bool(_ROLE.search(marker))
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import CORPUS, source_of
-from thinkproxy.parsers import PromptState, read_prompt
+from thinkproxy.parsers import PromptState, Splitter, read_prompt
 from thinkproxy.templates import probes, sources
 from thinkproxy.templates.errors import RenderError
 from thinkproxy.templates.messages import sketch
@@ -103,6 +103,47 @@ def test_only_effort_levels_that_the_template_accepts():
 )
 def test_nothing_is_found_in_a_template_that_does_not_reason(prefill):
     assert not profile_of(template("''", prefill)).reasons
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Put your plan in <plan></plan>, and <judge>verdicts</judge> last." + template("''", "''"),
+        template("''", "''").replace("<|{{ m.role }}|>", "<analyst>").replace("<|assistant|>", "<analyst>"),
+        template("''", "''").replace("m.content", "m.content.split('</search>')[-1]"),
+        template("m.mood and '<mood>' ~ m.mood ~ '</mood>' or ''", "''"),
+        template("''", "'<lang>' ~ lang ~ '</lang>' if lang else ''"),
+    ],
+    ids=range(5),
+)
+def test_other_tags_are_not_taken_for_markers(source):
+    assert not profile_of(source).reasons
+
+
+@pytest.mark.parametrize("prefill", ["'<think>\\nOkay, '", "'<think effort=\"' ~ effort | default('low') ~ '\">'"])
+def test_a_prompt_is_open_although_more_follows_the_start_marker(prefill):
+    source = template("m.reasoning and '<think>' ~ m.reasoning ~ '</think>' or ''", prefill)
+    assert profile_of(source).default is PromptState.OPEN
+
+
+def test_an_unseen_format_of_several_messages():
+    past = "m.thinking and '<|ch|>cot<|body|>' ~ m.thinking ~ '<|fin|><|assistant|>\\n<|ch|>reply<|body|>' or ''"
+    dialect = profile_of(template(past, "''")).dialect
+    splitter = Splitter(dialect)
+    pieces = (
+        splitter.feed("<|ch|>cot<|body|>Hm.<|fin|><|assistant|>\n<|ch|>reply<|body|>reply soon") + splitter.finish()
+    )
+    assert [piece.text for piece in pieces] == ["Hm.", "reply soon"]
+
+
+def test_a_marker_in_a_message_is_no_switch():
+    source = "{% for m in messages %}<|begin|>{{ m.role }}{{ m.content }}<|end|>{% endfor %}<|begin|>assistant"
+    assert profile_of("{% set unused = '<|begin|>assistant<|think|>' %}" + source).switch is None
+
+
+def test_a_template_that_insists_on_a_system_message():
+    check = "{% if messages[0].role != 'system' %}{{ raise_exception('no') }}{% endif %}"
+    assert profile_of(check + source_of()).switch
 
 
 def test_a_renderer_without_its_source_will_do():
