@@ -1,6 +1,6 @@
 """The many spellings of "think", "don't", "how long" and "don't show me", read into one record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..templates.probes import EFFORTS
@@ -28,23 +28,27 @@ class Controls:
     budget_field: str = ""
     hide: bool | None = None
     resume: bool = False
+    preset_kwargs: Json = field(default_factory=dict)
     #: The request came through another API, whose spellings no chat route is expected to know.
     translated: bool = False
 
-    def switch(self, think: bool | None, field: str = "") -> None:
+    def switch(self, think: bool | None, name: str = "") -> None:
         """The first to speak wins."""
         if self.think is None and think is not None:
-            self.think, self.think_field = think, field
+            self.think, self.think_field = think, name
 
-    def level(self, effort: str | None, field: str = "") -> None:
+    def level(self, effort: str | None, name: str = "") -> None:
         if effort is not None:
-            self.switch(effort.lower() != "none", field)
+            self.switch(effort.lower() != "none", name)
             self.effort = self.effort or (effort.lower() if effort.lower() in EFFORTS else None)
 
     def apply(self, alias: Alias) -> None:
+        """The client's own controls win."""
+        if not self.budget_field and (alias.thinking_budget or not self.think):
+            self.budget = alias.thinking_budget
         self.switch(alias.thinking)
         self.level(alias.reasoning_effort)
-        self.budget = alias.thinking_budget if self.budget is None and not self.budget_field else self.budget
+        self.preset_kwargs = alias.template_kwargs
         self.hide = alias.hide_reasoning if self.hide is None else self.hide
 
 

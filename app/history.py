@@ -33,8 +33,9 @@ def paused_turn(message: Json, dialect: Dialect | None) -> Prefill:
 def _rewritten(message: Json, profile: Profile, form: str | None) -> Json:
     thought, content = _in_fields(message), message.get("content")
     first = content if isinstance(content, str) else dig(content, 0, "text")
-    if isinstance(first, str) and (block := _leading_block(first, profile.dialect)) and block.closed:
-        thought = thought or block.reasoning
+    block = _leading_block(first, profile.dialect) if isinstance(first, str) else None
+    if block and block.closed and thought.strip() in ("", block.reasoning):  # else the answer is about markers
+        thought = block.reasoning
         if isinstance(content, list):
             content = [content[0] | {"text": block.answer}] * bool(block.answer) + content[1:] or ""
         else:

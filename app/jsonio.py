@@ -15,6 +15,10 @@ class TooDeep(ValueError):
         super().__init__(f"it is nested more than {MAX_DEPTH} levels deep")
 
 
+class _NotFinite(float):
+    """orjson would write null for it, but refuses a subclass."""
+
+
 def loads(data: bytes | str) -> Any:
     """Raises ValueError."""
     try:
@@ -25,7 +29,7 @@ def loads(data: bytes | str) -> Any:
 
 def loads_exactly(data: bytes | str) -> Any:
     try:
-        return json.loads(data.decode("utf-8-sig") if isinstance(data, bytes) else data)
+        return json.loads(data.decode("utf-8-sig") if isinstance(data, bytes) else data, parse_constant=_NotFinite)
     except RecursionError:
         raise TooDeep from None
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import orjson
 
+from .decoder import Decoder
 from .errors import ApiError, Headers, broken_reply, upstream_error
 from .events import Aside, Event
 from .jsonio import Json, loads
@@ -15,9 +16,12 @@ from .model import Prompt
 from .plan import Plan
 from .prefill import Prefill
 from .sse import DONE, EventReader
+from .upstreams.base import CHAT
 
 MAX_REPLY = 256 << 20
 _MAX_ERROR = 1 << 20
+_PROMPT_KEYS = ("prompt_text", "prompt_token_ids")
+_WAIT_FOR_USAGE = 0.5
 _BATCH = 128  # a burst is cheaper in parts that stay in the processor's cache
 
 Send = Callable[[str, Json], Awaitable[Reply]]
@@ -54,12 +58,16 @@ class Leg:
         self.closing: Json | None = None
         self.envelope: Json = {}
 
-        if not plan.streams and (plan.intervenes or (prefill and upstream.repeats_prefill)):
+        if (
+            not plan.streams
+            and (plan.intervenes or (prefill and upstream.repeats_prefill))
+            and upstream.can_stream(body)
+        ):
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         self._reading = upstream.prepare(plan.ask, body, continued=prefill is not None)
         counts_thought = plan.wants_usage and plan.model.profile.reasons and not upstream.counts_tokens
         self.metered = body.get("stream") is True and (plan.intervenes or counts_thought)
-        self._private = self._reading.private
+        self._private = self._reading.private + _PROMPT_KEYS * bool(lanes)  # a later leg's prompt holds the thought
         self._meter_keys = upstream.request_running_usage(body) if self.metered else ()
         self._not_in_a_token = frozenset(("error", "usage", *self._private))
         self._choices = body["n"] if type(body.get("n")) is int else 1
@@ -142,7 +150,11 @@ class Leg:
             if self._events:
                 await self._write(sink)
             if intervenes and self._all_closed() and any(lane.cut_short for lane in self.lanes.values()):
-                return False
+                if self.running or not self.plan.wants_usage or any(lane.paused for lane in self.lanes.values()):
+                    return False
+                # This server counts only at the end, which may be near.
+                intervenes = False
+                asyncio.get_running_loop().call_later(_WAIT_FOR_USAGE, reply.fail, broken_reply("was cut off"))
 
     def _take_token(self, chunk: Any) -> bool:
         """The short way, which nearly every chunk takes: one more token of a choice that is under way."""
@@ -178,6 +190,8 @@ class Leg:
             self.running = running
         if (usage := chunk.get("usage")) and "usage" not in self._meter_keys:
             self.usage = usage
+            if self._reading.route != CHAT:
+                del chunk["usage"]  # it covers this leg alone
         for key in self._meter_keys:
             if key != "timings" or not any(isinstance(c, dict) and c.get("finish_reason") for c in choices):
                 chunk.pop(key, None)
@@ -185,8 +199,8 @@ class Leg:
             lane = self._lane(choice)
             if lane.closed:
                 continue
-            if lane.trail:
-                await lane.trail.rewrite(choice)
+            if lane.decoder.trail:
+                await lane.decoder.trail.rewrite(choice)
             for key in self._private:
                 choice.pop(key, None)
             choice["index"] = lane.index
@@ -217,8 +231,12 @@ class Leg:
             if self._tap and not self._begun:
                 self._tap.prompt(self.prompt)
             self._begun.add(index)
-            lane = self.lanes.get(index) or self.lanes.setdefault(index, Lane(index, self.plan))
-            lane.begin(self.body, self._reading, self.prompt, self._prefill)
+            promote = self.plan.promotes and not self.plan.answer_constraint
+            decoder = Decoder(self.upstream, self.body, self._reading, self.prompt, self._prefill, promote)
+            if index in self.lanes:
+                self.lanes[index].go_on(decoder)
+            else:
+                self.lanes[index] = Lane(index, self.plan, decoder)
         return self.lanes[index]
 
     def _all_closed(self) -> bool:

@@ -13,15 +13,13 @@ from .lane import Lane
 from .leg import Leg, Sink, Tap
 from .link import Reply
 from .lookups import Lookups, Unavailable
-from .plan import Plan, make_plan
+from .misreads import SIGNS
+from .plan import Plan
+from .planner import make_plan
 from .prefill import Prefill
 
 # These belong to the generation request. vLLM, for one, would take a repeated request id for the same request.
 _NOT_FOR_LOOKUPS = (b"x-request-id", b"idempotency-key", b"accept")
-_MISREADS = {
-    "end_marker_in_answer": "an answer holds an end marker although the local template left no thought open",
-    "never_closed": "a thought that the local template opened was never closed",
-}
 
 
 class Turn:
@@ -44,7 +42,7 @@ class Turn:
         if isinstance(name, str) and (alias := gateway.config.aliases.get(name)):
             self.alias = name
             self.controls.apply(alias)
-            request = _with_presets(request, alias.model, alias.sampling, alias.template_kwargs)
+            request = _with_presets(request, alias.model, alias.sampling)
         self._request = request
 
     @property
@@ -92,13 +90,10 @@ class Turn:
 
     async def _answer(self, plan: Plan, first: Leg, lane: Lane, sink: Sink) -> Leg | None:
         """Close a paused choice's thought, and have the model go on into the answer."""
-        body = {key: value for key, value in plan.body.items() if key != "n"} | plan.answer_constraint
-        if plan.max_tokens:
-            left = plan.max_tokens - lane.tokens
-            if left <= 0:
-                await sink.write([lane.flush(dict(first.envelope), "length")])
-                return None
-            body |= {name: left for name in ("max_tokens", "max_completion_tokens") if body.get(name)}
+        if plan.max_tokens and lane.tokens >= plan.max_tokens:
+            await sink.write([lane.flush(dict(first.envelope), "length")])
+            return None
+        body = plan.rest_after(lane.tokens)
         prefill = Prefill((plan.prefill.reasoning if plan.prefill else "") + str(lane.thought), closed=True)
         try:
             continuation = await plan.model.upstream.continue_turn(plan.ask, body, prefill)
@@ -135,7 +130,7 @@ class Turn:
         lanes, upstream = first.lanes.values(), plan.model.upstream
         servers = dig(usage, "completion_tokens_details", "reasoning_tokens")
         if not any(lane.thought for lane in lanes):
-            return 0 if servers and any(lane.refiled for lane in lanes) else None
+            return 0 if servers and any(lane.decoder.trail or lane.decoder.saw_reasoning for lane in lanes) else None
         if servers:
             return None
         if first.running:
@@ -157,10 +152,10 @@ class Turn:
             metrics.first_answer.observe(min(times) - self._arrived)
         for kind in {kind for lane in lanes for kind in lane.repairs}:
             metrics.repairs.labels(kind).inc()
-        for sign in {lane.misread for lane in lanes if lane.misread}:
+        for sign in {lane.misreads.sign for lane in lanes if lane.misreads and lane.misreads.sign}:
             metrics.misreads.labels(plan.model.name, sign).inc()
             cure = "If this is common, the server renders another prompt: see `thinkproxy doctor` and --template-kwargs"
-            plan.model.warn_once("misread", f"{_MISREADS[sign]}. {cure}")
+            plan.model.warn_once("misread", f"{SIGNS[sign]}. {cure}")
 
 
 _IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
@@ -175,11 +170,9 @@ def _counted_usage(first: Leg, lanes: list[Lane]) -> Json | None:
     return {"prompt_tokens": prompt, "completion_tokens": made, "total_tokens": prompt + made} | kept
 
 
-def _with_presets(request: Json, model: str, sampling: Json, kwargs: Json) -> Json:
+def _with_presets(request: Json, model: str, sampling: Json) -> Json:
     """The client's own values win."""
     if request.get("max_completion_tokens"):
         sampling.pop("max_tokens", None)
     request = request | {name: value for name, value in sampling.items() if request.get(name) is None}
-    if kwargs:
-        request["chat_template_kwargs"] = kwargs | (request.get("chat_template_kwargs") or {})
     return request | {"model": model}

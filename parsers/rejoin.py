@@ -31,7 +31,7 @@ class Rejoiner:
         self._json_expected = json_expected
         self._misfiled = state is PromptState.CLOSED and habits.misfiles_closed
         self._inside = state is PromptState.OPEN and habits.splits_open  # where the server's parser is
-        self._began = False
+        self._began, self._resumed = False, splitter.answering
 
     @property
     def is_idle(self) -> bool:
@@ -55,6 +55,7 @@ class Rejoiner:
         return self.feed(reasoning, content)
 
     def call(self, call: Any) -> list[Piece]:
+        self._inside &= not self.splitter.answering  # the server took the answer for a thought, and a call ends both
         return self._leave() + self.splitter.call(call)
 
     def finish(self, *, complete: bool) -> list[Piece]:
@@ -66,7 +67,7 @@ class Rejoiner:
         if dialect is None or (dialect.channels and not self._misfiled):
             pieces = self.splitter.finish(complete=False)
             self.splitter, dialect, self._inside = Splitter(_UNSPELLED), _UNSPELLED, False
-        if not self._began and self._misfiled and not self.splitter.answering:
+        if not self._began and self._misfiled and (self._resumed or not self.splitter.answering):
             self.overruled = True
         elif not (self.splitter.thinking or (self._inside and self._began)):
             self.overruled |= self.splitter.answering and not dialect.reopens

@@ -95,7 +95,7 @@ def without_calls(written: str, kept: str, dialect: Dialect, *, prompt_open: boo
         closer = opener[0].replace("<", "</", 1)
         if closer not in written or written.count(closer, position, end) >= drafts:  # else a call quotes the marker
             return written[:end] + written[end:].partition(opener[0])[0].rstrip(), drafts
-    return before + unmatched if unmatched else before.rstrip(), 0
+    return before + unmatched if unmatched else before.rstrip() + kept[len(kept.rstrip()) :], 0
 
 
 def _follow(written: str, kept: str, dialect: Dialect) -> tuple[int, str]:

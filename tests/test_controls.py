@@ -1,5 +1,7 @@
 """The thinking controls, against a stand-in for trtllm-serve."""
 
+import threading
+
 import pytest
 
 from rigs import standin
@@ -246,3 +248,69 @@ def test_text_that_only_mentions_a_marker_is_left_alone(start, upstream, text):
     messages = [{"role": "assistant", "content": text}, {"role": "user", "content": "<think>a</think>b"}]
     start(history="drop").ask(messages=messages)
     assert upstream.sent["messages"] == messages
+
+
+def test_an_answer_about_markers_keeps_them_beside_its_real_thought(client, upstream):
+    said = {"role": "assistant", "reasoning_content": "Real.", "content": "<think> opens, and </think> closes."}
+    client.ask(messages=[said, {"role": "user", "content": "More"}])
+    assert upstream.sent["messages"][0] == said
+
+
+def test_a_second_leg_is_not_taken_for_a_failed_switch(upstream, tokenizing, start):
+    upstream.fields = None
+    upstream.script = lambda request: "Hi" if "prompt_token_ids" in request else "one two three four"
+    reply = start().ask(think=True, thinking_token_budget=2, min_tokens=5, echo=True)
+    assert (reply.fields, reply.ignored) == (("one two", "Hi"), None)
+    assert (upstream.sent["min_tokens"], "echo" in upstream.sent) == (3, False)
+
+
+PAUSED = {
+    "messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "reasoning": "First"}],
+    "continue_final_message": True,
+}
+
+
+@pytest.mark.parametrize(
+    ("fields", "ending"),
+    [
+        (PAUSED | {"thinking_token_budget": 0}, "assistant\n<think>\nFirst\n</think>\n\n"),
+        (PAUSED | {"think": False}, "assistant\n<think>\nFirst\n</think>\n\n"),
+        ({"thinking_token_budget": 0, "chat_template_kwargs": {"enable_thinking": True}}, "<think>\n\n</think>\n\n"),
+    ],
+)
+def test_a_thought_that_the_switch_cannot_prevent_is_closed(upstream, tokenizing, start, fields, ending):
+    upstream.script = "Hi"
+    assert start().ask(**fields).fields == ("", "Hi")
+    assert tokenizing().endswith(ending)
+
+
+def test_a_paused_thought_is_finished_before_the_schema(upstream, tokenizing, start):
+    upstream.script = lambda request: "{}" if "response_format" in request else " this.</think>So"
+    assert start().ask(response_format=SCHEMA, **PAUSED).fields == (" this.", "{}")
+    assert tokenizing().endswith("<think>\nFirst this.\n</think>\n\n")
+
+
+def test_a_client_beats_an_aliass_presets(start, upstream, write):
+    aliases = "aliases.a = { model = 'm', template_kwargs = { enable_thinking = true } }\n"
+    aliases += "aliases.b = { model = 'm', thinking_budget = 0 }"
+    client = start(config=write("c.toml", aliases))
+    for model, think in ("a", False), ("b", True):
+        client.ask(model=model, think=think)
+        assert upstream.sent["chat_template_kwargs"] == {"enable_thinking": think}
+
+
+def test_stop_strings_wait_for_min_tokens(client, upstream):
+    upstream.fields, upstream.script = None, "</think>a END b c END d"
+    assert client.ask(stop="END", min_tokens=4).content == "a END b c "
+
+
+def test_a_plain_servers_usage_is_kept_where_it_comes_right_after_a_stop_string(monkeypatch):
+    monkeypatch.setattr("thinkproxy.app.leg._WAIT_FOR_USAGE", 60)
+    with standin.serve(owner="acme") as server, proxy(server.url, template=TEMPLATE) as client:
+        server.script = Script("</think>4 END more", pace=0.001)
+        reply = client.ask(stop="END")
+        assert (reply.content, reply.completion.usage.completion_tokens) == ("4 ", 4)
+        monkeypatch.undo()
+        server.script = script = Script("</think>4 END more", gate=threading.Event())
+        assert client.ask(stop="END").completion.usage is None
+        assert script.abandoned.wait(30)

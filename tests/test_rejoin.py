@@ -35,6 +35,17 @@ def test_rejoining(dialect, state, habits, deltas, expected):
     assert fields(pieces + rejoiner.finish(complete=True)) == expected
 
 
+def test_no_marker_is_invented_in_a_misfiled_answer():
+    resumed = Splitter(THINK, CLOSED)
+    resumed.resume("", "Hello")
+    for splitter in Splitter(THINK, CLOSED), resumed:
+        rejoiner = Rejoiner(splitter, CLOSED, INSIDE)
+        assert fields(rejoiner.feed("Sure.", "") + rejoiner.call("call") + rejoiner.finish(complete=True)) == (
+            "",
+            "Sure.",
+        )
+
+
 def test_a_right_split_streams_at_once():
     rejoiner = Rejoiner(Splitter(THINK, OPEN), OPEN, RIGHT)
     assert fields(rejoiner.feed("Hm.", "")) == ("Hm.", "")
@@ -66,6 +77,7 @@ def test_deleted_markers_return_to_their_place_however_far_the_text_trails():
     ("written", "kept", "expected"),
     [
         ("Hm.</think>Ok <c>x</c>", "Hm.Ok", ("Hm.</think>Ok", 0)),
+        ("Hm.</think>Ok <c>x</c>", "Hm.Ok ", ("Hm.</think>Ok ", 0)),
         ("Try <c>x</c>? No.</think>Hi <c>y</c>", "Try", ("Try <c>x</c>? No.</think>Hi", 1)),
         ("Write <c>a </think> b</c>", "Write", ("Write", 0)),
         ('Hm.</think>{"name": "f"}', "Hm.", None),

@@ -6,7 +6,7 @@ import anthropic
 import pytest
 
 from rigs import vllm
-from support import CALL, OFF, SCHEMA, TOOLS, both_ways, command, proxy, source_of
+from support import CALL, CHAT, OFF, SCHEMA, TOOLS, both_ways, command, http, proxy, source_of
 from thinkproxy.app.commands.trials import QUOTE, SUM, WEATHER
 
 FLAGS = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
@@ -54,7 +54,25 @@ def test_a_whole_response_is_recovered_after_a_drafted_call(server):
     reply = server.say(False, f"Maybe {CALL}? No.</think>It rains.", tools=TOOLS)
     assert (reply.fields, reply.calls, reply.finish) == ((f"Maybe {CALL}? No.", "It rains."), [], "stop")
     reply = server.say(False, f"Look.</think>Ok.\n{CALL}", tools=TOOLS)
-    assert (reply.fields, reply.calls) == (("Look.", "Ok."), [("weather", {"city": "Oslo"})])
+    assert (reply.fields, reply.calls) == (("Look.", "Ok.\n"), [("weather", {"city": "Oslo"})])
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_marker_in_a_calls_arguments_stays_there(server, step):
+    reply = server.say(True, f"Hm.</think>See.{CALL.replace('Oslo', 'a <think> b')}", tools=TOOLS, step=step)
+    assert (reply.fields, reply.calls) == (("Hm.", "See."), [("weather", {"city": "a <think> b"})])
+
+
+def test_requests_that_it_takes_only_whole_or_with_infinities(server):
+    assert server.say(False, "END</think>4 END", stop="END", prompt_logprobs=1).fields == ("END", "4 ")
+    body = '{"model": "rig", "messages": [{"role": "user", "content": "Hi"}], "logit_bias": {"1": -Infinity}}'
+    assert http.post(server.client.url + CHAT, content=body).status_code == 200
+
+
+def test_a_hidden_thought_does_not_return_in_a_later_legs_prompt(server):
+    fields = {"include_reasoning": False, "thinking_token_budget": 3, "return_prompt_text": True, "stream": True}
+    engine = {"script": "secret " * 20 + "</think>Hi", "if_closed": "Hi"}
+    assert "secret" not in server.client.post(model="rig", vllm_xargs=engine, **fields).text
 
 
 @both_ways

@@ -185,6 +185,10 @@ class Upstream:
     def enforce_tool_choice(self, body: Json) -> None:
         """Spell a named tool choice so that the server obeys it."""
 
+    def can_stream(self, body: Json) -> bool:
+        """Whether the server would also take this request as a stream."""
+        return True
+
     def delays_grammar(self, body: Json) -> bool:
         """Whether a constraint binds only after the thought."""
         return self._habits(body).splits_open
@@ -228,13 +232,15 @@ class Upstream:
         """The ways to write a final assistant message that might render as `prefill`."""
         return [{"content": text}, {"reasoning_content": prefill.reasoning, "content": prefill.answer}]
 
-    async def _continue_as_message(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
+    async def _continue_as_message(
+        self, ask: Lookups, body: Json, prefill: Prefill, exact: bool = False
+    ) -> Json | None:
         """Templates treat a final message in many ways, so try each way to write it, and look at the prompt."""
         fields, drawn = self.continuation_fields, sketch(body, shorten=self.profile.shortens)
         if fields is None or (prompt := await self.render(ask, drawn)) is None:
             return None
         text = prefill.text(prompt, self.profile)
-        best: tuple[int, Json | None] = (0, None)
+        best: tuple[int, Json | None] = (2 * exact, None)
         for message in self._prefill_messages(prefill, text):
             last = [{"role": "assistant", **message}]
             rendered = await self.render(ask, drawn | fields | {"messages": drawn["messages"] + last}) or ""

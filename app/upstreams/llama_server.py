@@ -8,6 +8,7 @@ from ...parsers import PromptState
 from ...parsers.rejoin import Habits
 from ...templates.messages import has_media, sketch
 from ...templates.sources import Checkpoint
+from ...templates.tags import tags_in
 from ..jsonio import Json, dig
 from ..lookups import Lookups
 from ..prefill import Prefill
@@ -78,9 +79,11 @@ class LlamaServer(Upstream):
         return bool(self.parses) and not self._raw_is_safe(body)
 
     def set_budget(self, body: Json, tokens: int) -> bool:
-        if self.parses:  # it counts only between markers that it has recognised
+        """It counts only between markers that it has recognised, and not in a channel format."""
+        works = bool(self.parses and "messages" in body and self.profile.dialect and not self.profile.dialect.channels)
+        if works:
             body["thinking_budget_tokens"] = tokens
-        return bool(self.parses)
+        return works
 
     def request_running_usage(self, body: Json) -> tuple[str, ...]:
         asked, body["timings_per_token"] = body.get("timings_per_token"), True
@@ -93,10 +96,14 @@ class LlamaServer(Upstream):
         return {"prompt_tokens": prompt, "completion_tokens": timings.get("predicted_n", 0)}
 
     async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
-        """Chat holds a continued thought to the schema too, and fails. A plain completion does not."""
+        """A plain completion is exact, but knows neither tools nor media. Chat is not, and may fail on a schema."""
         schema = _schema_of(body)
-        if schema is None or not prefill.closed or prefill.answer or has_media(body["messages"]):
+        if schema is not None and (prefill.answer or not prefill.closed):  # only chat can begin a grammar midway
+            return await self._continue_as_message(ask, body, prefill) if self.parses else None
+        if has_media(body["messages"]) or (body.get("tools") and schema is None):
             return await self._continue_as_message(ask, body, prefill)
+        if schema is None and (request := await self._continue_as_message(ask, body, prefill, exact=True)):
+            return request
         if (prompt := await self.render(ask, sketch(body, shorten=False))) is None:
             return None
         completion = {key: value for key, value in body.items() if key not in _ONLY_FOR_CHAT}
@@ -104,7 +111,12 @@ class LlamaServer(Upstream):
             completion["max_tokens"] = limit
         if body.get("logprobs"):
             completion["n_probs"] = body.get("top_logprobs") or 1
-        return completion | {"prompt": prompt + prefill.text(prompt, self.profile), "json_schema": schema}
+        if schema is not None:
+            completion["json_schema"] = schema
+        kept = (
+            [tag for marker in self.profile.dialect.markers for tag in tags_in(marker)] if self.profile.dialect else []
+        )
+        return completion | {"prompt": prompt + prefill.text(prompt, self.profile), "preserved_tokens": kept}
 
     def _prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
         # Only content closes the thought, and only reasoning opens it, so neither may be empty.

@@ -69,6 +69,9 @@ class Vllm(Upstream):
             reading.trail = partial(TokenTrail, body, markers or {}, noise, partial(self._detokenize_if_able, ask))
         return reading
 
+    def can_stream(self, body: Json) -> bool:
+        return body.get("prompt_logprobs") is None and not body.get("use_beam_search")
+
     def delays_grammar(self, body: Json) -> bool:
         return bool(self.parses)
 

@@ -6,7 +6,7 @@ from ...parsers import Dialect, PromptState
 from ...parsers.dialects import WELL_KNOWN
 from ...parsers.filters import TokenFilter
 from ...parsers.restore import Mark, Restorer, without_calls
-from ..jsonio import Json
+from ..jsonio import Json, dig
 
 _ANCHOR_TOKENS = 6
 
@@ -30,6 +30,7 @@ class TokenTrail:
         self._watched = markers.keys() | noise.keys()
         self._restorer = Restorer(self._dialect.start, self._dialect.end) if markers and self._dialect else None
         self._recent: list[int] = []  # the last ids since a marker
+        self._after_call: list[Mark] | None = None
         self._trails = bool(request.get("stop"))  # text then trails its ids, in case it becomes a stop string
 
     async def rewrite(self, choice: Json) -> None:
@@ -54,12 +55,29 @@ class TokenTrail:
             marks = await self._marks(ids, reasoning, content) if notable else []
             if not marks:
                 self._recent = (self._recent + ids)[-_ANCHOR_TOKENS:]
+            marks = self._outside_calls(
+                marks, fields.get("tool_calls"), bool(reasoning or content or choice.get("finish_reason"))
+            )
             flush = bool(fields.get("tool_calls") or choice.get("finish_reason"))
             text = self._restorer.feed(reasoning, content, marks, flush=flush)
         if text is not None:
             fields.pop("reasoning", None)
             fields.pop("reasoning_content", None)
             fields["content"] = text
+
+    def _outside_calls(self, marks: list[Mark], calls: object, text_or_end: bool) -> list[Mark]:
+        """A marker that comes after a call has begun belongs to its arguments, if more of those follow."""
+        if self._after_call is not None:
+            self._after_call += marks
+            if calls and not dig(calls, 0, "id"):
+                self._after_call.clear()
+            if not (text_or_end or calls):
+                return []
+            marks = [Mark(mark.marker, mark.after if mark in marks else "") for mark in self._after_call]
+        elif calls:
+            marks = [mark for mark in marks if mark.marker not in str(calls)]
+        self._after_call = [] if calls else None
+        return marks
 
     async def _marks(self, ids: list[int], reasoning: str, content: str) -> list[Mark]:
         places = [i for i, token in enumerate(ids) if token in self._markers]
@@ -85,7 +103,9 @@ class TokenTrail:
             return None if reasoning and content else reasoning + content
         opened = ids[0] in self._markers and seen[0] in dialect.starts
         if reasoning and content and not calls and seen[opened:] == [dialect.end]:
-            start = dialect.start if opened and not reasoning.lstrip().startswith(dialect.starts) else ""
+            # After an undecided prompt, the server's split shows a thought that began without its marker.
+            opens = opened or self._state is PromptState.UNDECIDED
+            start = dialect.start if opens and not reasoning.lstrip().startswith(dialect.starts) else ""
             return start + reasoning + dialect.end + content
         written = await self._written(choice, ids)
         if written is None or not calls:
