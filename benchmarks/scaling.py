@@ -57,7 +57,7 @@ def request(size: int, tokens: int, rate: int) -> bytes:
 async def first_token_ms(url: str, size: int) -> float:
     replies: list[relay.Reply] = []
     await relay.client(url, request(size, tokens=4, rate=0), 300, 0, replies)
-    waits = [next(at for at, data in reads if b" 0@" in data) - sent for sent, _, reads in replies]
+    waits = [next(at for at, data in reads if b"0@" in data) - sent for sent, _, reads in replies]
     return statistics.median(waits) / 1000
 
 
