@@ -22,6 +22,7 @@ _FRESH = 1.0  # seconds for which what the upstream said is taken as still true
 _RECHECK = 3.0
 _POLL_UP, _POLL_DOWN = 5.0, 0.5
 _RETRY_SLOW = 30.0
+_LASTING = (403, 500)  # a model list that is forbidden or broken may stay so, while chat works
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Catalog:
         """The model that a request names. Look-ups that it needs are made with `ask`, the client's own."""
         name = name if isinstance(name, str) else ""
         if not self.cards or (name not in self.cards and len(self.cards) > 1):
-            await self.refresh(ask, at_once=self.problem is not None and not self.problem.slow and not self._entries)
+            await self.refresh(ask)
         key, _ = self._resolve(name)
         if entry := self._entries.get(key):
             now = time.monotonic()
@@ -63,8 +64,9 @@ class Catalog:
                     await asyncio.wait([check], timeout=_FRESH)
         return await self._known(name, ask)
 
-    async def refresh(self, ask: Lookups, *, at_once: bool = False) -> None:
-        if at_once or time.monotonic() - self._listed_at > _FRESH or (self.problem and self.problem.needs_key):
+    async def refresh(self, ask: Lookups) -> None:
+        # A refusal is quick to ask about again, and the next request should not be served blind.
+        if time.monotonic() - self._listed_at > _FRESH or (self.problem and not self.problem.slow):
             await asyncio.shield(self._shared(("list", ask.key), lambda: self._list(ask)))
 
     async def is_up(self) -> bool:
@@ -142,7 +144,7 @@ class Catalog:
         except Exception:  # templates and servers come in more shapes than we know; their requests are still served
             log.exception("a model could not be studied, so only well-known markers are split")
             model = Model(key, self.kind(card))
-        if self.problem and not self.cards and self.problem.status != 403:  # a key may be allowed only to chat
+        if self.problem and not self.cards and self.problem.status not in _LASTING:
             model.setback = model.setback or self.problem
         before = self._entries.get(key)
         if model.setback and before and before.model.setback is None:
@@ -171,7 +173,7 @@ class Catalog:
             if response.status_code >= 500 and response.status_code != 501:
                 raise Unavailable(f"The upstream answers with status {response.status_code}.", response.status_code)
         except Unavailable as problem:
-            if not (problem.slow or 400 <= problem.status < 500):
+            if not (problem.slow or 400 <= problem.status <= 500):
                 self.doubt()
             self.problem, self._listed_at = problem, time.monotonic()
             return

@@ -72,6 +72,8 @@ class Examiner:
                 await self._ask_upstream(model, config.markers, own, ask)
         except Unavailable as setback:
             model.setback = setback
+        if model.awaits_files and not model.upstream.renders:  # the download goes on, and a later study finds it
+            model.setback = model.setback or Unavailable("The model's files are still loading.", slow=True)
         return model
 
     async def _find_files(
@@ -131,6 +133,7 @@ class Examiner:
         try:
             return await asyncio.wait_for(work, _HUB_PATIENCE)
         except (SourceError, OSError) as error:
+            model.awaits_files |= isinstance(error, TimeoutError)
             if not model.upstream.renders and model.setback is None:
                 model.warn_once(str(error), str(error) or "reading its files took too long")
             return None

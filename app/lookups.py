@@ -105,7 +105,8 @@ class Lookups:
             raise Unavailable(
                 "The upstream broke off its reply.", slow=isinstance(error, httpx.TimeoutException)
             ) from error
-        if response.status_code in _PASSING:
+        is_walled_off = response.status_code == 403 and not path.startswith("/v1/")  # by a gateway, for everyone
+        if response.status_code in _PASSING and not is_walled_off:
             raise Unavailable(f"The upstream answers with status {response.status_code}.", response.status_code)
         return response
 

@@ -33,6 +33,7 @@ class Model:
     #: The operator gave no template, and the upstream renders its own.
     template_is_servers: bool = False
     identity: object = None
+    awaits_files: bool = False
     #: What kept the study from finishing, if anything.
     setback: Unavailable | None = None
     _warned: set[str] = field(default_factory=set)

@@ -162,3 +162,20 @@ def test_the_config_file_overrides_and_adds_aliases(write, saved):
 def test_a_mistake_in_the_config_file_is_named(write, text, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         create_app(upstream="http://127.0.0.1:1", config=write("c.toml", text))
+
+
+def test_a_gateway_that_forbids_the_side_routes_is_studied_once():
+    with standin.serve(parser="starts-inside") as server:
+        server.routes["/_internal/tokenize"] = lambda _: (403, {})
+        with proxy(server.url, template=TEMPLATE) as client:
+            assert [client.ask(think=False).fields for _ in range(3)] == [("", "Hi.")] * 3
+        assert sum("tokenize" in got.path for got in server.received) == 1
+
+
+def test_files_that_load_slowly_are_picked_up_later(write, monkeypatch):
+    folder = write("model/tokenizer_config.json", {"chat_template": PLAN}).rpartition("/")[0]
+    monkeypatch.setattr("thinkproxy.app.examiner._HUB_PATIENCE", 0)
+    with standin.serve([folder]) as server, proxy(server.url) as client:
+        server.script = "Hm.[/PLAN]Hi"
+        monkeypatch.undo()
+        eventually(lambda: client.ask().fields == ("Hm.", "Hi"))
