@@ -58,11 +58,8 @@ class Leg:
         self.closing: Json | None = None
         self.envelope: Json = {}
 
-        if (
-            not plan.streams
-            and (plan.intervenes or (prefill and upstream.repeats_prefill))
-            and upstream.can_stream(body)
-        ):
+        repeats = (prefill or plan.resumes) and upstream.repeats_prefill
+        if not plan.streams and (plan.intervenes or repeats) and upstream.can_stream(body):
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         self._reading = upstream.prepare(plan.ask, body, continued=prefill is not None)
         counts_thought = plan.wants_usage and plan.model.profile.reasons and not upstream.counts_tokens

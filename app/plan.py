@@ -22,6 +22,8 @@ class Plan:
     wants_usage: bool
     hidden: bool
     promotes: bool
+    #: The reply is to hold only new text, whoever continues the turn.
+    resumes: bool = False
     #: Where the model is to go on from, and the request that makes it.
     prefill: Prefill | None = None
     continuation: Json | None = None

@@ -28,6 +28,7 @@ async def make_plan(
         streams=streams,
         wants_usage=not streams or bool(dig(request, "stream_options", "include_usage")),
         hidden=hidden,
+        resumes=controls.resume,
         promotes=settings.unclosed == "content" and not hidden,
     )
     await _Planner(plan, controls, settings).run()

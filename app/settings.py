@@ -59,7 +59,11 @@ class Settings(BaseSettings):
     max_body: int = _option(64 << 20, "BYTES", "Serving", "The largest request body.", gt=0)
     max_streams: int = _option(4096, "N", "Serving", "Generations in flight per worker.", gt=0)
     heartbeat: float | None = _option(
-        None, "SECONDS", "Serving", "Keep quiet streams alive; 0 never does. 15 while reasoning is hidden.", ge=0
+        None,
+        "SECONDS",
+        "Serving",
+        "Keep quiet streams alive; 0 never does. Default: 15, but 0 for unhidden chat.",
+        ge=0,
     )
     grace: float = _option(30, "SECONDS", "Serving", "How long replies may go on after SIGTERM.", ge=0)
     pass_through: Annotated[frozenset[Literal["responses", "messages"]], NoDecode] = _option(

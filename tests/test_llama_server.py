@@ -121,3 +121,32 @@ def test_messages_name_their_stop_sequence_count_a_prefill_and_force_a_tool():
         assert (
             api.create(**request, **forced, tool_choice={"type": "tool", "name": "weather"}).stop_reason != "end_turn"
         )
+
+
+def paused(cue, **said):
+    return {
+        "messages": [{"role": "user", "content": cue}, {"role": "assistant", **said}],
+        "continue_final_message": True,
+    }
+
+
+@both_ways
+def test_a_budget_counts_only_the_new_part_of_a_paused_thought(client, stream):
+    reply = client.ask(stream, thinking_token_budget=12, **paused("[long]", reasoning="x" * 30))
+    assert (reply.content, 10 <= len(reply.reasoning) <= 14) == ("It is 4.", True)
+
+
+@both_ways
+def test_a_channel_format_is_continued_exactly(stream):
+    template = (
+        "{% for m in messages %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endfor %}<|start|>assistant"
+    )
+    scripts = {"[rest]": " add.<|end|><|start|>assistant<|channel|>final<|message|>4", "[stop]": "4 END more"}
+    # Without the last two, the server takes <|end|> for the end of the turn.
+    tokens = ("<|start|>", "<|end|>", "<|message|>", "<|channel|>", "<|return|>", "<|call|>")
+    with (
+        llama.serve(scripts, "{# <|channel|>analysis #}" + template, markers=(), control=tokens) as url,
+        proxy(url) as client,
+    ):
+        assert client.ask(stream, **paused("[rest]", reasoning="First we")).fields == (" add.", "4")
+        assert client.ask(stream, "[stop]", think=False, stop="END").fields == ("", "4 ")

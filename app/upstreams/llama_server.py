@@ -79,8 +79,9 @@ class LlamaServer(Upstream):
         return bool(self.parses) and not self._raw_is_safe(body)
 
     def set_budget(self, body: Json, tokens: int) -> bool:
-        """It counts only between markers that it has recognised, and not in a channel format."""
-        works = bool(self.parses and "messages" in body and self.profile.dialect and not self.profile.dialect.channels)
+        """It counts only between markers that it has recognised, not in a channel format, and a prefill too."""
+        dialect, is_new_turn = self.profile.dialect, dig(body, "messages", -1, "role") not in (None, "assistant")
+        works = bool(self.parses and is_new_turn and dialect and not dialect.channels)
         if works:
             body["thinking_budget_tokens"] = tokens
         return works
@@ -97,26 +98,31 @@ class LlamaServer(Upstream):
 
     async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """A plain completion is exact, but knows neither tools nor media. Chat is not, and may fail on a schema."""
-        schema = _schema_of(body)
-        if schema is not None and (prefill.answer or not prefill.closed):  # only chat can begin a grammar midway
+        schema, begins_answer = _schema_of(body), prefill.closed and not prefill.answer
+        if schema is not None and not begins_answer:  # only chat can begin a grammar midway
             return await self._continue_as_message(ask, body, prefill) if self.parses else None
         if has_media(body["messages"]) or (body.get("tools") and schema is None):
             return await self._continue_as_message(ask, body, prefill)
-        if schema is None and (request := await self._continue_as_message(ask, body, prefill, exact=True)):
+        if schema is None and begins_answer and dig(body, "response_format", "type") == "json_object":
+            schema = {"type": "object"}
+        is_raw = schema is None and self._raw_is_safe(body)  # its parser would trim the new text
+        if is_raw and (request := await self._continue_as_message(ask, body, prefill, exact=True)):
             return request
         if (prompt := await self.render(ask, sketch(body, shorten=False))) is None:
             return None
+        completion = self._as_completion(body) | {"prompt": prompt + prefill.text(prompt, self.profile)}
+        return completion if schema is None else completion | {"json_schema": schema}
+
+    def _as_completion(self, body: Json) -> Json:
         completion = {key: value for key, value in body.items() if key not in _ONLY_FOR_CHAT}
         if limit := body.get("max_completion_tokens"):
             completion["max_tokens"] = limit
         if body.get("logprobs"):
             completion["n_probs"] = body.get("top_logprobs") or 1
-        if schema is not None:
-            completion["json_schema"] = schema
-        kept = (
-            [tag for marker in self.profile.dialect.markers for tag in tags_in(marker)] if self.profile.dialect else []
-        )
-        return completion | {"prompt": prompt + prefill.text(prompt, self.profile), "preserved_tokens": kept}
+        if isinstance(body.get("stop"), str):
+            completion["stop"] = [body["stop"]]
+        markers = self.profile.dialect.markers if self.profile.dialect else ()
+        return completion | {"preserved_tokens": [tag for marker in markers for tag in tags_in(marker)]}
 
     def _prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
         # Only content closes the thought, and only reasoning opens it, so neither may be empty.
