@@ -67,8 +67,10 @@ class _Planner:
         except Unavailable:
             plan.ignore(self.think_field)  # the generation request may well meet the same trouble
             plan.ignore(self.controls.budget_field)
-        if self.controls.resume and plan.continuation is None:
-            self._leave_continuation_to_server()
+        if plan.continuation is None:
+            plan.prefill = None
+            if self.controls.resume:
+                self._leave_continuation_to_server()
         self._leave_to_server(spelled)
 
     # The switch
@@ -179,12 +181,9 @@ class _Planner:
 
     async def _continue_from_prefill(self) -> None:
         plan = self.plan
-        if prefill := plan.prefill:
-            plan.prefill = None  # unless the server has a way
-            plan.continuation = await self.upstream.continue_turn(plan.ask, self.body, prefill)
-            if plan.continuation:
-                plan.prefill = prefill
-            elif not self.paused:
+        if plan.prefill:
+            plan.continuation = await self.upstream.continue_turn(plan.ask, self.body, plan.prefill)
+            if plan.continuation is None and not self.paused:
                 plan.ignore(self.think_field)
 
     def _leave_continuation_to_server(self) -> None:

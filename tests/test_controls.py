@@ -314,3 +314,10 @@ def test_a_plain_servers_usage_is_kept_where_it_comes_right_after_a_stop_string(
         server.script = script = Script("</think>4 END more", gate=threading.Event())
         assert client.ask(stop="END").completion.usage is None
         assert script.abandoned.wait(30)
+
+
+def test_a_prefill_that_cannot_be_prepared_is_not_taken_as_done(start, upstream, write, tokenizing):
+    client = start(template=write("t.jinja", NO_PREFILL))
+    upstream.routes["/_internal/tokenize"], upstream.script = lambda _: (503, {}), "{}"
+    reply = client.ask(True, thinking_forced_open=True, response_format=SCHEMA)
+    assert (reply.fields, reply.ignored) == (("", "{}"), "thinking_forced_open")
