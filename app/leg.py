@@ -77,11 +77,12 @@ class Leg:
         if self.prompt is None and self._reading.prompt_key is None:
             rendering = asyncio.create_task(self.plan.find_prompt())  # beside the generation, not before it
         try:
-            reply = await send(self._reading.route, self.body)
-        except BaseException:
+            await self._follow(await send(self._reading.route, self.body), rendering, sink)
+        finally:
             if rendering:
                 rendering.cancel()
-            raise
+
+    async def _follow(self, reply: Reply, rendering: Awaitable[Prompt] | None, sink: Sink) -> None:
         reuse = False
         try:
             if reply.status != 200:
@@ -94,8 +95,6 @@ class Leg:
             raise
         finally:
             reply.close(reuse=reuse)
-            if rendering:
-                rendering.cancel()
         await self._flush(sink)
 
     async def _read(self, reply: Reply, sink: Sink) -> bool:

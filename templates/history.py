@@ -19,7 +19,6 @@ class Sighting:
 
     form: str
     prompt: str
-    kwargs: Json
 
     @property
     def is_usual(self) -> bool:
@@ -42,7 +41,7 @@ def sight_thought(prober: Prober) -> Sighting | None:
                 prompt = prober.render(messages, kwargs, **fields)
                 # A template that knows no parts prints their Python form.
                 if prompt and THOUGHT in prompt and not any(q + THOUGHT + q in prompt for q in "'\""):
-                    return Sighting(form, prompt, kwargs)
+                    return Sighting(form, prompt)
     return None
 
 

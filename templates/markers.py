@@ -175,8 +175,8 @@ def _around_thought(prober: Prober, sighting: Sighting) -> Dialect | None:
         return None  # some other field of a message
     if not wrapper:
         return _dialect(start, end)
-    closers = tags.pieces(after.partition(ANSWER)[2].partition(FOLLOW_UP)[0])
     # A second closer may end the message. After that comes the next turn.
+    closers = tags.pieces(after.partition(ANSWER)[2].partition(FOLLOW_UP)[0])
     # In a format of several messages, the turn's header comes again before the answer's own.
     usual = _ending(prober, prober.prompt())
     header = next((wrapper[:n] for n in range(len(wrapper) - 1, 3, -1) if usual.endswith(wrapper[:n])), "")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 from ...parsers import Dialect, PromptState
@@ -105,7 +106,6 @@ class Upstream:
         self.parses: bool | None = None
         self._filed: dict[tuple[PromptState, bool], bool] = {}
         self._tokenizes = False
-        self._marker_tokens: frozenset[str] | None = None
         self._abilities: dict[str, bool] = {}
 
     @classmethod
@@ -260,7 +260,7 @@ class Upstream:
             if setting.kwargs and self.is_unknown and not self._abilities.get("kwargs"):
                 continue
             self._filed[case] = await self._lands_in_reasoning(ask, self.probe(setting, max_tokens=1))
-        self.parses = any(self._filed.values()) or None
+        self.parses = any(self._filed.values()) or self.parses
 
     async def _lands_in_reasoning(self, ask: Lookups, request: Json) -> bool:
         message = dig(await ask.post(CHAT, request), "choices", 0, "message")
@@ -277,14 +277,22 @@ class Upstream:
 
     def _keep_markers(self, body: Json) -> frozenset[str]:
         """Keep special tokens if the markers are, or may be, among them. Returns those that this exposes."""
-        special = frozenset(self.vocabulary.special.values() if self.vocabulary else ())
-        if self._marker_tokens is None:
-            markers = "\0".join(marker for dialect in candidates(self.profile.dialect) for marker in dialect.markers)
-            self._marker_tokens = frozenset(token for token in special if token in markers)
-        if (self.vocabulary and not self._marker_tokens) or body.get("skip_special_tokens") is False:
+        are_ordinary = self.vocabulary and len(self._noise) == len(self.vocabulary.special)
+        if are_ordinary or body.get("skip_special_tokens") is False:
             return frozenset()
         body["skip_special_tokens"] = False
-        return special - self._marker_tokens
+        return self._noise_texts
+
+    @cached_property
+    def _noise(self) -> dict[int, str]:
+        """The special tokens that are part of no marker, by id."""
+        markers = "\0".join(marker for dialect in candidates(self.profile.dialect) for marker in dialect.markers)
+        special = self.vocabulary.special if self.vocabulary else {}
+        return {token_id: token for token_id, token in special.items() if token not in markers}
+
+    @cached_property
+    def _noise_texts(self) -> frozenset[str]:
+        return frozenset(self._noise.values())
 
 
 def forces_call(body: Json) -> bool:

@@ -61,7 +61,8 @@ class LlamaServer(Upstream):
         return isinstance(text, str) and dialect.end not in text
 
     def history_form(self) -> str | None:
-        return "reasoning_content" if super().history_form() in ("thinking", "reasoning") else super().history_form()
+        form = super().history_form()
+        return "reasoning_content" if form in ("thinking", "reasoning") else form
 
     def prepare(self, ask: Lookups, body: Json, *, continued: bool) -> Reading:
         if "messages" not in body:

@@ -63,9 +63,8 @@ class SGLang(Upstream):
         return [{"content": text}]  # it appends the text to the generation prompt
 
     async def _study_parser(self, ask: Lookups) -> None:
-        if (known := self.parses) is not False:
+        if self.parses is not False:
             await super()._study_parser(ask)
-            self.parses = known or self.parses
 
     async def _tokens(self, ask: Lookups, request: Json) -> list[int] | None:
         # Chat ignores add_generation_prompt, so /tokenize must not see it.

@@ -64,8 +64,7 @@ class Vllm(Upstream):
         markers = self._marker_ids if may_lose_text and not body.get("echo") else None
         if markers or exposed:
             reading.private += _turn_on(body, "return_token_ids", "token_ids", "prompt_token_ids")
-            special = self.vocabulary.special if self.vocabulary and exposed else {}
-            noise = {token_id: token for token_id, token in special.items() if token in exposed}
+            noise = self._noise if exposed else {}
             reading.trail = partial(TokenTrail, body, markers or {}, noise, partial(self._detokenize_if_able, ask))
         return reading
 
@@ -108,9 +107,7 @@ class Vllm(Upstream):
     async def _study_parser(self, ask: Lookups) -> None:
         """Older versions count no reasoning, and some markers are not single tokens."""
         if not self._returns_prompt or (self.parses and not self._marker_ids):
-            known = self.parses
             await super()._study_parser(ask)
-            self.parses = known or self.parses or False
 
     async def _single_tokens(self, ask: Lookups) -> dict[int, str]:
         """The start and end markers that have a token of their own."""
