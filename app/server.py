@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Callable
 from fastapi import FastAPI
 from starlette.types import Receive, Scope, Send
 
-from .admission import Admission
-from .api import own
-from .api.call import Call, reply_headers
+from .api import service
+from .api.admission import Admission
 from .api.chat import Chat
+from .api.client_request import ClientRequest, reply_headers
 from .api.exchange import Exchange, Format
 from .api.inspector import Inspection
 from .api.messages import Messages, count_tokens
@@ -21,8 +21,8 @@ from .api.passthrough import Unrouted, list_models, relay
 from .api.responses import Responses
 from .api.translation import Untranslatable
 from .errors import ApiError, as_api_error
-from .gateway import Gateway
 from .logs import log, request_id
+from .models.upstreams import Gateway
 from .settings import Settings
 
 _COUNT_TOKENS = "/v1/messages/count_tokens"
@@ -45,18 +45,18 @@ class Proxy:
         self.settings, self._on_start = settings, on_start
         self.gateway = Gateway(settings)
         self.admission = Admission(settings.max_streams, self.gateway.metrics.open_streams)
-        self._own = own.own_routes(self.gateway, self.admission, self._lifespan)
+        self._own = service.service_routes(self.gateway, self.admission, self._lifespan)
         self._formats = {path: form for path, form in _FORMATS.items() if form.name not in settings.pass_through}
         if settings.inspector:
-            self._formats[f"{own.PREFIX}/inspect"] = Inspection
+            self._formats[f"{service.PREFIX}/inspect"] = Inspection
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._own(scope, receive, send)
-        call = Call(scope, receive, send, self.settings.max_body)
+        call = ClientRequest(scope, receive, send, self.settings.max_body)
         form = self._formats.get(call.path.rstrip("/")) if call.method == "POST" else None
-        is_own = form is None and f"{call.path}/".startswith(f"{own.PREFIX}/")
-        if is_own and (call.path != f"{own.PREFIX}/metrics" or self._has_key(call)):
+        is_own = form is None and f"{call.path}/".startswith(f"{service.PREFIX}/")
+        if is_own and (call.path != f"{service.PREFIX}/metrics" or self._has_key(call)):
             return await self._own(scope, receive, send)
         request_id.set(call.id)
         began, error = time.monotonic(), None
@@ -70,7 +70,7 @@ class Proxy:
             await call.respond(error.status, body, reply_headers(error.headers, same_body=False))
         return self._account(call, form.name if form else "other", error, time.monotonic() - began)
 
-    async def _route(self, call: Call, form: type[Format] | None) -> ApiError | None:
+    async def _route(self, call: ClientRequest, form: type[Format] | None) -> ApiError | None:
         """Returns the error that ended a stream, if one did."""
         gateway = self.gateway
         if form is None or call.header(b"content-encoding") not in (b"", b"identity"):
@@ -98,7 +98,7 @@ class Proxy:
             await call.while_connected(exchange.run(seat))
             return exchange.error
 
-    def _has_key(self, call: Call) -> bool:
+    def _has_key(self, call: ClientRequest) -> bool:
         if self.settings.api_key is None:
             return True
         return any(self._is_key(value) for name, value in call.headers if name in _KEY_HEADERS)
@@ -107,7 +107,7 @@ class Proxy:
         given = value[7:].strip() if value[:7].lower() == b"bearer " else value
         return hmac.compare_digest(given, (self.settings.api_key or "").encode())
 
-    def _guard(self, call: Call) -> None:
+    def _guard(self, call: ClientRequest) -> None:
         if self.settings.api_key is None:
             return
         # Browsers send no credentials with a preflight.
@@ -118,7 +118,7 @@ class Proxy:
             raise ApiError(401, message, "invalid_api_key", headers=challenge, type="authentication_error")
         call.headers = [h for h in call.headers if not (h[0] in _KEY_HEADERS and self._is_key(h[1]))]
 
-    def _account(self, call: Call, api: str, error: ApiError | None, seconds: float) -> None:
+    def _account(self, call: ClientRequest, api: str, error: ApiError | None, seconds: float) -> None:
         metrics, status = self.gateway.metrics, _CLIENT_LEFT if call.left else call.status
         metrics.requests.labels(api, str(status)).inc()
         cause = error.cause if error and not call.left else None

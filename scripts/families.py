@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from thinkproxy.app.commands.inspect import describe, in_words
-from thinkproxy.app.local import LocalTemplate
 from thinkproxy.templates import sources
+from thinkproxy.templates.renderer import Renderer
 
 
 def code(text: str | None) -> str:
@@ -17,7 +17,7 @@ async def main(folder: Path) -> None:
     print("| Template | Markers | Found by | Default, on, off | Switched off by | Past reasoning |")
     print("|---|---|---|---|---|---|")
     for path in sorted(folder.glob("*.jinja"), key=lambda path: path.name.lower()):
-        report = await describe(LocalTemplate(sources.load(str(path))))
+        report = await describe(Renderer(sources.load(str(path))))
         cells = [
             path.stem,
             f"{code(report['start'])} {code(report['end'])}".strip() or "none found",

@@ -6,7 +6,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["thinkproxy"]):
-    from thinkproxy.app.sse import EventReader
+    from thinkproxy.app.transport.sse import EventReader
     from thinkproxy.parsers import Kind, PromptState, Splitter
     from thinkproxy.parsers.dialects import FAMILIES
 

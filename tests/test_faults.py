@@ -19,9 +19,9 @@ from rigs import standin
 from rigs.standin import Script
 from support import CHAT, TEMPLATE, answers, both_ways, events_in, eventually, http, joined, proxy
 from thinkproxy.app.errors import ApiError
-from thinkproxy.app.link import Reply
-from thinkproxy.app.sse import EventReader
-from thinkproxy.app.turn import Turn
+from thinkproxy.app.generation.turn import Turn
+from thinkproxy.app.transport.direct import Reply
+from thinkproxy.app.transport.sse import EventReader
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 SSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"

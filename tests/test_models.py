@@ -174,7 +174,7 @@ def test_a_gateway_that_forbids_the_side_routes_is_studied_once():
 
 def test_files_that_load_slowly_are_picked_up_later(write, monkeypatch):
     folder = write("model/tokenizer_config.json", {"chat_template": PLAN}).rpartition("/")[0]
-    monkeypatch.setattr("thinkproxy.app.examiner._HUB_PATIENCE", 0)
+    monkeypatch.setattr("thinkproxy.app.models.discovery._HUB_PATIENCE", 0)
     with standin.serve([folder]) as server, proxy(server.url) as client:
         server.script = "Hm.[/PLAN]Hi"
         monkeypatch.undo()

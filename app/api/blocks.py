@@ -7,12 +7,12 @@ from typing import Any
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ..errors import ApiError
-from ..events import CallPart, Completion, Event, Update
+from ..generation.events import CallPart, Completion, Event, Update
+from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps, loads
 from ..settings import Settings
-from ..sse import named_event
+from ..transport.sse import named_event
 from .exchange import Format
-from .ids import new_id
 
 
 @dataclass

@@ -5,14 +5,14 @@ import time
 from ...parsers import Piece
 from ...parsers.dialects import THINK
 from ...parsers.splitter import ANSWER, CALL, REASONING
-from ..constraints import constraint_of
 from ..errors import ApiError, bad_field
-from ..events import Completion, Event, Outcome, Update
+from ..generation.events import Completion, Event, Outcome, Update
+from ..generation.ids import new_id
 from ..jsonio import Json, dumps
+from ..planning.constraints import constraint_of
 from ..settings import Settings
-from ..sse import event
+from ..transport.sse import event
 from .exchange import Format
-from .ids import new_id
 
 _CHUNK = "chat.completion.chunk"
 _MAX_CHOICES = 128

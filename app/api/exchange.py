@@ -6,15 +6,15 @@ import time
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from ..admission import Seat
 from ..errors import ApiError, Headers, as_api_error
-from ..events import Completion, Event
-from ..gateway import Gateway
+from ..generation.events import Completion, Event
+from ..generation.reader import Tap
+from ..generation.turn import Turn
 from ..jsonio import Json
-from ..leg import Tap
+from ..models.upstreams import Gateway
 from ..settings import Settings
-from ..turn import Turn
-from .call import Call, reply_headers
+from .admission import Seat
+from .client_request import ClientRequest, reply_headers
 
 _QUIET_SECONDS = 15.0
 _STREAM_HEADERS = [
@@ -71,7 +71,7 @@ class Format(ABC):
     def fail(self, error: ApiError) -> bytes: ...
 
 
-def turn_for(gateway: Gateway, call: Call, form: Format) -> Turn:
+def turn_for(gateway: Gateway, call: ClientRequest, form: Format) -> Turn:
     headers = form.upstream_headers(call.forwarded_headers(same_body=False))
     query = b"" if form.translates else call.query
     return Turn(gateway, form.request, headers, query, translated=form.translates, tap=form.tap)
@@ -80,7 +80,7 @@ def turn_for(gateway: Gateway, call: Call, form: Format) -> Turn:
 class Exchange:
     """A turn's sink."""
 
-    def __init__(self, gateway: Gateway, call: Call, form: Format) -> None:
+    def __init__(self, gateway: Gateway, call: ClientRequest, form: Format) -> None:
         self._call, self._form = call, form
         self.turn = form.turn = turn_for(gateway, call, form)
         self._completion = None if form.request.get("stream") is True else Completion()

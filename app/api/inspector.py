@@ -5,11 +5,11 @@ import time
 from ...parsers.prompt import prefill_of
 from ...parsers.splitter import CALL
 from ..errors import ApiError
-from ..events import Event, Update
+from ..generation.events import Event, Update
 from ..jsonio import Json, dig
-from ..model import Prompt
+from ..models.model import Prompt
 from ..settings import Settings
-from ..sse import named_event
+from ..transport.sse import named_event
 from .chat import Chat
 
 _SHOWN = 600

@@ -2,14 +2,14 @@
 
 from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..errors import ApiError, Headers
-from ..gateway import Gateway
+from ..generation.ids import new_id
 from ..jsonio import Json, dig
-from ..lookups import Unavailable
+from ..models.upstreams import Gateway
 from ..settings import Settings
+from ..transport.lookups import Unavailable
 from .blocks import Block, BlockFormat
-from .call import Call
+from .client_request import ClientRequest
 from .exchange import Format, turn_for
-from .ids import new_id
 from .messages_request import MessagesRequest
 from .translation import Untranslatable
 
@@ -123,7 +123,7 @@ class Messages(BlockFormat):
         return usage | ({"cache_read_input_tokens": cached} if cached else {})
 
 
-async def count_tokens(gateway: Gateway, call: Call, form: Format) -> None:
+async def count_tokens(gateway: Gateway, call: ClientRequest, form: Format) -> None:
     """Counts the prompt that /v1/messages would send, media aside."""
     plan = await turn_for(gateway, call, form).prepare()
     try:

@@ -9,9 +9,9 @@ import aiohttp
 import httpx
 
 from ..errors import ApiError, broken_reply
-from ..gateway import Gateway
 from ..jsonio import Json, dig, loads
-from .call import Call, reply_headers
+from ..models.upstreams import Gateway
+from .client_request import ClientRequest, reply_headers
 
 _NO_SUCH_ROUTE = re.compile(r"(404:? )?(file |page |route )?not found\.?|invalid url.*|unknown (route|path).*", re.I)
 
@@ -20,13 +20,13 @@ class Unrouted(Exception):
     """The upstream does not have the route."""
 
 
-async def relay(gateway: Gateway, call: Call, *, needs_route: bool = False) -> None:
+async def relay(gateway: Gateway, call: ClientRequest, *, needs_route: bool = False) -> None:
     """With `needs_route`, raises Unrouted rather than relay that the upstream has no such route."""
     await call.body()
     await call.while_connected(_relay(gateway, call, needs_route))
 
 
-async def list_models(gateway: Gateway, call: Call) -> None:
+async def list_models(gateway: Gateway, call: ClientRequest) -> None:
     """The upstream's list with the aliases added, or one alias's entry."""
     wanted = call.path.partition("/models")[2].strip("/")
     headers = call.forwarded_headers(same_body=False)
@@ -46,7 +46,7 @@ async def list_models(gateway: Gateway, call: Call) -> None:
     return await call.respond(200, aliases[wanted] if wanted else listing, passed)
 
 
-async def _relay(gateway: Gateway, call: Call, needs_route: bool) -> None:
+async def _relay(gateway: Gateway, call: ClientRequest, needs_route: bool) -> None:
     segments = unquote_to_bytes(call.raw_path).split(b"/")
     if segments[0] or b".." in segments:  # it would leave the upstream URL's own path
         raise ApiError(400, "The request's path must begin with a slash and hold no `..`.")
@@ -65,7 +65,7 @@ async def _relay(gateway: Gateway, call: Call, needs_route: bool) -> None:
     await call.end()
 
 
-async def _relay_unless_unrouted(call: Call, response: httpx.Response) -> None:
+async def _relay_unless_unrouted(call: ClientRequest, response: httpx.Response) -> None:
     """A route that exists gives 404 too, for an unknown model or a response that it has not stored."""
     try:
         body = loads(await response.aread())

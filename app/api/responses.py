@@ -5,10 +5,10 @@ from typing import Any
 
 from ...parsers.splitter import ANSWER, REASONING
 from ..errors import ApiError
+from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps
 from ..settings import Settings
 from .blocks import Block, BlockFormat
-from .ids import new_id
 from .responses_request import ResponsesRequest, Tool
 
 _ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p", "truncation")

@@ -8,11 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from ...templates.messages import text_of
+from ..adapters.base import CHAT
 from ..errors import ApiError, upstream_error
 from ..jsonio import Json, dig, loads
 from ..logs import printable
-from ..sse import DONE, EventReader
-from ..upstreams.base import CHAT
+from ..transport.sse import DONE, EventReader
 
 _SHOWN = 160
 

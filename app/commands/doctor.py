@@ -12,14 +12,14 @@ from rich.text import Text
 
 from ...parsers import PromptState
 from ...parsers.dialects import candidates
-from ..examiner import disagreements
-from ..gateway import Gateway
 from ..jsonio import Json
 from ..logs import log, printable
-from ..lookups import Lookups, Unavailable
-from ..model import Model, Prompt
+from ..models.discovery import disagreements
+from ..models.model import Model, Prompt
+from ..models.upstreams import Gateway
 from ..server import Proxy
 from ..settings import Settings
+from ..transport.lookups import Lookups, Unavailable
 from .asking import Seen, ask, side_by_side
 from .serve import serving
 from .trials import Trial, Verdict, judge, trials

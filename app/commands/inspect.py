@@ -13,10 +13,10 @@ from ...parsers.prompt import prefill_of
 from ...templates import probes, sources
 from ...templates.errors import RenderError, SourceError
 from ...templates.profile import Profile
+from ...templates.renderer import Renderer
 from ...templates.switches import Setting
 from ..errors import SetupError
 from ..jsonio import Json
-from ..local import LocalTemplate
 from ..logs import printable
 
 _ENDING = 48
@@ -25,7 +25,7 @@ _VISIBLE = str.maketrans({"\n": "↵", " ": "·", "\t": "→"})
 
 def inspect_template(source: str, *, as_json: bool) -> None:
     try:
-        report = asyncio.run(describe(LocalTemplate(sources.load(source))))
+        report = asyncio.run(describe(Renderer(sources.load(source))))
     except SourceError as error:
         raise SetupError(str(error)) from None
     if as_json:
@@ -34,7 +34,7 @@ def inspect_template(source: str, *, as_json: bool) -> None:
         _show(report)
 
 
-async def describe(template: LocalTemplate) -> Json:
+async def describe(template: Renderer) -> Json:
     profile = await template.profile()
     dialect, switch = profile.dialect, profile.switch
     cases: dict[str, Setting | None] = {"default": None} | ({"on": switch.on, "off": switch.off} if switch else {})
@@ -57,7 +57,7 @@ def _spelled(setting: Setting) -> Json:
 
 
 async def _prompt(
-    template: LocalTemplate, profile: Profile, case: str, setting: Setting | None, after_tool: bool = False
+    template: Renderer, profile: Profile, case: str, setting: Setting | None, after_tool: bool = False
 ) -> Json:
     question = probes.user(f"Hello {setting.text}".strip() if setting else "Hello")
     request: Json = {"messages": [question], "chat_template_kwargs": dict(setting.kwargs) if setting else {}}

@@ -12,9 +12,9 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates import sources
+from ...templates.renderer import Renderer
 from ..jsonio import Json
-from ..local import LocalTemplate
-from ..sse import event
+from ..transport.sse import event
 
 _PACE = 0.03
 _THOUGHT = "They ask for the capital of France. That is Paris, so one sentence will do."
@@ -39,7 +39,7 @@ _MODELS = {model.id: model for model in (LAGUNA, LAGUNA_FLIPPED, NEX, NEMOTRON, 
 
 def scripted_upstream() -> FastAPI:
     app = FastAPI(openapi_url=None)
-    templates = {name: LocalTemplate(sources.load(name.partition("/")[2])) for name in _MODELS}
+    templates = {name: Renderer(sources.load(name.partition("/")[2])) for name in _MODELS}
 
     @app.get("/v1/models")
     async def models() -> Json:

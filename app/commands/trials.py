@@ -8,7 +8,7 @@ from ...parsers import Dialect, PromptState
 from ...parsers.dialects import THINK
 from ...templates.switches import Setting
 from ..jsonio import Json, dig, loads
-from ..model import Model
+from ..models.model import Model
 from .asking import Seen
 
 SUM = "What is 17 + 25? Answer in a few words."

@@ -1,0 +1,40 @@
+"""One adapter per server, holding all of that server's quirks."""
+
+from collections.abc import Mapping
+
+from ..jsonio import Json, dig
+from ..transport.lookups import Lookups
+from .base import Adapter, Card
+from .llama_server import LlamaServer
+from .llama_swap import LlamaSwap
+from .sglang import SGLang
+from .trtllm import TrtllmServe
+from .vllm import Vllm
+
+__all__ = ["KINDS", "Adapter", "Card", "adapter_for", "cards_in", "detect"]
+
+KINDS: Mapping[str, type[Adapter]] = {
+    kind.name: kind for kind in (Vllm, LlamaServer, TrtllmServe, SGLang, LlamaSwap, Adapter)
+}
+
+
+def cards_in(listing: Json | None) -> list[Card]:
+    entries = dig(listing, "data")
+    return (
+        [Card.of(entry) for entry in entries if isinstance(dig(entry, "id"), str)] if isinstance(entries, list) else []
+    )
+
+
+def detect(cards: list[Card], server_header: str = "") -> type[Adapter]:
+    owners = {card.owner for card in cards}
+    known = (kind for kind in KINDS.values() if kind.owner in owners or kind.server_header == server_header)
+    return next(known, Adapter)
+
+
+async def adapter_for(kind: type[Adapter], card: Card, ask: Lookups) -> Adapter:
+    """The adapter for one model. Behind a switchboard, that is the adapter of the server which runs the model."""
+    if prefix := kind.route_to(card):
+        cards = cards_in(await ask.under(prefix).patiently().get("/v1/models"))
+        if cards and (behind := detect(cards)) is not kind:
+            return behind(cards[0], prefix)
+    return kind(card)

@@ -1,0 +1,140 @@
+"""One HTTP request from a client, on raw ASGI."""
+
+import asyncio
+import os
+import re
+from collections.abc import Coroutine
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from ..errors import ApiError, Headers
+from ..jsonio import Json, TooDeep, dumps, loads, loads_exactly
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
+    b"upgrade".split()
+)
+_OF_THIS_HOP = frozenset((b"host", b"content-length", b"expect"))
+_OF_THE_BODY = frozenset(
+    b"content-length content-type content-encoding accept-encoding content-md5 etag digest".split()
+)
+_SET_BY_SERVER = frozenset((b"date",))
+_USABLE_ID = re.compile(rb"[\w.:/=+-]{1,128}")
+_TRUSTED_FLOATS = 2.0**63
+
+
+def end_to_end(headers: Headers, also_without: frozenset[bytes] = frozenset()) -> Headers:
+    dropped = _HOP_BY_HOP | also_without
+    for name, value in headers:
+        if name == b"connection":
+            dropped |= {token.strip() for token in value.lower().split(b",")}
+    return [header for header in headers if header[0] not in dropped]
+
+
+def reply_headers(headers: Headers, *, same_body: bool) -> Headers:
+    """Those of an upstream's headers that the client should get."""
+    return end_to_end(headers, _SET_BY_SERVER if same_body else _SET_BY_SERVER | _OF_THE_BODY)
+
+
+class ClientRequest:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, max_body: int) -> None:
+        self.receive, self.send, self._max_body = receive, send, max_body
+        self.method: str = scope["method"]
+        root = scope.get("root_path", "")
+        self.path: str = scope["path"].removeprefix(root)
+        self.raw_path: bytes = (scope.get("raw_path") or scope["path"].encode()).removeprefix(root.encode())
+        self.query: bytes = scope["query_string"]
+        self.headers: Headers = list(scope["headers"])
+        given = self.header(b"x-request-id")
+        self.id = given.decode() if _USABLE_ID.fullmatch(given) else os.urandom(8).hex()
+        #: 0 until the reply has begun.
+        self.status = 0
+        self.left = self._ended = False
+        self._body: bytes | None = None
+
+    def header(self, name: bytes) -> bytes:
+        for key, value in self.headers:
+            if key == name:
+                return value
+        return b""
+
+    def forwarded_headers(self, *, same_body: bool) -> Headers:
+        return end_to_end(self.headers, _OF_THIS_HOP if same_body else _OF_THIS_HOP | _OF_THE_BODY)
+
+    async def body(self) -> bytes:
+        if self._body is None:
+            declared, parts, size, more = self.header(b"content-length"), [], 0, True
+            self._check_size(int(declared) if declared.isdigit() else 0)
+            while more:
+                message = await self.receive()
+                if message["type"] == "http.disconnect":
+                    self.left = True
+                    raise ApiError(400, "The client left before its request was complete.", "client_left")
+                parts.append(message.get("body", b""))
+                size, more = size + len(parts[-1]), message.get("more_body", False)
+                self._check_size(size)
+            self._body = b"".join(parts)
+        return self._body
+
+    async def json(self) -> Json:
+        data = await self.body()
+        try:
+            body = loads(data)
+            if not isinstance(body, dict):
+                raise ApiError(400, "The request body must be a JSON object.")
+            if any(type(value) is float and abs(value) >= _TRUSTED_FLOATS for value in body.values()):
+                body = loads_exactly(data)  # orjson rounds an integer beyond 64 bits, such as a seed
+        except TooDeep:
+            raise
+        except ValueError as error:
+            raise ApiError(400, f"The request body is not valid JSON: {error}") from None
+        result: Json = body
+        return result
+
+    def forget_body(self) -> None:
+        self._body = b""
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+        if not any(name == b"x-request-id" for name, _ in headers):
+            headers = [*headers, (b"x-request-id", self.id.encode())]
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def end(self, data: bytes = b"") -> None:
+        self._ended = True
+        await self.send({"type": "http.response.body", "body": data})
+
+    async def respond(self, status: int, body: Any, headers: Headers) -> None:
+        data = dumps(body)
+        await self.start(
+            status, [*headers, (b"content-type", b"application/json"), (b"content-length", b"%d" % len(data))]
+        )
+        await self.end(data)
+
+    async def while_connected(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do `work`, and cancel it if the client leaves. The body must have been read."""
+        task = asyncio.current_task()
+        assert task
+
+        async def watch() -> None:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+            if not self._ended:
+                self.left = True
+                task.cancel()
+
+        watcher = asyncio.create_task(watch())
+        try:
+            await work
+        except asyncio.CancelledError:
+            if not self.left or task.uncancel():
+                raise
+        finally:
+            watcher.cancel()
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body:
+            raise ApiError(
+                413, f"The request body is larger than {self._max_body} bytes (--max-body).", "body_too_large"
+            )

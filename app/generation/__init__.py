@@ -1,0 +1,1 @@
+"""From a planned request to the events of its reply."""

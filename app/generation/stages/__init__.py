@@ -1,0 +1,1 @@
+"""One small class for each thing that the proxy does to a choice beside splitting it."""

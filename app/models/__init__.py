@@ -1,0 +1,1 @@
+"""The upstream, its models, and what has been learned of each."""

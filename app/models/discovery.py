@@ -1,0 +1,174 @@
+"""Find a model's template, and study its server."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from ...parsers import Dialect, read_prompt
+from ...templates import sources
+from ...templates.errors import SourceError
+from ...templates.profile import discover
+from ...templates.renderer import Renderer
+from ...templates.sources import Checkpoint
+from ...templates.switches import Setting
+from ...templates.tags import last_piece
+from ...templates.vocabulary import Vocabulary
+from ..adapters import Adapter, Card, adapter_for
+from ..config import Config, ModelConfig
+from ..errors import SetupError
+from ..jsonio import Json
+from ..settings import Settings
+from ..transport.lookups import Lookups, Unavailable
+from .model import Model
+
+T = TypeVar("T")
+
+_HUB_PATIENCE = 20.0
+_MAX_TEMPLATES = 256
+
+
+class Discovery:
+    """Creating one reads the operator's templates, and raises SetupError."""
+
+    def __init__(self, settings: Settings, config: Config) -> None:
+        self._settings, self._config = settings, config
+        self._compiled: dict[str, Renderer] = {}
+        self._given: dict[str, Checkpoint] = {}
+        named = {f'{settings.config}: models."{name}".template': m.template for name, m in config.models.items()}
+        for option, source in ({"--template": settings.template} | named).items():
+            if source is not None:
+                try:
+                    self._given[source] = sources.load(source)
+                    self._compile(self._given[source])
+                except SourceError as error:
+                    raise SetupError(f"{option}: {error}") from None
+
+    def knows(self, name: str) -> bool:
+        """Whether the operator has said something about a model of this name."""
+        return name in self._config.models
+
+    async def examine(self, kind: type[Adapter], card: Card, base: Card | None, ask: Lookups, *, listed: bool) -> Model:
+        """Never fails: what could not be learned leaves a `setback`. `base` is a LoRA adapter's model."""
+        cards = [card, base] if base else [card]
+        names = [name for c in cards for name in (c.id, *c.aliases, c.id.rpartition("/")[2])]
+        config = next((self._config.models[name] for name in names if self.knows(name)), ModelConfig())
+        model = Model(card.id if listed or self.knows(card.id) else "(unlisted)", kind(card))
+        model.default_kwargs = self._settings.template_kwargs | config.template_kwargs
+        try:
+            model.upstream = await adapter_for(kind, card, ask)
+            ask = ask.under(model.upstream.prefix)
+            own = await model.upstream.own_template(ask)
+            model.identity = await model.upstream.identity(ask)
+            model.upstream.renders = await model.upstream.render(ask, model.upstream.probe()) is not None
+        except Unavailable as setback:
+            model.setback, own = setback, None
+        await self._find_files(model, config, own, cards, listed)
+        try:
+            if model.setback is None:
+                await self._ask_upstream(model, config.markers, own, ask)
+        except Unavailable as setback:
+            model.setback = setback
+        if model.awaits_files and not model.upstream.renders:  # the download goes on, and a later study finds it
+            model.setback = model.setback or Unavailable("The model's files are still loading.", slow=True)
+        return model
+
+    async def _find_files(
+        self, model: Model, config: ModelConfig, own: Checkpoint | None, cards: list[Card], listed: bool
+    ) -> None:
+        upstream, given = model.upstream, self._given.get(config.template or self._settings.template or "")
+        if given is None and self._settings.templates:
+            given = await self._read(model, asyncio.to_thread(_from_folder, self._settings.templates, cards))
+        checkpoint, files = given or own, None
+        model.template_is_servers = given is None and upstream.renders
+        if listed and not (checkpoint and checkpoint.tokenizer_file):
+            places = [place for card in cards for place in (card.root, card.id) if place]
+            files = await self._read(model, asyncio.to_thread(_from_listing, places, use_hub=checkpoint is None))
+        if checkpoint := checkpoint or files:
+            if files and checkpoint.response_template is None:
+                checkpoint = replace(checkpoint, response_template=files.response_template)
+            if checkpoint.template:
+                upstream.template = await self._read(model, asyncio.to_thread(self._compile, checkpoint))
+            if tokenizer := checkpoint.tokenizer_file or (files and files.tokenizer_file):
+                upstream.vocabulary = await self._read(model, asyncio.to_thread(Vocabulary, tokenizer))
+        if upstream.template and checkpoint:
+            upstream.profile, model.origin = await upstream.template.profile(config.markers), checkpoint.origin
+        else:
+            metadata = checkpoint and checkpoint.response_template
+            upstream.profile = discover(lambda _: None, response_template=metadata, markers=config.markers)
+
+    async def _ask_upstream(self, model: Model, markers: Dialect | None, own: Checkpoint | None, ask: Lookups) -> None:
+        """The upstream's rendering is the authority, so a local template serves only as far as the two agree."""
+        upstream, local = model.upstream, model.profile
+        is_own = bool(own and upstream.template and upstream.template.checkpoint.template == own.template)
+        trusted = local.rendered and (is_own or (local.dialect and not await disagreements(upstream, ask)))
+        if upstream.renders and not trusted:
+            loop = asyncio.get_running_loop()
+
+            def render(request: Json) -> str | None:
+                return asyncio.run_coroutine_threadsafe(upstream.render(ask, request), loop).result(2 * ask.timeout)
+
+            metadata = upstream.template and upstream.template.checkpoint.response_template
+            found = await asyncio.to_thread(discover, render, response_template=metadata, markers=markers)
+            if found.dialect is None and local.dialect:
+                found = await asyncio.to_thread(discover, render, markers=local.dialect)
+                found = replace(found, found_by=local.found_by)
+            upstream.profile, model.origin = found, "rendered by the upstream"
+        await upstream.study(ask)
+
+    def _compile(self, checkpoint: Checkpoint) -> Renderer:
+        """Models that share a template share its discovery."""
+        key = repr(replace(checkpoint, origin="", tokenizer_file=None))
+        if key not in self._compiled:
+            if len(self._compiled) >= _MAX_TEMPLATES:
+                self._compiled.clear()
+            self._compiled[key] = Renderer(checkpoint)
+        return self._compiled[key]
+
+    @staticmethod
+    async def _read(model: Model, work: Awaitable[T]) -> T | None:
+        try:
+            return await asyncio.wait_for(work, _HUB_PATIENCE)
+        except (SourceError, OSError) as error:
+            model.awaits_files |= isinstance(error, TimeoutError)
+            if not model.upstream.renders and model.setback is None:
+                model.warn_once(str(error), str(error) or "reading its files took too long")
+            return None
+
+
+async def disagreements(upstream: Adapter, ask: Lookups, *, with_default: bool = False) -> list[str]:
+    """The settings under which the local template's prompt ends otherwise than the upstream's."""
+    if not (upstream.renders and upstream.template):
+        return []
+    profile = await upstream.template.profile()
+    switch = profile.switch
+    settings: dict[str, Setting | None] = {"on": switch.on, "off": switch.off} if switch else {}
+    if with_default or not switch:  # the server may have defaults of its own
+        settings["default"] = None
+    differing = []
+    for name, setting in settings.items():
+        request = upstream.probe(setting)
+        prompts = await upstream.render(ask, request), await upstream.template.render(request)
+        # Special tokens before the last marker may be unknown to a lone template file.
+        if len({(read_prompt(text or "", profile.dialect)[0], last_piece(text or "")) for text in prompts}) > 1:
+            differing.append(name)
+    return differing
+
+
+def _from_folder(folder: Path, cards: list[Card]) -> Checkpoint | None:
+    path = next(filter(None, (sources.match_in(folder, card.id) for card in cards)), None)
+    return sources.load(str(path.absolute())) if path else None
+
+
+def _from_listing(places: list[str], *, use_hub: bool) -> Checkpoint | None:
+    failure = None
+    for place in dict.fromkeys(places):
+        try:
+            if (use_hub or Path(place).is_absolute()) and (found := sources.load_listed(place)):
+                return found
+        except SourceError as error:
+            failure = failure or error
+    if failure:
+        raise failure
+    return None

@@ -1,0 +1,1 @@
+"""What the client wants, and what to send for it."""

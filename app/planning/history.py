@@ -1,0 +1,78 @@
+"""Past reasoning: taken in whichever form the client kept it, and sent in the form that the template reads."""
+
+from ...parsers import Dialect, Kind, Splitter
+from ...parsers.dialects import THINK
+from ...templates.history import INLINE, PART
+from ...templates.messages import text_of
+from ...templates.prefill import Prefill
+from ...templates.profile import Profile
+from ..jsonio import Json, dig
+
+_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+
+
+def rewrite_history(messages: list[Json], profile: Profile, form: str | None, *, keep: bool) -> list[Json]:
+    """`form` is None where the template reads no past reasoning. Messages then stay as they came."""
+    if keep and form is None:
+        return messages
+    return [
+        _rewritten(message, profile, form if keep else None) if message.get("role") == "assistant" else message
+        for message in messages
+    ]
+
+
+def paused_turn(message: Json, dialect: Dialect | None) -> Prefill:
+    """What a final assistant message says that the model has written so far."""
+    content = text_of(message.get("content"))
+    if (block := _leading_block(content, dialect)) and not _in_fields(message):
+        return block
+    reasoning = _in_fields(message)
+    return Prefill(reasoning, content, closed=bool(content))
+
+
+def _rewritten(message: Json, profile: Profile, form: str | None) -> Json:
+    thought, content = _in_fields(message), message.get("content")
+    first = content if isinstance(content, str) else dig(content, 0, "text")
+    block = _leading_block(first, profile.dialect) if isinstance(first, str) else None
+    if block and block.closed and thought.strip() in ("", block.reasoning):  # else the answer is about markers
+        thought = block.reasoning
+        if isinstance(content, list):
+            content = [content[0] | {"text": block.answer}] * bool(block.answer) + content[1:] or ""
+        else:
+            content = block.answer
+    elif not thought:
+        return message
+    plain = {key: value for key, value in message.items() if key not in _FIELDS} | {"content": content}
+    if form is None or not thought:
+        return plain
+    if form in (PART, INLINE):
+        parts = content if isinstance(content, list) else [{"type": "text", "text": content}] * bool(content)
+        if form == PART:
+            return plain | {"content": [{"type": "thinking", "thinking": thought}, *parts]}
+        return plain | {"content": profile.opening + thought + profile.closing + text_of(content)}
+    if profile.history_excludes_text and content and message.get("tool_calls"):
+        form = "reasoning_content"
+    # Every server knows reasoning_content, and some hand the template nothing else.
+    return plain | {"reasoning_content": thought, form: thought}
+
+
+def _in_fields(message: Json) -> str:
+    for name in _FIELDS[:2]:
+        if (text := message.get(name)) and isinstance(text, str):
+            return text
+    if not isinstance(details := message.get("reasoning_details"), list):
+        return ""
+    texts, summaries = ([t for d in details if isinstance(t := dig(d, key), str)] for key in ("text", "summary"))
+    return "".join(texts) or "\n".join(summaries)
+
+
+def _leading_block(content: str, own: Dialect | None) -> Prefill | None:
+    """A thought at the very start of `content`, in the model's markers or in those of inline delivery."""
+    beginning = content[:256].lstrip()
+    dialect = next((d for d in (own, THINK) if d and beginning.startswith(d.starts)), None)
+    if dialect is None:
+        return None
+    splitter = Splitter(dialect)
+    pieces = splitter.feed(content) + splitter.finish(complete=False)
+    reasoning, answer = ("".join(p.text for p in pieces if p.kind is kind) for kind in (Kind.REASONING, Kind.ANSWER))
+    return Prefill(reasoning, answer, closed=not splitter.thinking)

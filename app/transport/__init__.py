@@ -1,0 +1,1 @@
+"""HTTP to the upstream. Nothing here knows what a request means."""

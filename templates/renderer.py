@@ -1,0 +1,55 @@
+"""Templates that the proxy renders itself, kept off the event loop."""
+
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ..parsers import Dialect
+from .errors import RenderError, RunawayError
+from .profile import Profile, discover
+from .sources import Checkpoint
+
+
+class Renderer:
+    """Creating one blocks, and raises SourceError."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        from .template import ChatTemplate  # Jinja loads only if some template is local
+
+        self.checkpoint = checkpoint
+        self._template = ChatTemplate(checkpoint)
+        # Threads of its own, so that a slow template delays no other.
+        self._threads = ThreadPoolExecutor(8, thread_name_prefix="template")
+        self._profiles: dict[Dialect | None, asyncio.Future[Profile]] = {}
+
+    async def render(self, request: Mapping[str, Any]) -> str | None:
+        """None if the template fails on the request, or the request brings a template of its own."""
+        if request.get("chat_template"):
+            return None
+        try:
+            return await self.render_or_raise(request)
+        except RenderError:
+            return None
+
+    async def render_or_raise(self, request: Mapping[str, Any]) -> str:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._template.render, request)
+
+    async def profile(self, markers: Dialect | None = None) -> Profile:
+        if markers not in self._profiles:
+            self._profiles[markers] = asyncio.get_running_loop().run_in_executor(self._threads, self._discover, markers)
+        return await asyncio.shield(self._profiles[markers])
+
+    def _discover(self, markers: Dialect | None) -> Profile:
+        runaways = 0
+
+        def render(request: Mapping[str, Any]) -> str | None:
+            nonlocal runaways
+            try:
+                return self._template.render(request) if runaways < 3 else None  # each one costs seconds
+            except RenderError as error:
+                runaways += isinstance(error, RunawayError)
+                return None
+
+        metadata = self.checkpoint.response_template
+        return discover(render, self._template.clues, response_template=metadata, markers=markers)
