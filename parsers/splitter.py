@@ -68,7 +68,6 @@ def _notable(characters: str, holds_blank: bool) -> Callable[[str], object]:
 
 
 _markers = lru_cache(maxsize=256)(Markers)
-_piece = tuple.__new__  # skips the constructor that NamedTuple writes in Python
 
 
 class Splitter:
@@ -124,15 +123,24 @@ class Splitter:
         return self._dialects[0] if len(self._dialects) == 1 else None
 
     def feed(self, text: str) -> list[Piece]:
+        return self._run(text, final=False)
+
+    def pass_plain(self, text: str) -> Kind | None:
+        """Take `text` if `feed` would only pass it on, and say as what. On None nothing has changed: `feed` it.
+
+        This runs for each token, so it calls no other function of ours.
+        """
         notable = self._notable
         if notable is None or not text or notable(text):
-            return self._run(text, final=False)
-        # Most deltas are plain text in the middle of a block, and the states would only pass them on.
+            return None
         if not self._open:
-            return [_piece(Piece, (ANSWER, text, None))]
-        if self._doubt is not None:
-            self._doubted(self._doubt, text)
-        return [_piece(Piece, (REASONING, text, None))]
+            return ANSWER
+        if (doubt := self._doubt) is not None:
+            if doubt.size + len(text) > MAX_RETRACTED:
+                return None
+            doubt._data += text.encode("utf-8", "surrogatepass")
+            doubt.size += len(text)
+        return REASONING
 
     def call(self, call: Any) -> list[Piece]:
         """Take a tool call, or a fragment of one. Inside a thought it waits: it may be only a draft."""
@@ -307,15 +315,12 @@ class Splitter:
     def _think(self, text: str) -> None:
         self._backticks.feed(text)
         if (doubt := self._doubt) is not None:
-            self._doubted(doubt, text)
+            doubt.add(text)
             text = doubt.release(text)
+            if doubt.size > MAX_RETRACTED:
+                self._doubt = None
         if text:
             self._out.append(Piece(REASONING, text))
-
-    def _doubted(self, doubt: "_Doubt", text: str) -> None:
-        doubt.add(text)
-        if doubt.size > MAX_RETRACTED:
-            self._doubt = None
 
     def _settle(self) -> None:
         """What was in doubt is reasoning after all."""

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from thinkproxy.parsers import Dialect, Kind, PromptState, Splitter, read_prompt
+from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read_prompt
 from thinkproxy.parsers.dialects import FAMILIES, THINK
 from thinkproxy.parsers.filters import EchoFilter, StopFilter, TokenFilter
 from thinkproxy.parsers.splitter import MAX_BLANK, MAX_DEFERRED
@@ -167,6 +167,29 @@ def test_the_cut_never_matters_and_no_text_is_lost(family):
         if known:  # all that is neither marker nor whitespace comes out
             kept = re.sub(rf"{markers}|[ \n]", "", text)
             assert all("".join(whole).count(character) >= kept.count(character) for character in set(kept)), text
+
+
+def assert_shortcut_changes_nothing(plain, hurried, deltas):
+    for delta in deltas:
+        kind = hurried.pass_plain(delta)
+        assert ([Piece(kind, delta)] if kind else hurried.feed(delta)) == plain.feed(delta), deltas
+    assert hurried.finish() == plain.finish(), deltas
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_pass_plain_does_what_feed_would(family):
+    rng = random.Random(family.name)
+    for _ in range(200):
+        deltas, state = random_cut(rng, random_output(rng, family.dialect)), rng.choice(list(PromptState))
+        assert_shortcut_changes_nothing(Splitter(family.dialect, state), Splitter(family.dialect, state), deltas)
+
+
+def test_pass_plain_takes_ordinary_words():
+    splitter = Splitter(THINK, OPEN)
+    splitter.feed("Let")
+    assert splitter.pass_plain(" me") is Kind.REASONING
+    splitter.feed("</think>It")
+    assert splitter.pass_plain(" rains") is Kind.ANSWER
 
 
 @pytest.mark.parametrize(
