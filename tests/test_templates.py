@@ -1,5 +1,7 @@
 """Finding templates, and rendering them as the servers do."""
 
+import contextlib
+import copy
 import json
 
 import pytest
@@ -43,11 +45,50 @@ def test_messages_are_normalised():
 
 
 @pytest.mark.parametrize(
-    "source", ["{{ messages.__class__.__mro__ }}", "{{ messages.append(1) }}", "{% include 'x' %}"]
+    "source",
+    [
+        "{{ messages.__class__.__mro__ }}",
+        "{% include 'x' %}",
+        "{{ dict.update(messages[0], role='x') }}",
+        "{{ dict['a']() }}",
+        "{{ namespace(__html__=range) }}",
+        "{{ namespace({'_hidden': 1}) }}",
+        "{% set n = namespace() %}{% set n.__html__ = range %}",
+        "{% set n = namespace() %}{% set n._hidden %}x{% endset %}",
+    ],
 )
 def test_the_sandbox_holds(source):
     with pytest.raises(RenderError):
         render(source)
+
+
+def test_a_template_may_change_what_it_built():
+    source = """{% set n = namespace(queue=[], self=1) %}{% set seen = dict.fromkeys("a", 0) %}
+    {%- set _ = n.queue.append("x") %}{% set _ = n.queue.extend("yz") %}{% set _ = seen.update(dict(self=n.self)) %}
+    {{- n.queue.pop(0) }} {{ n.queue }} {{ seen }}"""
+    template = ChatTemplate(sources.Checkpoint("test", source))
+    assert [template.render(HELLO) for _ in range(2)] == ["x ['y', 'z'] {'a': 0, 'self': 1}"] * 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ tools.append(1) }}",
+        "{{ tools[0].function.parameters.clear() }}",
+        "{{ (tools | list)[0].pop('type') }}",
+        "{{ messages[0].notes.sort() }}",
+        "{{ extra.update(a=2) }}",
+        "{% set extra.a %}2{% endset %}",
+        "{{ tools | indent }}",  # the filter begins with +=
+    ],
+)
+def test_a_template_never_changes_the_request(source):
+    message = {"role": "user", "content": "Hi", "notes": [2, 1]}
+    request = {"messages": [message], "tools": TOOLS, "chat_template_kwargs": {"extra": {"a": 1}}}
+    rendered = copy.deepcopy(request)
+    with contextlib.suppress(RenderError):
+        render(source, rendered)
+    assert rendered == request
 
 
 @pytest.mark.parametrize(
@@ -56,6 +97,9 @@ def test_the_sandbox_holds(source):
         "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
         "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
         "{% set n = namespace(s='ab') %}{% for i in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+        "{% set l = [1] %}{% for i in l %}{{ l.append(i) or '' }}{% endfor %}",
+        "{% set l = [1] %}{% for i in range(99) %}{{ l.extend(l) }}{% endfor %}",
+        "{% set l = [1] %}{% for i in range(99) %}{{ l.extend(l | select) }}{% endfor %}",
         "{{ 'a' * 10 ** 12 }}",
         "{{ 10 ** (10 ** 10) }}",
     ],
@@ -64,6 +108,12 @@ def test_a_runaway_template_is_stopped(source, monkeypatch):
     monkeypatch.setattr(sandbox, "CPU_SECONDS", 0.1)
     with pytest.raises(RunawayError):
         render(source)
+
+
+def test_a_list_that_grows_in_place_meets_the_size_limit(monkeypatch):
+    monkeypatch.setattr(sandbox, "MAX_SIZE", 1000)
+    with pytest.raises(RunawayError, match="too large"):
+        render("{% set l = [1] %}{% for i in range(12) %}{% set _ = l.extend(l) %}{% endfor %}")
 
 
 def test_every_local_source(write, tmp_path):
