@@ -1,5 +1,6 @@
 """Find and read a model's template and tokenizer files. Everything here blocks."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping
@@ -11,11 +12,16 @@ from . import gguf
 from .errors import SourceError
 
 BUILTIN = Path(__file__).with_name("builtin")
+TOKENIZER = "tokenizer.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf")
-_TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
-_CONFIGS = ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json")
-_HUB_FILES = [*_CONFIGS, "chat_template.jinja", _TOOL_TEMPLATE, "tokenizer.json"]
+_TEMPLATE, _TOOL_TEMPLATE = "chat_template.jinja", "additional_chat_templates/tool_use.jinja"
+# Of these the last wins, and of the tokenizers the first.
+_CONFIGS = ("processor_config.json", "special_tokens_map.json", "tokenizer_config.json", "chat_template.json")
+_TOKENIZERS = (TOKENIZER, "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "vocab.json")
+_HUB_FILES = [*_CONFIGS, _TEMPLATE, _TOOL_TEMPLATE, TOKENIZER]
+_FILES_TO_CONVERT = [*_TOKENIZERS, "merges.txt", "added_tokens.json", "config.json"]
+_GGUF_CONTROL = 3  # a token's type
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Checkpoint:
     response_template: Any = None
     tokenizer_file: Path | None = None
     whole_prompt: bool = True  # a built-in template gets only the ending right
+    special_tokens: Mapping[int, str] = field(default_factory=dict)  # by id; servers leave them out of text
 
 
 def builtin_names() -> list[str]:
@@ -110,15 +117,22 @@ def _read(path: Path) -> Checkpoint:
 
 def _from_folder(folder: Path, preferred: Path | None = None) -> Checkpoint:
     config: dict[str, Any] = {}
-    for path in [folder / name for name in _CONFIGS if (folder / name).is_file()] + [preferred] * bool(preferred):
-        config |= _json(path) if path else {}
+    for path in filter(Path.is_file, (folder / name for name in _CONFIGS)):
+        config = _merged(config, _json(path))
+    if preferred:
+        config = _merged(config, _json(preferred))
     found = _from_config(str(folder), config)
-    template, tool_template, tokenizer = (folder / name for name in _HUB_FILES[-3:])
+    template, tool_template = folder / _TEMPLATE, folder / _TOOL_TEMPLATE
     if template.is_file() and not (preferred and found.template):
         found = replace(found, template=read_text(template))
     if tool_template.is_file():
         found = replace(found, tool_template=read_text(tool_template))
-    return replace(found, tokenizer_file=tokenizer if tokenizer.is_file() else None)
+    tokenizer = next(filter(Path.is_file, (folder / name for name in _TOKENIZERS)), None)
+    return replace(found, tokenizer_file=tokenizer)
+
+
+def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    return earlier | later | {"chat_template": later.get("chat_template") or earlier.get("chat_template")}
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -145,12 +159,27 @@ def _from_config(origin: str, config: dict[str, Any]) -> Checkpoint:
         tool_template=templates.get("tool_use"),
         named_tokens={key: value for key, value in tokens.items() if isinstance(value, str)},
         response_template=config.get("response_template"),
+        special_tokens=_special_among(config.get("added_tokens_decoder")),
     )
+
+
+def _special_among(added_tokens: Any) -> dict[int, str]:
+    if not isinstance(added_tokens, dict):
+        return {}
+    return {
+        int(key): token["content"]
+        for key, token in added_tokens.items()
+        if key.isdecimal()
+        and isinstance(token, dict)
+        and token.get("special")
+        and isinstance(token.get("content"), str)
+    }
 
 
 def _from_gguf(path: Path) -> Checkpoint:
     metadata = gguf.read_metadata(path)
     vocabulary = metadata.get("tokenizer.ggml.tokens", [])
+    kinds = metadata.get("tokenizer.ggml.token_type", [])
     names = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
     ids = {name: metadata.get(f"tokenizer.ggml.{key}_token_id", -1) for name, key in names.items()}
     return Checkpoint(
@@ -158,6 +187,7 @@ def _from_gguf(path: Path) -> Checkpoint:
         template=metadata.get("tokenizer.chat_template"),
         tool_template=metadata.get("tokenizer.chat_template.tool_use"),
         named_tokens={f"{name}_token": vocabulary[i] for name, i in ids.items() if 0 <= i < len(vocabulary)},
+        special_tokens={i: vocabulary[i] for i, kind in enumerate(kinds[: len(vocabulary)]) if kind == _GGUF_CONTROL},
     )
 
 
@@ -171,7 +201,11 @@ def _from_hub(repository: str) -> Checkpoint:
         if isinstance(cached, str) and (found := _read(Path(cached).parent)).template:
             return replace(found, origin=origin)
         disable_progress_bars()
-        return replace(_read(Path(snapshot_download(repository, allow_patterns=_HUB_FILES))), origin=origin)
+        folder = Path(snapshot_download(repository, allow_patterns=_HUB_FILES))
+        if not (folder / TOKENIZER).is_file():
+            with contextlib.suppress(Exception):  # the template serves without a tokenizer
+                snapshot_download(repository, allow_patterns=_FILES_TO_CONVERT)
+        return replace(_read(folder), origin=origin)
     except Exception as error:  # the hub client's errors have no common base
         cure = "Check the name, and set HF_TOKEN if the model is gated"
         if constants.HF_HUB_OFFLINE:

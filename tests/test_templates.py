@@ -120,12 +120,15 @@ def test_every_local_source(write, tmp_path):
     text = source_of()
     named = [{"name": "tool_use", "template": "T"}, {"name": "default", "template": text}]
     write("new/tokenizer_config.json", {"bos_token": {"content": "<s>"}})
+    write("vision/tokenizer_config.json", {"bos_token": "<s>", "chat_template": None})
     llama.write_model(tmp_path / "model.gguf", {"cue": "Hi"}, template=text)
     for source in [
         write("old/tokenizer_config.json", {"chat_template": text, "bos_token": "<s>"}),
         write("several.json", {"chat_template": named, "bos_token": "<s>"}),
         write("new/chat_template.jinja", text).rpartition("/")[0],
         str(tmp_path / "new/tokenizer_config.json"),
+        write("vision/processor_config.json", {"chat_template": text}),
+        str(tmp_path / "vision"),
         str(tmp_path / "model.gguf"),
     ]:
         found = sources.load(source)
