@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -40,9 +41,23 @@ def source_of(template=TEMPLATE):
     return sources.load(template).template
 
 
+_claims = []
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays free until a slow server binds it, also in parallel runs.
+
+    It lies below those that the system hands out, and a UDP socket of the same number keeps other workers off it.
+    """
+    while True:
+        address = ("127.0.0.1", random.SystemRandom().randrange(20000, 32768))
+        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim, socket.socket() as trial:
+            claim.bind(address)
+            trial.bind(address)
+            _claims.append(claim.dup())
+            if len(_claims) > 100:  # long since bound or done with
+                _claims.pop(0).close()
+            return address[1]
 
 
 def eventually(condition, patience=60):
