@@ -1,0 +1,349 @@
+"""Every release keeps what the earlier ones promised, as listed in releases/. Only public surfaces are used here."""
+
+import json
+import re
+import socket
+import threading
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import trustme
+from tokenizers import ByteLevelBPETokenizer
+
+from rigs import standin
+from rigs.standin import Script
+from support import (
+    CALL,
+    CHAT,
+    OFF,
+    SCHEMA,
+    TEMPLATE,
+    THINKPROXY,
+    TOOLS,
+    answers,
+    command,
+    eventually,
+    free_port,
+    http,
+    process,
+    proxy,
+    proxy_process,
+)
+from thinkproxy.app import create_app
+from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read_prompt
+
+RELEASES = {path.stem: tomllib.loads(path.read_text()) for path in Path(__file__).with_name("releases").glob("*.toml")}
+HELLO = [{"role": "user", "content": "Hello"}]
+THINK = Dialect(starts=("<think>",), ends=("</think>",))
+
+
+def promised(table):
+    """The entries of all releases. A later one may add to an entry, by giving it again."""
+    return [entry for _, release in sorted(RELEASES.items()) for entry in release.get(table, {}).items()]
+
+
+def each(table):
+    return pytest.mark.parametrize(("name", "promise"), promised(table), ids=[name for name, _ in promised(table)])
+
+
+@pytest.fixture
+def checkpoint(write, tmp_path):
+    """A model folder. With its tokenizer, the proxy can continue turns and count tokens."""
+    write("model/tokenizer_config.json", {"chat_template": Path(TEMPLATE).read_text()})
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([], show_progress=False)
+    tokenizer.save(str(tmp_path / "model/tokenizer.json"))
+    return str(tmp_path / "model")
+
+
+# The command line
+
+
+def flags_of(name):
+    """Each flag in a command's help, with its line."""
+    result = command(*name.split(), "--help", env={"COLUMNS": "400"})
+    assert result.returncode == 0, result.stderr
+    return dict(re.findall(r"^\W*?(--[a-z-]+)(.*)", re.sub(r"\x1b\[[\d;]*m", "", result.stdout), re.M))
+
+
+@each("commands")
+def test_commands(name, promise):
+    assert set(promise) <= set(flags_of(name))
+
+
+@pytest.mark.parametrize("name", ["serve", "doctor"])
+def test_flags_and_their_defaults(name):
+    flags = flags_of(name)
+    for option, promise in promised("options"):
+        shown = re.search(r"\[default: \((.*)\)\]", flags["--" + option.replace("_", "-")])
+        assert (shown and shown[1]) == promise.get("default"), option
+
+
+@each("options")
+def test_values_as_arguments_and_as_variables(name, promise, write, tmp_path, monkeypatch):
+    write("ca.pem", trustme.CA().cert_pem.bytes())
+    write("t.jinja", "{{ messages }}")
+    write("c.toml", "")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("THINKPROXY_UPSTREAM", "http://127.0.0.1:1")
+    variable = f"THINKPROXY_{name.upper()}"
+    for value in promise["values"]:
+        monkeypatch.setenv(variable, value)
+        assert callable(create_app())
+    if "refused" in promise:
+        monkeypatch.setenv(variable, promise["refused"])
+        with pytest.raises(ValueError, match=f"{variable}|{re.escape(promise['refused'])}"):
+            create_app()
+    for value in promise["values"]:  # an argument beats the variable
+        assert callable(create_app(**{name: value}))
+
+
+def test_variables_say_where_to_listen(upstream):
+    url = f"http://localhost:{(port := free_port())}"
+    env = {"THINKPROXY_UPSTREAM": upstream.url, "THINKPROXY_HOST": "localhost", "THINKPROXY_PORT": str(port)}
+    with process([*THINKPROXY, "serve"], f"{url}/thinkproxy/live", env=env) as server:
+        assert url in server.log()
+
+
+def holds(value, path):
+    for key in path.split("."):
+        value = value[0] if isinstance(value, list) else value
+        if key not in value:
+            return False
+        value = value[key]
+    return True
+
+
+@each("json")
+def test_json_reports(name, promise, upstream):
+    arguments = {"inspect": [TEMPLATE], "doctor": ["--upstream", upstream.url]}[name]
+    report = json.loads(command(name, *arguments, "--json").stdout)
+    assert [path for path in promise if not holds(report, path)] == []
+
+
+# The config file
+
+
+@pytest.fixture
+def start_with(start, write):
+    write("beside.jinja", "{{ messages }}<assistant>")
+    return lambda config: start(config=write("c.toml", config))
+
+
+@pytest.mark.parametrize("version", [version for version, release in RELEASES.items() if "config" in release])
+def test_config_files_load(version, start_with):
+    text = RELEASES[version]["config"]
+    listed = start_with(text).openai.models.list()
+    assert {model.id for model in listed} >= set(tomllib.loads(text).get("aliases", ()))
+
+
+def test_the_first_config_file_keeps_its_meaning(start_with, upstream):
+    text = RELEASES["0.1.0"]["config"]
+    upstream.fields, upstream.script = None, "[PLAN]Hm.[/PLAN][SAY]Hi[PLAN]More.[/PLAN][/SAY]"
+    client = start_with(text)
+    assert client.ask().fields == ("Hm.\nMore.", "Hi")
+    assert client.ask(model="tuned").fields == ("", "Hi")
+    alias = tomllib.loads(text)["aliases"]["tuned"]
+    controls = {"thinking", "reasoning_effort", "thinking_budget", "hide_reasoning", "template_kwargs"}
+    assert upstream.sent.items() >= {key: value for key, value in alias.items() if key not in controls}.items()
+    assert upstream.sent["chat_template_kwargs"].items() >= {"tone": "dry", "style": "short"}.items()
+
+
+# Routes
+
+
+def body_for(path):
+    return {"input": "Hello"} if path.endswith("responses") else {"messages": HELLO, "max_tokens": 100}
+
+
+def test_routes(start, checkpoint):
+    client = start(template=checkpoint, inspector=True)
+    for route, text in promised("routes"):
+        method, path = route.split()
+        reply = client.post(path, **body_for(path)) if method == "POST" else http.request(method, client.url + path)
+        assert (reply.status_code, text in reply.text) == (200, True), (route, reply.text)
+
+
+# Metrics
+
+
+@dataclass
+class Events:
+    """Each method makes something happen to a proxy, and returns its client."""
+
+    start: object
+    upstream: standin.StandIn
+    stack: object
+    checkpoint: str
+
+    def ordinary_replies(self):
+        client = self.start(inspector=True)
+        for path in CHAT, "/v1/responses", "/v1/messages", "/thinkproxy/inspect", "/v1/unknown":
+            client.post(path, **body_for(path))
+        return client
+
+    def odd_replies(self):
+        client = self.start()
+        for self.upstream.script, fields in [
+            ("It thinks anyway.</think>Hi", OFF),
+            ("Never closed.", {}),
+            (f"Maybe{CALL}? No.</think>Hi", {"tools": TOOLS}),
+            ("Hm.</think>One END two", {"stop": ["END"]}),
+        ]:
+            client.ask(True, **fields)
+        return client
+
+    def a_wrong_parser(self):
+        self.upstream.parser, self.upstream.script = "starts-inside", "Hi"
+        client = self.start()
+        client.ask(True, **OFF)
+        return client
+
+    def no_template(self):
+        client = self.start(template=None)
+        client.ask()
+        return client
+
+    def a_server_that_renders(self):
+        self.upstream.fields = None
+        self.upstream.routes["/apply-template"] = lambda _: (200, {"prompt": "<|im_start|>assistant\n<think>\n"})
+        self.upstream.routes["/props"] = lambda _: (200, {})
+        client = self.start(template=None, backend="llama-server")
+        client.ask()
+        return client
+
+    def continued_turns(self):
+        self.upstream.script = lambda request: "{}" if "prompt_token_ids" in request else "a b c d e</think>Hi"
+        client = self.start(template=self.checkpoint)
+        client.ask(thinking_token_budget=2)
+        client.ask(think=True, response_format=SCHEMA)
+        client.ask(messages=[*HELLO, {"role": "assistant", "reasoning": "First"}], continue_final_message=True)
+        return client
+
+    def refusals(self):
+        client, key = self.start(api_key="client-key", max_body=1000), {"x-api-key": "client-key"}
+        client.post()
+        client.post(headers=key, messages="no list")
+        client.post(headers=key, user="x" * 1000)
+        return client
+
+    def upstream_faults(self):
+        client = self.start(silence_timeout=1)
+        refusal = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+        for self.upstream.script in Script(raw=refusal), Script("a b c", drop_after=1), Script(wait=30):
+            client.post(stream=True)
+        return client
+
+    def no_upstream(self):
+        client = self.stack.enter_context(proxy(f"http://127.0.0.1:{free_port()}", wait_for="live"))
+        client.post()
+        return client
+
+    def a_client_that_leaves(self):
+        client = self.start()
+        self._keep_busy(client).close()
+        return client
+
+    def a_full_proxy(self):
+        client = self.start(max_streams=1)
+        self._keep_busy(client)
+        client.post()
+        return client
+
+    def a_shutdown(self):
+        client = self.stack.enter_context(proxy_process(self.upstream.url, "--template", TEMPLATE))
+        self._keep_busy(client)
+        client.process.terminate()
+        eventually(lambda: answers(f"{client.url}/thinkproxy/ready", 503))
+        client.post()
+        return client
+
+    def _keep_busy(self, client):
+        """Begin a stream that does not end, and return its socket."""
+        self.upstream.script = Script("a b", gate=threading.Event())
+        self.stack.callback(self.upstream.script.gate.set)
+        body = json.dumps({"model": "m", "messages": HELLO, "stream": True})
+        connection = socket.create_connection(("127.0.0.1", int(client.url.rpartition(":")[2])))
+        self.stack.enter_context(connection)
+        connection.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        eventually(lambda: self.upstream.chats)
+        return connection
+
+
+@each("metrics")
+def test_metrics(name, promise, start, upstream, stack, checkpoint):
+    client = getattr(Events(start, upstream, stack, checkpoint), name)()
+
+    def missing():
+        text = http.get(f"{client.url}/thinkproxy/metrics", headers={"x-api-key": "client-key"}).text
+        values = dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+        return [sample for sample in promise if not float(values.get(f"thinkproxy_{sample}", 0))]
+
+    try:
+        eventually(lambda: not missing(), patience=10)
+    except AssertionError:
+        pytest.fail(f"no count of {missing()}")
+
+
+# thinkproxy.parsers
+
+
+def split(splitter, text, **ending):
+    pieces = splitter.feed(text) + splitter.finish(**ending)
+    return tuple("".join(p.text for p in pieces if p.kind is kind) for kind in (Kind.REASONING, Kind.ANSWER))
+
+
+def test_the_parsers_types():
+    assert {state.name: state for state in PromptState} == {
+        "OPEN": "open",
+        "CLOSED": "closed",
+        "UNDECIDED": "undecided",
+    }
+    assert all(Kind[name.upper()].value == name for name in ("reasoning", "answer", "call", "retraction"))
+    kind, text, call = piece = Piece(kind=Kind.ANSWER, text="a")
+    assert (piece.kind, piece.text, piece.call) == (kind, text, call) == (Kind.ANSWER, "a", None)
+    markers = {"starts": ("a",), "ends": ("b",), "answer_starts": ("c",), "answer_ends": ("d",), "headers": ("e",)}
+    dialect = Dialect(**markers, reopens=True, channels=True, begins_open=True, leads_in_after="f")
+    assert (dialect.start, dialect.end, dialect.markers) == ("a", "b", tuple("abcde"))
+
+
+def test_reading_a_prompt():
+    assert read_prompt("<think>\n") == (PromptState.OPEN, THINK)
+    assert read_prompt(prompt="</think>", dialect=THINK) == (PromptState.CLOSED, THINK)
+    assert read_prompt("Hi") == (PromptState.UNDECIDED, None)
+
+
+def test_splitting():
+    assert split(Splitter(), "<think>Hm.</think>Hi") == ("Hm.", "Hi")
+    assert split(Splitter(THINK, PromptState.OPEN, constraint="json"), "{}") == ("", "{}")
+    assert split(Splitter(THINK, PromptState.OPEN, constraint="other"), "yes") == ("", "yes")
+    assert split(Splitter(dialect=THINK, state=PromptState.OPEN), "Hi") == ("Hi", "Hi")
+    assert split(Splitter(THINK, PromptState.OPEN, promote=False), "Hi") == ("Hi", "")
+    for ending in "complete", "markers_visible":
+        assert split(Splitter(THINK, PromptState.OPEN), "Hi", **{ending: False}) == ("Hi", "")
+
+
+def test_a_splitters_state_and_calls():
+    splitter = Splitter(THINK, PromptState.OPEN)
+    assert (splitter.thinking, splitter.answering, splitter.dialect) == (True, False, THINK)
+    splitter.feed(text="Hm.</think>Hi")
+    assert (splitter.thinking, splitter.answering) == (False, True)
+    assert splitter.call(call={"id": 1}) == [Piece(Kind.CALL, "", {"id": 1})]
+
+
+def test_resume():
+    thinking, answering = Splitter(THINK), Splitter(THINK)
+    thinking.resume(reasoning="First", answer="")
+    answering.resume("First", "It")
+    assert split(thinking, " this.</think>Hi") == (" this.", "Hi")
+    assert split(answering, " is <think>") == ("", " is <think>")
+
+
+def test_constrain():
+    reopening = Dialect(starts=THINK.starts, ends=THINK.ends, reopens=True)
+    free, bound = Splitter(reopening), Splitter(reopening)
+    bound.constrain()
+    assert split(free, "a<think>b</think>") == ("b", "a")
+    assert split(bound, "a<think>b</think>") == ("", "a<think>b</think>")
