@@ -37,6 +37,9 @@ class TokenFilter:
     def __init__(self, tokens: frozenset[str]) -> None:
         self._tokens, self._markers, self._held = tokens, _markers(tokens), ""
 
+    def __bool__(self) -> bool:
+        return bool(self._tokens)
+
     def add(self, token: str) -> None:
         self._tokens |= {token}
         self._markers = _markers(self._tokens)

@@ -1,9 +1,19 @@
 """The beginning of a turn that the model is to go on from."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 from ..parsers import PromptState, read_prompt
 from .profile import Profile
+
+
+class Fit(IntEnum):
+    """How well a rendered prompt stands for a prefill."""
+
+    NONE = 0
+    WITHOUT_THOUGHT = 1
+    WITH_THOUGHT = 2
+    EXACT = 3
 
 
 @dataclass(frozen=True)
@@ -37,19 +47,19 @@ class Prefill:
         wrapper = next((w for w in dialect.answer_starts if w in closing), "") if needs_wrapper else ""
         return wrapper + self.answer
 
-    def fit(self, rendered: str, profile: Profile) -> int:
-        """How well a prompt that is not exact would serve: 0 not at all, 1 without the thought, 2 with it."""
+    def fit(self, rendered: str, profile: Profile) -> Fit:
+        """How well a prompt that is not exact would serve."""
         last = (self.answer if self.closed else self.reasoning).strip()
         if not rendered or not rendered.rstrip().endswith(last):
-            return 0
+            return Fit.NONE
         before = rendered.rstrip().removesuffix(last)
         state, dialect = read_prompt(before, profile.dialect)
         if state is not self.state and not (self.answer and state is PromptState.UNDECIDED):
-            return 0
+            return Fit.NONE
         if (
             dialect
             and not self.closed
             and read_prompt(before.rstrip().removesuffix(dialect.start))[0] is PromptState.CLOSED
         ):
-            return 1  # a second block, after one that the template closed
-        return 2 if self.reasoning.strip() in rendered else 1
+            return Fit.WITHOUT_THOUGHT  # a second block, after one that the template closed
+        return Fit.WITH_THOUGHT if self.reasoning.strip() in rendered else Fit.WITHOUT_THOUGHT

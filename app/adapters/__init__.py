@@ -4,31 +4,34 @@ from collections.abc import Mapping
 
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups
-from .base import Adapter, Card
+from .base import Adapter
+from .facts import Ability, Card, Facts
 from .llama_server import LlamaServer
 from .llama_swap import LlamaSwap
+from .plain import Plain
 from .sglang import SGLang
 from .trtllm import TrtllmServe
 from .vllm import Vllm
 
-__all__ = ["KINDS", "Adapter", "Card", "adapter_for", "cards_in", "detect"]
+__all__ = ["KINDS", "Ability", "Adapter", "Card", "Facts", "Plain", "adapter_for", "cards_in", "detect"]
 
 KINDS: Mapping[str, type[Adapter]] = {
-    kind.name: kind for kind in (Vllm, LlamaServer, TrtllmServe, SGLang, LlamaSwap, Adapter)
+    kind.traits.name: kind for kind in (Vllm, LlamaServer, TrtllmServe, SGLang, LlamaSwap, Plain)
 }
 
 
 def cards_in(listing: Json | None) -> list[Card]:
-    entries = dig(listing, "data")
-    return (
-        [Card.of(entry) for entry in entries if isinstance(dig(entry, "id"), str)] if isinstance(entries, list) else []
-    )
+    if not isinstance(entries := dig(listing, "data"), list):
+        return []
+    return [Card.of(entry) for entry in entries if isinstance(dig(entry, "id"), str)]
 
 
 def detect(cards: list[Card], server_header: str = "") -> type[Adapter]:
     owners = {card.owner for card in cards}
-    known = (kind for kind in KINDS.values() if kind.owner in owners or kind.server_header == server_header)
-    return next(known, Adapter)
+    for kind in KINDS.values():
+        if kind.traits.owner in owners or kind.traits.server_header == server_header:
+            return kind
+    return Plain
 
 
 async def adapter_for(kind: type[Adapter], card: Card, ask: Lookups) -> Adapter:
@@ -36,5 +39,5 @@ async def adapter_for(kind: type[Adapter], card: Card, ask: Lookups) -> Adapter:
     if prefix := kind.route_to(card):
         cards = cards_in(await ask.under(prefix).patiently().get("/v1/models"))
         if cards and (behind := detect(cards)) is not kind:
-            return behind(cards[0], prefix)
-    return kind(card)
+            return behind(Facts(cards[0], prefix))
+    return kind(Facts(card))

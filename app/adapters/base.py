@@ -1,18 +1,16 @@
-"""A plain OpenAI-compatible server, and what the other adapters share."""
+"""What every adapter does. An adapter holds no state: learning something gives a new one."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Self
 
 from ...parsers import Dialect, PromptState
 from ...parsers.dialects import candidates
 from ...parsers.filters import TokenFilter
-from ...parsers.rejoin import Habits
 from ...templates import probes
-from ...templates.history import INLINE, PART
-from ...templates.messages import has_media, sketch
+from ...templates.history import PART
+from ...templates.messages import sketch
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
@@ -21,92 +19,38 @@ from ...templates.switches import Setting
 from ...templates.vocabulary import Vocabulary
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups
-
-CHAT = "/v1/chat/completions"
+from . import continuation, parser_probe
+from .facts import Ability, Card, Facts, Traits
+from .reading import Reading, Rewriter
 
 
 @dataclass(frozen=True)
-class Card:
-    """A model as the upstream lists it."""
-
-    id: str
-    owner: str = ""
-    root: str = ""  # a folder or a hub id
-    parent: str = ""  # the base of a LoRA adapter
-    aliases: tuple[str, ...] = ()
-    on_demand: bool = False  # asking about it loads it
-
-    @classmethod
-    def of(cls, entry: Json) -> "Card":
-        owner, root, parent = (str(entry.get(key) or "") for key in ("owned_by", "root", "parent"))
-        aliases = entry["aliases"] if isinstance(entry.get("aliases"), list) else ()
-        return cls(entry["id"], owner, root, parent, tuple(map(str, aliases)), isinstance(entry.get("status"), dict))
-
-
-class Trail(Protocol):
-    """Follows one choice, and rewrites its fields into raw text before they are read."""
-
-    async def rewrite(self, choice: Json) -> None: ...
-
-
-@dataclass
-class Reading:
-    """How to read the reply to a request that an adapter has prepared."""
-
-    route: str = CHAT
-    habits: Habits = field(default_factory=Habits)
-    #: The reply may begin by repeating the prompt's prefill.
-    echoes: bool = False
-    #: The key under which the reply's first chunk has the rendered prompt.
-    prompt_key: str | None = None
-    #: Keys of the reply, or of a choice, that the proxy requested for itself.
-    private: tuple[str, ...] = ()
-    #: Special tokens that show only because the proxy asked for raw text.
-    exposed: frozenset[str] = frozenset()
-    trail: Callable[[Dialect | None, PromptState, TokenFilter], Trail] | None = None
-
-
 class Adapter:
-    """The server behind one model. This base class sends no field that OpenAI does not define."""
+    """Speaks to one kind of server about one model. `template` and `vocabulary` are that model's local files."""
 
-    name: ClassVar[str] = "openai"
-    owner: ClassVar[str | None] = None  # in its model list
-    server_header: ClassVar[str | None] = None
-    #: Looking at a model may load it.
-    loads_on_demand: ClassVar[bool] = False
-    reuses_connections: ClassVar[bool] = True  # after a stream
-    #: The server's options are unknown, so controls that the proxy cannot translate are left for it to try.
-    is_unknown: ClassVar[bool] = True
-    #: The values that it takes as `reasoning_effort`.
-    efforts: ClassVar[tuple[str, ...]] = ("none", *probes.EFFORTS)
-    #: What the server needs beside a final assistant message to continue it. None if it cannot.
-    continuation_fields: ClassVar[Json | None] = None
-    #: A whole response repeats the text that it continues.
-    repeats_prefill: ClassVar[bool] = False
-    #: With several choices, a stream ends with one usage chunk for each.
-    usage_per_choice: ClassVar[bool] = False
-    #: A request can switch the parser on although the server has it off.
-    parser_is_optional: ClassVar[bool] = False
-    #: Where a choice names the stop string that ended it.
-    stop_key: ClassVar[str | None] = None
-    #: How a thought reaches a template that reads it from a content part.
-    thought_part: ClassVar[str] = INLINE
-    #: What `doctor` advises when the server's parser loses text, and when the lack of one does.
-    parser_off: ClassVar[str] = "switch the server's reasoning parser off"
-    parser_on: ClassVar[str] = "switch on the server's reasoning parser for this model"
-    marker_cure: ClassVar[str] = "make the server keep special tokens"
+    traits: ClassVar[Traits]
 
-    def __init__(self, card: Card, prefix: str = "") -> None:
-        self.card, self.prefix = card, prefix
-        self.profile = Profile()
-        self.template: Renderer | None = None
-        self.vocabulary: Vocabulary | None = None
-        self.renders = False
-        #: Whether the server's reasoning parser is on; None if that is not known.
-        self.parses: bool | None = None
-        self._filed: dict[tuple[PromptState, bool], bool] = {}
-        self._tokenizes = False
-        self._abilities: dict[str, bool] = {}
+    facts: Facts
+    template: Renderer | None = None
+    vocabulary: Vocabulary | None = None
+
+    @property
+    def profile(self) -> Profile:
+        return self.facts.profile
+
+    @property
+    def renders(self) -> bool:
+        return self.facts.can(Ability.RENDERS)
+
+    @property
+    def counts_tokens(self) -> bool:
+        return self.facts.can(Ability.TOKENIZES) or self.vocabulary is not None
+
+    def knowing(self, **facts: Any) -> Self:
+        return replace(self, facts=replace(self.facts, **facts))
+
+    def able(self, ability: Ability, can: object) -> Self:
+        return self.knowing(abilities={**self.facts.abilities, ability: bool(can)})
 
     @classmethod
     def route_to(cls, card: Card) -> str:
@@ -128,21 +72,16 @@ class Adapter:
         return None
 
     async def tokenize(self, ask: Lookups, text: str) -> list[int] | None:
-        """By the server."""
+        """The text's tokens, from the server's tokenizer."""
         return None
 
-    async def study(self, ask: Lookups) -> None:
-        """Learn what the server does with this model's output. `profile`, `template` and `vocabulary` are set."""
-        self._tokenizes = await self.tokenize(ask, probes.QUESTION) is not None
-        if self.profile.rendered and self.profile.dialect:
-            await self._study_parser(ask)
-
-    @property
-    def counts_tokens(self) -> bool:
-        return self._tokenizes or self.vocabulary is not None
+    async def detokenize(self, ask: Lookups, tokens: list[int]) -> str | None:
+        """The tokens' text, from the server's tokenizer, special tokens included."""
+        return None
 
     async def encode(self, ask: Lookups, text: str) -> list[int] | None:
-        if self._tokenizes:
+        """The text's tokens, from the server's tokenizer or else the local one."""
+        if self.facts.can(Ability.TOKENIZES):
             return await self.tokenize(ask, text)
         return await asyncio.to_thread(self.vocabulary.encode, text) if self.vocabulary else None
 
@@ -154,33 +93,46 @@ class Adapter:
         prompt = await self.render(ask, drawn) or (self.template and await self.template.render(drawn))
         return await self.encode(ask, prompt) if prompt else None
 
-    async def takes_kwargs(self, ask: Lookups) -> bool:
-        """An unknown server is first sent kwargs when a client has a use for them."""
-        if self.is_unknown and self.profile.switch and "kwargs" not in self._abilities:
-            accepted = await ask.post(CHAT, self.probe(self.profile.switch.on, max_tokens=1)) is not None
-            self._abilities["kwargs"] = accepted
-            if accepted and self.profile.dialect:
-                await self._study_parser(ask)
-        return self._abilities.get("kwargs", True)
-
-    async def vanishing_markers(self, ask: Lookups) -> bool:
-        """Whether the server deletes the model's end marker whatever it is asked. For `doctor`."""
-        return False
+    # Learning
 
     def probe(self, setting: Setting | None = None, **fields: Any) -> Json:
         """A request for this model with one short question."""
         question = f"What is 17 times 23? {probes.QUESTION}" + (f" {setting.text}" if setting and setting.text else "")
         kwargs = {"chat_template_kwargs": dict(setting.kwargs)} if setting and setting.kwargs else {}
-        return {"model": self.card.id, "messages": [probes.user(question)], **kwargs, **fields}
+        return {"model": self.facts.card.id, "messages": [probes.user(question)], **kwargs, **fields}
+
+    async def study_routes(self, ask: Lookups) -> Self:
+        """Learn what the server offers for this model. The profile and the local files are known by now."""
+        tokens = await self.tokenize(ask, probes.QUESTION)
+        return self.able(Ability.TOKENIZES, tokens is not None).able(Ability.TAKES_KWARGS, True)
+
+    async def study_parser(self, ask: Lookups) -> Self:
+        """Learn what the server's reasoning parser does with the output of a model that has markers."""
+        filings = await parser_probe.filings(self, ask)
+        parses = any(filing.as_reasoning for filing in filings) or self.facts.parses
+        return self.knowing(filings=filings, parses=parses)
+
+    async def study_ability(self, ask: Lookups, ability: Ability) -> Self:
+        """Probe an ability that only some requests need, when the first of them comes."""
+        if ability is Ability.TAKES_KWARGS:
+            return self.able(ability, True)
+        trial, prefill = self.probe(self.profile.setting_for(PromptState.OPEN)), Prefill(probes.THOUGHT, closed=True)
+        if ability is Ability.CONTINUES_WITH_MEDIA:  # media can travel only in messages
+            return self.able(ability, await continuation.as_message(self, ask, trial, prefill))
+        return self.able(ability, ability is Ability.CONTINUES and await self.continue_turn(ask, trial, prefill))
+
+    async def vanishing_markers(self, ask: Lookups) -> bool:
+        """Whether the server deletes the model's end marker whatever it is asked."""
+        return False
 
     # Sending a request
 
     def history_form(self) -> str | None:
-        return self.thought_part if self.profile.history == PART else self.profile.history
+        return self.traits.thought_part if self.profile.history == PART else self.profile.history
 
-    def prepare(self, ask: Lookups, body: Json, *, continued: bool) -> Reading:
+    def prepare(self, body: Json, *, continued: bool) -> Reading:
         """Change `body` to ask for raw text, where that does no harm."""
-        return Reading(habits=self._habits(body))
+        return Reading(habits=parser_probe.habits(self.facts, body))
 
     def enforce_tool_choice(self, body: Json) -> None:
         """Spell a named tool choice so that the server obeys it."""
@@ -191,7 +143,7 @@ class Adapter:
 
     def delays_grammar(self, body: Json) -> bool:
         """Whether a constraint binds only after the thought."""
-        return self._habits(body).splits_open
+        return parser_probe.habits(self.facts, body).splits_open
 
     def set_budget(self, body: Json, tokens: int) -> bool:
         """Use the server's own thinking budget, if it has one that works."""
@@ -199,105 +151,53 @@ class Adapter:
 
     def request_running_usage(self, body: Json) -> tuple[str, ...]:
         """Ask for usage on every chunk of a stream. Returns the keys that the client will not have expected."""
-        if self.is_unknown:
-            return ()
         options = body.get("stream_options") or {}
         body["stream_options"] = options | {"include_usage": True, "continuous_usage_stats": True}
         return () if options.get("continuous_usage_stats") else ("usage",)
 
-    def running_usage(self, chunk: Json) -> Json | None:
-        usage = chunk.get("usage")
-        return usage if isinstance(dig(usage, "completion_tokens"), int) else None
-
-    def stop_string(self, choice: Json) -> str | None:
-        """The stop string at which the server ended a choice."""
-        return text_at(choice, self.stop_key) if self.stop_key else None
-
-    # Continuing a turn
-
-    async def can_continue(self, ask: Lookups, body: Json) -> bool:
-        """Whether a thought of this request can be closed for the model."""
-        ability = "continue with media" if has_media(body["messages"]) else "continue"
-        if ability not in self._abilities:
-            trial = self.probe(self.profile.setting_for(PromptState.OPEN))
-            proceed = self.continue_turn if ability == "continue" else self._continue_as_message
-            self._abilities[ability] = await proceed(ask, trial, Prefill(probes.THOUGHT, closed=True)) is not None
-        return self._abilities[ability]
-
     async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """A request that makes the model go on from `prefill`, as its turn in `body`. None if there is no way."""
-        return await self._continue_as_message(ask, body, prefill)
+        return await continuation.as_message(self, ask, body, prefill)
 
-    def _prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
-        """The ways to write a final assistant message that might render as `prefill`."""
+    def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
+        """The ways to write a final assistant message that might render as `prefill`, whose text is `text`."""
         return [{"content": text}, {"reasoning_content": prefill.reasoning, "content": prefill.answer}]
 
-    async def _continue_as_message(
-        self, ask: Lookups, body: Json, prefill: Prefill, exact: bool = False
-    ) -> Json | None:
-        """Templates treat a final message in many ways, so try each way to write it, and look at the prompt."""
-        fields, drawn = self.continuation_fields, sketch(body, shorten=self.profile.shortens)
-        if fields is None or (prompt := await self.render(ask, drawn)) is None:
-            return None
-        text = prefill.text(prompt, self.profile)
-        best: tuple[int, Json | None] = (2 * exact, None)
-        for message in self._prefill_messages(prefill, text):
-            last = [{"role": "assistant", **message}]
-            rendered = await self.render(ask, drawn | fields | {"messages": drawn["messages"] + last}) or ""
-            if (fit := 3 if rendered == prompt + text else prefill.fit(rendered, self.profile)) > best[0]:
-                best = (fit, body | fields | {"messages": body["messages"] + last})
-        return best[1]
-
-    # What the server's parser does
-
-    async def _study_parser(self, ask: Lookups) -> None:
-        """See where one token lands. Parsers may read the switch, so the default is tried apart from it."""
-        switch = self.profile.switch
-        for setting in Setting(self.profile.default), *((switch.on, switch.off) if switch else ()):
-            case = (setting.state, bool(setting.kwargs))
-            if setting.state is PromptState.UNDECIDED or case in self._filed:
-                continue
-            if setting.kwargs and self.is_unknown and not self._abilities.get("kwargs"):
-                continue
-            self._filed[case] = await self._lands_in_reasoning(ask, self.probe(setting, max_tokens=1))
-        self.parses = any(self._filed.values()) or self.parses
-
-    async def _lands_in_reasoning(self, ask: Lookups, request: Json) -> bool:
-        message = dig(await ask.post(CHAT, request), "choices", 0, "message")
-        return bool(dig(message, "reasoning_content") or dig(message, "reasoning"))
-
-    def _habits(self, body: Json) -> Habits:
-        switch, filed = self.profile.switch, self._filed
-        switched = bool(switch and switch.names & (body.get("chat_template_kwargs") or {}).keys())
-        splits, misfiles = (
-            filed.get((state, switched), filed.get((state, not switched), False))
-            for state in (PromptState.OPEN, PromptState.CLOSED)
-        )
-        return Habits(splits_open=splits or misfiles, misfiles_closed=misfiles)
-
-    def _keep_markers(self, body: Json) -> frozenset[str]:
+    def keep_markers(self, body: Json) -> frozenset[str]:
         """Keep special tokens if the markers are, or may be, among them. Returns those that this exposes."""
-        are_ordinary = self.vocabulary and len(self._noise) == len(self.vocabulary.special)
+        special = self.facts.special_tokens
+        are_ordinary = special is not None and len(self.noise) == len(special)
         if are_ordinary or body.get("skip_special_tokens") is False:
             return frozenset()
         body["skip_special_tokens"] = False
         return self._noise_texts
 
     @cached_property
-    def _noise(self) -> dict[int, str]:
+    def noise(self) -> dict[int, str]:
         """The special tokens that are part of no marker, by id."""
         markers = "\0".join(marker for dialect in candidates(self.profile.dialect) for marker in dialect.markers)
-        special = self.vocabulary.special if self.vocabulary else {}
-        return {token_id: token for token_id, token in special.items() if token not in markers}
+        return {token: text for token, text in (self.facts.special_tokens or {}).items() if text not in markers}
 
     @cached_property
     def _noise_texts(self) -> frozenset[str]:
-        return frozenset(self._noise.values())
+        return frozenset(self.noise.values())
 
+    # Reading a reply. Nothing here may do I/O.
 
-def forces_call(body: Json) -> bool:
-    choice = body.get("tool_choice")
-    return bool(body.get("tools")) and (choice == "required" or dig(choice, "type") == "function")
+    def rewriter(
+        self, body: Json, reading: Reading, dialect: Dialect | None, state: PromptState, noise: TokenFilter
+    ) -> Rewriter | None:
+        """For one choice, where the text is not in the usual fields."""
+        return None
+
+    def take_running_usage(self, chunk: Json, unexpected: tuple[str, ...], *, is_last: bool) -> Json | None:
+        """The usage so far. The keys that the client does not expect are taken out of the chunk."""
+        usage = chunk.pop("usage", None) if unexpected else chunk.get("usage")
+        return usage if isinstance(dig(usage, "completion_tokens"), int) else None
+
+    def stop_string(self, choice: Json) -> str | None:
+        """The stop string at which the server ended a choice."""
+        return text_at(choice, self.traits.stop_key) if self.traits.stop_key else None
 
 
 def token_list(reply: Any) -> list[int] | None:

@@ -1,36 +1,44 @@
 """llama-server, alone or as a router."""
 
 import json
-from typing import Any, ClassVar
+from typing import Any, Self
 from urllib.parse import quote
 
-from ...parsers import PromptState
+from ...parsers import Dialect, PromptState
+from ...parsers.filters import TokenFilter
 from ...parsers.rejoin import Habits
 from ...templates.messages import has_media, sketch
-from ...templates.prefill import Prefill
+from ...templates.prefill import Fit, Prefill
 from ...templates.sources import Checkpoint
 from ...templates.tags import tags_in
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups
-from .base import CHAT, Adapter, Reading, text_at, token_list
+from . import continuation, parser_probe
+from .base import Adapter, text_at, token_list
+from .facts import Advice, Traits
+from .reading import CHAT, Asking, Reading, Rewriter, TextSource
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 
 
 class LlamaServer(Adapter):
-    name = "llama-server"
-    owner = "llamacpp"
-    server_header = "llama.cpp"
-    reuses_connections = False  # it closes the socket after every stream, unannounced
-    is_unknown = False
-    continuation_fields: ClassVar[Json | None] = {}  # it continues any final assistant message
-    repeats_prefill = True
-    usage_per_choice = True
-    parser_is_optional = True
-    thought_part = "reasoning_content"
-    parser_off = "start llama-server with --chat-template-file and a template that it recognises"
-    parser_on = "start llama-server with --jinja and a template that it recognises"
-    marker_cure = "start llama-server with --special"
+    traits = Traits(
+        name="llama-server",
+        owner="llamacpp",
+        server_header="llama.cpp",
+        reuses_connections=False,  # it closes the socket after every stream, unannounced
+        continuation_fields={},  # it continues any final assistant message
+        repeats_prefill=True,
+        usage_per_choice=True,
+        parser_is_optional=True,
+        hides_stop_string=True,
+        thought_part="reasoning_content",
+        advice=Advice(
+            parser_off="start llama-server with --chat-template-file and a template that it recognises",
+            parser_on="start llama-server with --jinja and a template that it recognises",
+            keep_markers="start llama-server with --special",
+        ),
+    )
 
     async def identity(self, ask: Lookups) -> object:
         props = await self._props(ask)
@@ -44,10 +52,10 @@ class LlamaServer(Adapter):
         return Checkpoint("the upstream", source, text_at(props, "chat_template_tool_use"), tokens)
 
     async def render(self, ask: Lookups, request: Json) -> str | None:
-        return text_at(await ask.post("/apply-template", request | {"model": self.card.id}), "prompt")
+        return text_at(await ask.post("/apply-template", request | {"model": self.facts.card.id}), "prompt")
 
     async def tokenize(self, ask: Lookups, text: str) -> list[int] | None:
-        return token_list(await ask.post("/tokenize", {"model": self.card.id, "content": text}))
+        return token_list(await ask.post("/tokenize", {"model": self.facts.card.id, "content": text}))
 
     async def vanishing_markers(self, ask: Lookups) -> bool:
         """A CONTROL token survives only if the server found it in the template. So force the token out, and look."""
@@ -64,12 +72,12 @@ class LlamaServer(Adapter):
         form = super().history_form()
         return "reasoning_content" if form in ("thinking", "reasoning") else form
 
-    def prepare(self, ask: Lookups, body: Json, *, continued: bool) -> Reading:
+    def prepare(self, body: Json, *, continued: bool) -> Reading:
         if "messages" not in body:
-            return Reading(route="/v1/completions", trail=lambda *_: _TextAsDelta())
+            return Reading(route="/v1/completions", source=TextSource.COMPLETION)
         raw = self._raw_is_safe(body) and (continued or dig(body, "messages", -1, "role") != "assistant")
         body["reasoning_format"] = "none" if raw else "deepseek"
-        return Reading(habits=Habits(splits_open=bool(self.parses) and not raw), echoes=raw and not continued)
+        return Reading(habits=Habits(splits_open=bool(self.facts.parses) and not raw), echoes=raw and not continued)
 
     def enforce_tool_choice(self, body: Json) -> None:
         if name := dig(body, "tool_choice", "function", "name"):  # its chat route ignores this form
@@ -77,12 +85,12 @@ class LlamaServer(Adapter):
             body |= {"tools": tools, "tool_choice": "required"} if tools else {}
 
     def delays_grammar(self, body: Json) -> bool:
-        return bool(self.parses) and not self._raw_is_safe(body)
+        return bool(self.facts.parses) and not self._raw_is_safe(body)
 
     def set_budget(self, body: Json, tokens: int) -> bool:
         """It counts only between markers that it has recognised, not in a channel format, and a prefill too."""
         dialect, is_new_turn = self.profile.dialect, dig(body, "messages", -1, "role") not in (None, "assistant")
-        works = bool(self.parses and is_new_turn and dialect and not dialect.channels)
+        works = bool(self.facts.parses and is_new_turn and dialect and not dialect.channels)
         if works:
             body["thinking_budget_tokens"] = tokens
         return works
@@ -91,9 +99,16 @@ class LlamaServer(Adapter):
         asked, body["timings_per_token"] = body.get("timings_per_token"), True
         return () if asked else ("timings",)
 
-    def running_usage(self, chunk: Json) -> Json | None:
+    def rewriter(
+        self, body: Json, reading: Reading, dialect: Dialect | None, state: PromptState, noise: TokenFilter
+    ) -> Rewriter | None:
+        return _TextAsDelta() if reading.source is TextSource.COMPLETION else None
+
+    def take_running_usage(self, chunk: Json, unexpected: tuple[str, ...], *, is_last: bool) -> Json | None:
         if not isinstance(timings := chunk.get("timings"), dict):
             return None
+        if unexpected and not is_last:  # the last chunk always has them
+            del chunk["timings"]
         prompt = timings.get("cache_n", 0) + timings.get("prompt_n", 0)
         return {"prompt_tokens": prompt, "completion_tokens": timings.get("predicted_n", 0)}
 
@@ -101,13 +116,13 @@ class LlamaServer(Adapter):
         """A plain completion is exact, but knows neither tools nor media. Chat is not, and may fail on a schema."""
         schema, begins_answer = _schema_of(body), prefill.closed and not prefill.answer
         if schema is not None and not begins_answer:  # only chat can begin a grammar midway
-            return await self._continue_as_message(ask, body, prefill) if self.parses else None
+            return await continuation.as_message(self, ask, body, prefill) if self.facts.parses else None
         if has_media(body["messages"]) or (body.get("tools") and schema is None):
-            return await self._continue_as_message(ask, body, prefill)
+            return await continuation.as_message(self, ask, body, prefill)
         if schema is None and begins_answer and dig(body, "response_format", "type") == "json_object":
             schema = {"type": "object"}
         is_raw = schema is None and self._raw_is_safe(body)  # its parser would trim the new text
-        if is_raw and (request := await self._continue_as_message(ask, body, prefill, exact=True)):
+        if is_raw and (request := await continuation.as_message(self, ask, body, prefill, at_least=Fit.EXACT)):
             return request
         if (prompt := await self.render(ask, sketch(body, shorten=False))) is None:
             return None
@@ -125,10 +140,10 @@ class LlamaServer(Adapter):
         markers = self.profile.dialect.markers if self.profile.dialect else ()
         return completion | {"preserved_tokens": [tag for marker in markers for tag in tags_in(marker)]}
 
-    def _prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
+    def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
         # Only content closes the thought, and only reasoning opens it, so neither may be empty.
-        answer = prefill.answer or "\n" * prefill.closed
-        reasoning = prefill.reasoning or "\n" * (not prefill.closed)
+        answer = prefill.answer or ("\n" if prefill.closed else "")
+        reasoning = prefill.reasoning or ("" if prefill.closed else "\n")
         return [{"reasoning_content": reasoning, "content": answer}, {"content": text}]
 
     def _raw_is_safe(self, body: Json) -> bool:
@@ -136,7 +151,7 @@ class LlamaServer(Adapter):
         dialect = self.profile.dialect
         return not (body.get("tools") or _schema_of(body) is not None or (dialect and dialect.channels))
 
-    async def _study_parser(self, ask: Lookups) -> None:
+    async def study_parser(self, ask: Lookups) -> Self:
         """It parses only templates that it recognises. A grammar dictates a thought, to see where that lands."""
         assert self.profile.dialect
         opened = self.profile.setting_for(PromptState.OPEN)
@@ -144,16 +159,17 @@ class LlamaServer(Adapter):
         thought = "x" if opened else self.profile.opening + "x"
         grammar = f"root ::= {json.dumps(thought, ensure_ascii=False)}"
         request = self.probe(setting, grammar=grammar, max_tokens=len(thought.encode()), reasoning_format="deepseek")
-        self.parses = await self._lands_in_reasoning(ask, request)
+        return self.knowing(parses=await parser_probe.lands_in_reasoning(ask, request))
 
     async def _props(self, ask: Lookups) -> Any:
-        if self.card.on_demand:
-            return await ask.patiently().get(f"/props?model={quote(self.card.id, safe='')}")
+        if self.facts.card.on_demand:
+            return await ask.patiently().get(f"/props?model={quote(self.facts.card.id, safe='')}")
         return await ask.get("/props")
 
 
 class _TextAsDelta:
-    async def rewrite(self, choice: Json) -> None:
+    def rewrite(self, choice: Json) -> Asking[None]:
+        yield from ()
         choice["delta"] = {"content": choice.pop("text", "")}
 
 

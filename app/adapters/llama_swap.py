@@ -1,15 +1,15 @@
 """llama-swap, which starts one server per model and offers each one's routes under /upstream/MODEL."""
 
+from dataclasses import replace
 from urllib.parse import quote
 
-from .base import Adapter, Card
+from .facts import Card
+from .plain import Plain
 
 
-class LlamaSwap(Adapter):
-    name = "llama-swap"
-    owner = "llama-swap"
-    loads_on_demand = True
+class LlamaSwap(Plain):
+    traits = replace(Plain.traits, name="llama-swap", owner="llama-swap", loads_on_demand=True)
 
     @classmethod
     def route_to(cls, card: Card) -> str:
-        return f"/upstream/{quote(card.id)}" if card.owner == cls.owner else ""
+        return f"/upstream/{quote(card.id)}" if card.owner == cls.traits.owner else ""

@@ -1,9 +1,10 @@
 """vLLM. Its reasoning parser cannot be switched off per request, but token ids show what that parser did."""
 
-from functools import partial
-from typing import ClassVar
+from typing import Self
 
+from ...parsers import Dialect, PromptState
 from ...parsers.dialects import candidates
+from ...parsers.filters import TokenFilter
 from ...parsers.rejoin import Habits
 from ...templates import probes
 from ...templates.history import PART
@@ -11,23 +12,26 @@ from ...templates.messages import has_media, sketch
 from ...templates.prefill import Prefill
 from ...templates.sources import Checkpoint
 from ..jsonio import Json, dig
-from ..transport.lookups import Lookups, Unavailable
-from .base import CHAT, Adapter, Reading, text_at, token_list
+from ..transport.lookups import Lookups
+from . import continuation, parser_probe
+from .base import Adapter, text_at, token_list
+from .facts import Ability, Advice, Traits
+from .reading import CHAT, Reading, Rewriter, TextSource
 from .vllm_tokens import TokenTrail
 
 
 class Vllm(Adapter):
-    name = "vllm"
-    owner = "vllm"
-    is_unknown = False
-    continuation_fields: ClassVar[Json | None] = {"continue_final_message": True, "add_generation_prompt": False}
-    stop_key = "stop_reason"
-    thought_part = PART
-    parser_off = "start vLLM without --reasoning-parser"
-    parser_on = "start vLLM with the --reasoning-parser for this model"
-
-    _returns_prompt = False
-    _marker_ids: dict[int, str] | None = None
+    traits = Traits(
+        name="vllm",
+        owner="vllm",
+        continuation_fields={"continue_final_message": True, "add_generation_prompt": False},
+        stop_key="stop_reason",
+        thought_part=PART,
+        advice=Advice(
+            parser_off="start vLLM without --reasoning-parser",
+            parser_on="start vLLM with the --reasoning-parser for this model",
+        ),
+    )
 
     async def own_template(self, ask: Lookups) -> Checkpoint | None:
         source = text_at(await ask.get("/tokenizer_info"), "chat_template")
@@ -35,7 +39,7 @@ class Vllm(Adapter):
 
     async def render(self, ask: Lookups, request: Json) -> str | None:
         tokens = await self._tokens(ask, request)
-        return await self._detokenize(ask, tokens) if tokens else None
+        return await self.detokenize(ask, tokens) if tokens else None
 
     async def tokenize(self, ask: Lookups, text: str) -> list[int] | None:
         return token_list(await ask.post("/tokenize", self._text_request(text)))
@@ -43,71 +47,87 @@ class Vllm(Adapter):
     async def prompt_tokens(self, ask: Lookups, request: Json) -> list[int] | None:
         return await self._tokens(ask, sketch(request, shorten=False))
 
-    async def study(self, ask: Lookups) -> None:
+    async def detokenize(self, ask: Lookups, tokens: list[int]) -> str | None:
+        return text_at(await ask.post("/detokenize", {"model": self.facts.card.id, "tokens": tokens}), "prompt")
+
+    async def study_routes(self, ask: Lookups) -> Self:
         """One token shows whether the prompt comes back, and whether a parser counts reasoning."""
         reply = await ask.post(CHAT, self.probe(max_tokens=1, return_prompt_text=True))
-        self._returns_prompt = bool(text_at(reply, "prompt_text"))
-        self.parses = reply and dig(reply, "usage", "completion_tokens_details") is not None
-        self._marker_ids = await self._single_tokens(ask)
-        await super().study(ask)
+        parses = None if reply is None else dig(reply, "usage", "completion_tokens_details") is not None
+        adapter = (await super().study_routes(ask)).able(Ability.RETURNS_PROMPT, text_at(reply, "prompt_text"))
+        return adapter.knowing(parses=parses, marker_ids=await self._single_tokens(ask))
 
-    def prepare(self, ask: Lookups, body: Json, *, continued: bool) -> Reading:
-        exposed = self._keep_markers(body)
+    async def study_parser(self, ask: Lookups) -> Self:
+        """Older versions count no reasoning, and some markers are not single tokens."""
+        facts = self.facts
+        if not facts.can(Ability.RETURNS_PROMPT) or (facts.parses and not facts.marker_ids):
+            return await super().study_parser(ask)
+        return self
+
+    async def study_ability(self, ask: Lookups, ability: Ability) -> Self:
+        if ability is not Ability.TAKES_TOKEN_IDS:
+            return await super().study_ability(ask, ability)
+        tokens = await self.tokenize(ask, probes.QUESTION) or []  # older versions ignore them without a word
+        reply = await ask.post(CHAT, self.probe(max_tokens=1, kv_transfer_params={"prompt_token_ids": tokens}))
+        return self.able(ability, dig(reply, "usage", "prompt_tokens") == len(tokens))
+
+    def prepare(self, body: Json, *, continued: bool) -> Reading:
+        facts, exposed = self.facts, self.keep_markers(body)
         if body.get("skip_special_tokens") is False:
             body.setdefault("spaces_between_special_tokens", False)
-        reading = Reading(habits=Habits() if self._marker_ids else self._habits(body))
-        if self._returns_prompt and not continued and not dig(body, "kv_transfer_params", "prompt_token_ids"):
-            reading.prompt_key = "prompt_text"
-            reading.private += _turn_on(body, "return_prompt_text", "prompt_text")
+        has_own_prompt = continued or dig(body, "kv_transfer_params", "prompt_token_ids")
+        prompt_key = "prompt_text" if facts.can(Ability.RETURNS_PROMPT) and not has_own_prompt else None
+        private = _turn_on(body, "return_prompt_text", "prompt_text") if prompt_key else ()
+        if reads_ids := bool(self._restorable(body) or exposed):
+            private += _turn_on(body, "return_token_ids", "token_ids", "prompt_token_ids")
+        return Reading(
+            source=TextSource.TOKEN_IDS if reads_ids else TextSource.FIELDS,
+            habits=Habits() if facts.marker_ids else parser_probe.habits(facts, body),
+            prompt_key=prompt_key,
+            private=private,
+            exposed=exposed,
+        )
+
+    def rewriter(
+        self, body: Json, reading: Reading, dialect: Dialect | None, state: PromptState, noise: TokenFilter
+    ) -> Rewriter | None:
+        if reading.source is not TextSource.TOKEN_IDS:
+            return None
+        return TokenTrail(body, self._restorable(body), self.noise if reading.exposed else {}, dialect, state, noise)
+
+    def _restorable(self, body: Json) -> dict[int, str]:
         # A whole response loses everything after a call that was only drafted.
-        may_lose_text = self.parses or (body.get("tools") and not body.get("stream"))
-        markers = self._marker_ids if may_lose_text and not body.get("echo") else None
-        if markers or exposed:
-            reading.private += _turn_on(body, "return_token_ids", "token_ids", "prompt_token_ids")
-            noise = self._noise if exposed else {}
-            reading.trail = partial(TokenTrail, body, markers or {}, noise, partial(self._detokenize_if_able, ask))
-        return reading
+        may_lose_text = self.facts.parses or (body.get("tools") and not body.get("stream"))
+        return dict(self.facts.marker_ids) if may_lose_text and not body.get("echo") else {}
 
     def can_stream(self, body: Json) -> bool:
         return body.get("prompt_logprobs") is None and not body.get("use_beam_search")
 
     def delays_grammar(self, body: Json) -> bool:
-        return bool(self.parses)
+        return bool(self.facts.parses)
 
     def set_budget(self, body: Json, tokens: int) -> bool:
-        if self.parses:
+        if self.facts.parses:
             body["thinking_token_budget"] = tokens
-        return bool(self.parses)
+        return bool(self.facts.parses)
 
     async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """Templates close a final message's thought, so the exact way is to hand over the prompt's token ids."""
         rerenders = has_media(body["messages"]) or any(
             map(body.get, ("echo", "return_prompt_text", "kv_transfer_params"))
         )
-        if not rerenders and await self._takes_token_ids(ask) and (tokens := await self._extended(ask, body, prefill)):
+        takes_ids = self.facts.can(Ability.TAKES_TOKEN_IDS) and not rerenders
+        if takes_ids and (tokens := await self._extended(ask, body, prefill)):
             return body | {"kv_transfer_params": {"prompt_token_ids": tokens}}
-        return await self._continue_as_message(ask, body, prefill)
+        return await continuation.as_message(self, ask, body, prefill)
 
     async def _extended(self, ask: Lookups, body: Json, prefill: Prefill) -> list[int] | None:
         tokens = await self.prompt_tokens(ask, body)
-        if not tokens or (prompt := await self._detokenize(ask, tokens)) is None:
+        if not tokens or (prompt := await self.detokenize(ask, tokens)) is None:
             return None
         extended = await self.tokenize(ask, prompt + prefill.text(prompt, self.profile))
         # The last tokens may merge with the new text. If earlier ones differ, text cannot spell this prompt.
         return extended if extended and extended[: len(tokens[:-3])] == tokens[:-3] else None
-
-    async def _takes_token_ids(self, ask: Lookups) -> bool:
-        """Older versions ignore them without a word."""
-        if "token ids" not in self._abilities:
-            tokens = await self.tokenize(ask, probes.QUESTION) or []
-            reply = await ask.post(CHAT, self.probe(max_tokens=1, kv_transfer_params={"prompt_token_ids": tokens}))
-            self._abilities["token ids"] = dig(reply, "usage", "prompt_tokens") == len(tokens)
-        return self._abilities["token ids"]
-
-    async def _study_parser(self, ask: Lookups) -> None:
-        """Older versions count no reasoning, and some markers are not single tokens."""
-        if not self._returns_prompt or (self.parses and not self._marker_ids):
-            await super()._study_parser(ask)
 
     async def _single_tokens(self, ask: Lookups) -> dict[int, str]:
         """The start and end markers that have a token of their own."""
@@ -124,19 +144,10 @@ class Vllm(Adapter):
             {"reasoning": message["reasoning_content"]} | message if message.get("reasoning_content") else message
             for message in request["messages"]
         ]
-        return token_list(await ask.post("/tokenize", request | {"model": self.card.id, "messages": messages}))
-
-    async def _detokenize(self, ask: Lookups, tokens: list[int]) -> str | None:
-        return text_at(await ask.post("/detokenize", {"model": self.card.id, "tokens": tokens}), "prompt")
-
-    async def _detokenize_if_able(self, ask: Lookups, tokens: list[int]) -> str | None:
-        try:
-            return await self._detokenize(ask, tokens)
-        except Unavailable:
-            return None
+        return token_list(await ask.post("/tokenize", request | {"model": self.facts.card.id, "messages": messages}))
 
     def _text_request(self, text: str) -> Json:
-        return {"model": self.card.id, "prompt": text, "add_special_tokens": False}
+        return {"model": self.facts.card.id, "prompt": text, "add_special_tokens": False}
 
 
 def _turn_on(body: Json, option: str, *keys: str) -> tuple[str, ...]:

@@ -1,12 +1,13 @@
 """Read from vLLM's token ids what the model wrote, whatever its parsers made of that."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
 from ...parsers import Dialect, PromptState
 from ...parsers.dialects import WELL_KNOWN
 from ...parsers.filters import TokenFilter
 from ...parsers.restore import Mark, Restorer, without_calls
 from ..jsonio import Json, dig
+from .reading import Asking, Decode
 
 _ANCHOR_TOKENS = 6
 
@@ -19,12 +20,11 @@ class TokenTrail:
         request: Json,
         markers: Mapping[int, str],
         noise: Mapping[int, str],
-        detokenize: Callable[[list[int]], Awaitable[str | None]],
         dialect: Dialect | None,
         state: PromptState,
         token_filter: TokenFilter,
     ) -> None:
-        self._request, self._markers, self._noise, self._detokenize = request, markers, noise, detokenize
+        self._request, self._markers, self._noise = request, markers, noise
         self._dialect = dialect or next((d for d in WELL_KNOWN if d.end in markers.values()), None)
         self._state, self._filter = state, token_filter
         self._watched = markers.keys() | noise.keys()
@@ -33,7 +33,7 @@ class TokenTrail:
         self._after_call: list[Mark] | None = None
         self._trails = bool(request.get("stop"))  # text then trails its ids, in case it becomes a stop string
 
-    async def rewrite(self, choice: Json) -> None:
+    def rewrite(self, choice: Json) -> Asking[None]:
         ids, whole = choice.get("token_ids"), "message" in choice
         fields = choice.get("message" if whole else "delta")
         if not isinstance(fields, dict) or (ids is None and whole):
@@ -50,9 +50,9 @@ class TokenTrail:
             fields.get("content") or "",
         )
         if whole:
-            text = await self._whole(choice, fields, ids, reasoning, content)
+            text = yield from self._whole(choice, fields, ids, reasoning, content)
         else:
-            marks = await self._marks(ids, reasoning, content) if notable else []
+            marks = (yield from self._marks(ids, reasoning, content)) if notable else []
             if not marks:
                 self._recent = (self._recent + ids)[-_ANCHOR_TOKENS:]
             marks = self._outside_calls(
@@ -79,7 +79,7 @@ class TokenTrail:
         self._after_call = [] if calls else None
         return marks
 
-    async def _marks(self, ids: list[int], reasoning: str, content: str) -> list[Mark]:
+    def _marks(self, ids: list[int], reasoning: str, content: str) -> Asking[list[Mark]]:
         places = [i for i, token in enumerate(ids) if token in self._markers]
         if not places:
             return []
@@ -88,13 +88,13 @@ class TokenTrail:
             before = (before + ids[start:place])[-_ANCHOR_TOKENS:]
             # Most markers end their delta, or stand where the field changes. Others are found by the text before.
             evident = len(places) == 1 and not self._trails and (place == len(ids) - 1 or bool(reasoning and content))
-            after = None if evident else await self._detokenize(before) if before else ""
+            after = None if evident else (yield Decode(before)) if before else ""
             marks.append(Mark(self._markers[ids[place]], after and after.rpartition("\ufffd")[2]))
             before, start = [], place + 1
         self._recent = ids[start:][-_ANCHOR_TOKENS:]
         return marks
 
-    async def _whole(self, choice: Json, message: Json, ids: list[int], reasoning: str, content: str) -> str | None:
+    def _whole(self, choice: Json, message: Json, ids: list[int], reasoning: str, content: str) -> Asking[str | None]:
         """None leaves the server's fields as they are."""
         dialect, calls = self._dialect, message.get("tool_calls")
         assert dialect
@@ -107,7 +107,7 @@ class TokenTrail:
             opens = opened or self._state is PromptState.UNDECIDED
             start = dialect.start if opens and not reasoning.lstrip().startswith(dialect.starts) else ""
             return start + reasoning + dialect.end + content
-        written = await self._written(choice, ids)
+        written = yield from self._written(choice, ids)
         if written is None or not calls:
             return written
         found = without_calls(written, reasoning + content, dialect, prompt_open=self._state is PromptState.OPEN)
@@ -118,11 +118,13 @@ class TokenTrail:
             choice["finish_reason"] = "stop"
         return found[0]
 
-    async def _written(self, choice: Json, ids: list[int]) -> str | None:
+    def _written(self, choice: Json, ids: list[int]) -> Asking[str | None]:
         """The ids include the token or the string that ended the output. The text does not."""
         stop, keeps_stop = choice.get("stop_reason"), self._request.get("include_stop_str_in_output")
+        text: str | None
         if isinstance(stop, str):
-            text = await self._detokenize(ids)
+            text = yield Decode(ids)
             return text.partition(stop)[0] + stop * bool(keeps_stop) if text and stop in text else text
         ended = choice.get("finish_reason") in ("stop", "tool_calls") and not keeps_stop
-        return await self._detokenize(ids[:-1] if ended else ids)
+        text = yield Decode(ids[:-1] if ended else ids)
+        return text

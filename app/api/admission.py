@@ -12,15 +12,11 @@ from ..generation.turn import Turn
 _RETRY = [(b"retry-after", b"1")]
 
 
-class Seat:
-    turn: Turn | None = None
-
-
 class Admission:
     def __init__(self, limit: int, gauge: Gauge) -> None:
         self.draining = False
         self._limit, self._gauge = limit, gauge
-        self._seats: set[Seat] = set()
+        self._seats: dict[object, Turn | None] = {}
 
     def check(self) -> None:
         if self.draining:
@@ -30,14 +26,15 @@ class Admission:
             raise ApiError(503, message, "too_many_streams", headers=_RETRY)
 
     @contextmanager
-    def seat(self) -> Iterator[Seat]:
+    def seat(self, turn: Turn | None = None) -> Iterator[None]:
+        """Hold a place for one generation. One that is relayed has no turn."""
         self.check()
-        self._seats.add(seat := Seat())
+        self._seats[seat := object()] = turn
         self._gauge.inc()
         try:
-            yield seat
+            yield
         finally:
-            self._seats.remove(seat)
+            del self._seats[seat]
             self._gauge.dec()
 
     async def drain(self, grace: float) -> None:
@@ -46,8 +43,5 @@ class Admission:
         deadline = asyncio.get_running_loop().time() + grace
         while self._seats and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.05)
-        for seat in self._seats:
-            if seat.turn:
-                seat.turn.interrupt(
-                    ApiError(503, "The proxy shut down before the reply was complete.", "shutting_down")
-                )
+        for turn in filter(None, self._seats.values()):
+            turn.interrupt(ApiError(503, "The proxy shut down before the reply was complete.", "shutting_down"))

@@ -7,12 +7,13 @@ from typing import Any
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ..errors import ApiError
-from ..generation.events import CallPart, Completion, Event, Update
+from ..generation.completion import Completion
+from ..generation.events import CallPart, Event, Update
 from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps, loads
 from ..settings import Settings
 from ..transport.sse import named_event
-from .exchange import Format
+from .format import Format
 
 
 @dataclass

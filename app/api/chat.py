@@ -2,21 +2,24 @@
 
 import time
 
-from ...parsers import Piece
+from ...parsers import Kind, Piece
 from ...parsers.dialects import THINK
 from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..errors import ApiError, bad_field
-from ..generation.events import Completion, Event, Outcome, Update
+from ..generation.completion import Completion, Outcome
+from ..generation.events import EMPTY, IDENTITY, Event, Update
 from ..generation.ids import new_id
-from ..jsonio import Json, dumps
+from ..jsonio import Json
 from ..planning.constraints import constraint_of
+from ..planning.intent import Intent
+from ..planning.plan import Plan
 from ..settings import Settings
 from ..transport.sse import event
-from .exchange import Format
+from .format import Format
 
 _CHUNK = "chat.completion.chunk"
 _MAX_CHOICES = 128
-_USUAL_KEYS = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "choices"}
+_USUAL_KEYS = {*IDENTITY, "service_tier", "choices"}
 _FIELDS = {"reasoning": ("reasoning",), "both": ("reasoning_content", "reasoning")}
 
 
@@ -35,28 +38,35 @@ class Chat(Format):
             body["stream"] = True
         self.request = body
         self._fields = _FIELDS.get(settings.reasoning_field, ("reasoning_content",))
-        self._sole_field = self._fields[0] if len(self._fields) == 1 else None
         self._inline = settings.reasoning_field == "inline" and not constraint_of(body)  # JSON must stay JSON
         self._identity: Json = {}
         self._choices: dict[int, _Choice] = {}
+        self._alias: str | None = None
+        self._hidden = self._resumes_thought = False
+
+    def note_intent(self, intent: Intent) -> None:
+        self._alias, self._hidden = intent.alias, intent.hidden
+
+    def note_plan(self, plan: Plan) -> None:
+        self._resumes_thought = bool(plan.prefill and plan.prefill.reasoning and not plan.prefill.closed)
 
     def whole(self, completion: Completion) -> Json:
         envelope = completion.envelope
         assembled = envelope.get("object") in (_CHUNK, "text_completion")
         if assembled:
             envelope["object"] = "chat.completion"
-        if self.turn.alias:
-            envelope["model"] = self.turn.alias
+        if self._alias:
+            envelope["model"] = self._alias
         outcomes = sorted(completion.outcomes.items())
         return envelope | {"choices": [self._whole_choice(outcome, assembled) for _, outcome in outcomes]}
 
     def _whole_choice(self, outcome: Outcome, assembled: bool) -> Json:
         reasoning, answer, calls = outcome.reasoning, outcome.answer, outcome.calls.whole()
         if self._inline:
-            state = _Choice(self._resumes_thought())
+            state = _Choice(self._resumes_thought)
             pieces = state.inlined([Piece(REASONING, reasoning), Piece(ANSWER, answer)], outcome.finish)
             reasoning, answer = "", "".join(piece.text for piece in pieces)
-        is_empty = not (reasoning or calls or self.turn.hidden)
+        is_empty = not (reasoning or calls or self._hidden)
         message: Json = {"role": "assistant", "content": answer or ("" if is_empty else None)} | outcome.message
         if reasoning:
             message |= dict.fromkeys(self._fields, reasoning)
@@ -65,49 +75,44 @@ class Chat(Format):
         return outcome.choice | {"message": message, "finish_reason": outcome.finish}
 
     def encode(self, events: list[Event]) -> bytes:
-        chunks: list[bytes] = []
+        chunks: list[Json] = []
         for item in events:
-            envelope = item.envelope
-            envelope |= self._identity or self._identify(envelope)
-            if type(item) is not Update:
-                envelope["choices"] = []
-                chunks.append(dumps(envelope))
-                continue
-            choice, pieces = item.choice, item.pieces
-            if len(pieces) == 1 and choice["index"] in self._choices and not (self._inline or item.message):
-                kind, text, _ = pieces[0]  # nearly every chunk
-                key = "content" if kind is ANSWER else self._sole_field if kind is REASONING else None
-                choice["delta"] = {key: text} if key else self._delta(pieces[0])
-            elif not self._encode_unusual(item, chunks):
-                continue
-            choice["finish_reason"] = item.finish
-            if item.finish:
-                self._choices[choice["index"]].finished = True
-            envelope["choices"] = [choice]
-            chunks.append(dumps(envelope))
-        return b"data: %b\n\n" % b"\n\ndata: ".join(chunks) if chunks else b""
+            envelope = item.envelope | (self._identity or self._identify(item.envelope))
+            chunks += self._chunks(envelope, item) if isinstance(item, Update) else [envelope | {"choices": []}]
+        return b"".join(map(event, chunks))
 
-    def _encode_unusual(self, update: Update, chunks: list[bytes]) -> bool:
-        """One kind of data per delta. The last delta is left in the choice; returns whether it is worth a chunk."""
-        index, pieces, deltas = update.choice["index"], update.pieces, []
-        plain = {key: value for key, value in update.envelope.items() if key in _USUAL_KEYS}
-        if index not in self._choices:
-            # llama-server may begin with a later choice, which OpenAI's accumulator cannot take.
-            for earlier in range(len(self._choices), min(index, _MAX_CHOICES)):
-                self._choices[earlier] = _Choice(self._resumes_thought())
-                chunks.append(dumps(plain | {"choices": [_bare_choice(earlier, {"role": "assistant"})]}))
-            self._choices[index] = _Choice(self._resumes_thought())
-            deltas.append({"role": "assistant"})
+    def encode_plain(self, envelope: Json, choice: Json, kind: Kind, text: str) -> bytes:
+        if self._inline:
+            return super().encode_plain(envelope, choice, kind, text)
+        choice["delta"] = {"content": text} if kind is ANSWER else dict.fromkeys(self._fields, text)
+        choice["finish_reason"] = None
+        envelope["choices"] = [choice]
+        envelope |= self._identity
+        return event(envelope)
+
+    def _chunks(self, envelope: Json, update: Update) -> list[Json]:
+        """One kind of data per delta. What the upstream sent beside the text goes with the last."""
+        index, pieces = update.choice["index"], update.pieces
+        deltas = [] if index in self._choices else self._introduce(index)
         if self._inline:
             pieces = self._choices[index].inlined(pieces, update.finish)
-        deltas += filter(None, map(self._delta, pieces))
-        if others := {key: value for key, value in update.message.items() if value or value is False or value == 0}:
-            deltas[-1:] = [deltas[-1] | others if deltas else others]
-        chunks += [dumps(plain | {"choices": [_bare_choice(index, delta)]}) for delta in deltas[:-1]]
-        news = [value for key, value in update.choice.items() if key != "index"]
-        news += [value for key, value in update.envelope.items() if key not in _USUAL_KEYS]
-        update.choice["delta"] = deltas[-1] if deltas else {}
-        return bool(deltas or update.finish or any(news))
+        deltas += [(index, delta) for piece in pieces if (delta := self._delta(piece))]
+        self._choices[index].finished |= bool(update.finish)
+        last = deltas.pop()[1] if deltas else {}
+        last |= {key: value for key, value in update.message.items() if value not in EMPTY}
+        if not (last or update.finish or _has_news(envelope, update.choice)):
+            return []
+        chunks = [envelope | {"choices": [update.choice | {"delta": last, "finish_reason": update.finish}]}]
+        if deltas:
+            plain = {key: value for key, value in envelope.items() if key in _USUAL_KEYS}
+            chunks[:0] = [plain | {"choices": [_bare_choice(*delta)]} for delta in deltas]
+        return chunks
+
+    def _introduce(self, index: int) -> list[tuple[int, Json]]:
+        """The role's delta. llama-server may begin with a later choice, which OpenAI's accumulator cannot take."""
+        new = [*(earlier for earlier in range(min(index, _MAX_CHOICES)) if earlier not in self._choices), index]
+        self._choices |= {number: _Choice(self._resumes_thought) for number in new}
+        return [(number, {"role": "assistant"}) for number in new]
 
     def _delta(self, piece: Piece) -> Json:
         kind = piece.kind
@@ -132,14 +137,10 @@ class Chat(Format):
         return event(error.body)
 
     def _identify(self, envelope: Json) -> Json:
-        """What every chunk of the stream has in common, also across legs."""
+        """What every chunk of the stream has in common, also across upstream requests."""
         self._identity = {"id": envelope.get("id") or new_id("chatcmpl-"), "object": _CHUNK}
-        self._identity |= {"model": self.turn.alias} if self.turn.alias else {}
+        self._identity |= {"model": self._alias} if self._alias else {}
         return self._identity
-
-    def _resumes_thought(self) -> bool:
-        prefill = self.turn.plan and self.turn.plan.prefill
-        return bool(prefill and prefill.reasoning and not prefill.closed)
 
 
 class _Choice:
@@ -161,6 +162,12 @@ class _Choice:
     def _cross(self, into_thought: bool) -> list[Piece]:
         crosses, self._in_thought = into_thought != self._in_thought, into_thought
         return [Piece(ANSWER, THINK.start if into_thought else THINK.end)] if crosses else []
+
+
+def _has_news(envelope: Json, choice: Json) -> bool:
+    """Whether a chunk without text is worth sending for its other fields, such as logprobs."""
+    in_choice = any(value for key, value in choice.items() if key != "index")
+    return in_choice or any(value for key, value in envelope.items() if key not in _USUAL_KEYS)
 
 
 def _bare_choice(index: int, delta: Json) -> Json:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Coroutine
 from typing import Any
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import ApiError, Headers
 from ..jsonio import Json, TooDeep, dumps, loads, loads_exactly
@@ -39,7 +39,7 @@ def reply_headers(headers: Headers, *, same_body: bool) -> Headers:
 
 class ClientRequest:
     def __init__(self, scope: Scope, receive: Receive, send: Send, max_body: int) -> None:
-        self.receive, self.send, self._max_body = receive, send, max_body
+        self._scope, self.receive, self.send, self._max_body = scope, receive, send, max_body
         self.method: str = scope["method"]
         root = scope.get("root_path", "")
         self.path: str = scope["path"].removeprefix(root)
@@ -111,6 +111,19 @@ class ClientRequest:
             status, [*headers, (b"content-type", b"application/json"), (b"content-length", b"%d" % len(data))]
         )
         await self.end(data)
+
+    async def respond_with(self, response: ASGIApp) -> None:
+        """Let a ready-made response do the sending. It is for `while_connected` to notice the client leaving."""
+
+        async def send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                await self.start(message["status"], message["headers"])
+            elif message.get("more_body"):
+                await self.send(message)
+            else:
+                await self.end(message["body"])
+
+        await response(self._scope, asyncio.Queue[Message]().get, send)
 
     async def while_connected(self, work: Coroutine[Any, Any, None]) -> None:
         """Do `work`, and cancel it if the client leaves. The body must have been read."""

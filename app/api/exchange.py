@@ -3,145 +3,98 @@
 import asyncio
 import re
 import time
-from abc import ABC, abstractmethod
-from typing import ClassVar
 
 from ..errors import ApiError, Headers, as_api_error
-from ..generation.events import Completion, Event
-from ..generation.reader import Tap
+from ..generation.completion import Completion
+from ..generation.events import Encoder
+from ..generation.pipeline import Pipeline
+from ..generation.runtime import Runtime
 from ..generation.turn import Turn
-from ..jsonio import Json
-from ..models.upstreams import Gateway
-from ..settings import Settings
-from .admission import Seat
+from ..planning.intent import read_intent
 from .client_request import ClientRequest, reply_headers
+from .format import Format
 
 _QUIET_SECONDS = 15.0
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
+_STREAM_HEADERS = {
+    b"content-type": b"text/event-stream; charset=utf-8",
+    b"cache-control": b"no-cache",
+    b"x-accel-buffering": b"no",
+}
 _MAX_IGNORED = 32
 
 
-class Format(ABC):
-    """One request in a client's format. Creating one reads it into `request`, a chat request."""
-
-    name: ClassVar[str]
-    #: The format has pings of its own, so quiet streams get them by default.
-    always_beats: ClassVar[bool] = False
-    #: The client did not write the chat request, so nothing in it is there for the upstream's sake.
-    translates: ClassVar[bool] = False
-    request: Json
-    tap: Tap | None = None
-    turn: Turn
-
-    def __init__(self, body: Json, settings: Settings) -> None:
-        self.settings = settings
-        #: What the translation had to leave out.
-        self.ignored: list[str] = []
-
-    @staticmethod
-    def error_body(error: ApiError) -> Json:
-        return error.body
-
-    @staticmethod
-    def upstream_headers(headers: Headers) -> Headers:
-        return headers
-
-    @abstractmethod
-    def whole(self, completion: Completion) -> Json: ...
-
-    # Each of the rest gives a stream's next bytes.
-
-    def begin(self) -> bytes:
-        return b""
-
-    @abstractmethod
-    def encode(self, events: list[Event]) -> bytes: ...
-
-    @abstractmethod
-    def heartbeat(self) -> bytes: ...
-
-    @abstractmethod
-    def end(self) -> bytes: ...
-
-    @abstractmethod
-    def fail(self, error: ApiError) -> bytes: ...
-
-
-def turn_for(gateway: Gateway, call: ClientRequest, form: Format) -> Turn:
-    headers = form.upstream_headers(call.forwarded_headers(same_body=False))
-    query = b"" if form.translates else call.query
-    return Turn(gateway, form.request, headers, query, translated=form.translates, tap=form.tap)
+def turn_for(runtime: Runtime, client: ClientRequest, form: Format) -> Turn:
+    """Raises ApiError for a control of the wrong type."""
+    intent = read_intent(form.request, runtime.config, runtime.settings, translated=form.translates)
+    form.note_intent(intent)
+    headers = form.upstream_headers(client.forwarded_headers(same_body=False))
+    return Turn(runtime, intent, headers, b"" if form.translates else client.query)
 
 
 class Exchange:
-    """A turn's sink."""
+    """Takes a turn's bytes to its client."""
 
-    def __init__(self, gateway: Gateway, call: ClientRequest, form: Format) -> None:
-        self._call, self._form = call, form
-        self.turn = form.turn = turn_for(gateway, call, form)
-        self._completion = None if form.request.get("stream") is True else Completion()
-        self._upstream_headers: Headers = []
+    def __init__(self, runtime: Runtime, client: ClientRequest, form: Format) -> None:
+        self._client, self._form = client, form
+        self.turn = turn_for(runtime, client, form)
+        self._streams = self.turn.intent.streams
+        self._opening = form.begin() if self._streams else b""
         self._wrote_at = time.monotonic()
-        self._interval = gateway.settings.heartbeat
+        self._interval = runtime.settings.heartbeat
         if self._interval is None:
-            self._interval = _QUIET_SECONDS if self.turn.hidden or form.always_beats else 0
+            self._interval = _QUIET_SECONDS if self.turn.intent.hidden or form.always_beats else 0
         #: What ended a stream that had begun.
         self.error: ApiError | None = None
 
-    async def run(self, seat: Seat) -> None:
+    async def run(self) -> None:
         """Raises ApiError while that can still be the reply."""
-        seat.turn = self.turn
-        call, form = self._call, self._form
-        beating = asyncio.create_task(self._beat(self._interval)) if self._interval and not self._completion else None
+        client, form = self._client, self._form
+        if not self._streams:
+            await self._run_turn(completion := Completion())
+            await client.respond(200, form.whole(completion), self._headers())
+            return
+        beating = asyncio.create_task(self._beat(self._interval)) if self._interval else None
         try:
-            await self.turn.run(self)
+            await self._run_turn(form)
         except Exception as error:
-            if not call.status:
+            if not client.status:
                 raise
             self.error = as_api_error(error)
         finally:
             if beating:
                 beating.cancel()
-        if self._completion:
-            await call.respond(200, form.whole(self._completion), self._headers())
-        else:
-            await call.end(form.fail(self.error) if self.error else form.end())
+        await self.begin()
+        await client.end(form.fail(self.error) if self.error else form.end())
 
-    async def begin(self, upstream_headers: Headers) -> None:
-        self._upstream_headers = self._upstream_headers or upstream_headers
-        if not (self._completion or self._call.status):
-            own = {name for name, _ in _STREAM_HEADERS}
-            await self._call.start(200, _STREAM_HEADERS + [h for h in self._headers() if h[0] not in own])
-            await self._send(self._form.begin())
+    async def begin(self) -> None:
+        if self._streams and not self._client.status:
+            passed = [header for header in self._headers() if header[0] not in _STREAM_HEADERS]
+            await self._client.start(200, [*_STREAM_HEADERS.items(), *passed])
+            await self.send(self._opening)
 
-    async def write(self, events: list[Event]) -> None:
-        if self._completion:
-            for event in events:
-                self._completion.add(event)
-        elif data := self._form.encode(events):
-            if self._interval:
-                self._wrote_at = time.monotonic()
-            await self._call.send({"type": "http.response.body", "body": data, "more_body": True})
+    async def send(self, data: bytes) -> None:
+        if not data:
+            return
+        if not self._client.status:
+            await self.begin()
+        if self._interval:
+            self._wrote_at = time.monotonic()
+        await self._client.send({"type": "http.response.body", "body": data, "more_body": True})
 
-    async def _send(self, data: bytes) -> None:
-        self._wrote_at = time.monotonic()
-        if data:
-            await self._call.send({"type": "http.response.body", "body": data, "more_body": True})
+    async def _run_turn(self, encoder: Encoder) -> None:
+        plan = await self.turn.prepare()
+        self._form.note_plan(plan)
+        await self.turn.run(Pipeline(plan, self.turn.model.adapter, encoder), self)
 
     async def _beat(self, interval: float) -> None:
         while True:
             await asyncio.sleep(self._wrote_at + interval - time.monotonic())
             if time.monotonic() - self._wrote_at >= interval * 0.9:
-                await self.begin([])  # some servers send no headers before their first token
-                await self._send(self._form.heartbeat())
+                await self.send(self._form.heartbeat())  # also while the upstream has sent no headers yet
 
     def _headers(self) -> Headers:
-        headers = reply_headers(self._upstream_headers, same_body=False)
-        if ignored := self._form.ignored + (self.turn.plan.ignored if self.turn.plan else []):
+        headers = reply_headers(self.turn.upstream_headers, same_body=False)
+        if ignored := [*self._form.ignored, *self.turn.ignored]:
             names = dict.fromkeys(re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in ignored[:_MAX_IGNORED])
             headers.append((b"x-thinkproxy-ignored", ", ".join(names).encode()))
         return headers

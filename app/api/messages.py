@@ -3,15 +3,10 @@
 from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..errors import ApiError, Headers
 from ..generation.ids import new_id
-from ..jsonio import Json, dig
-from ..models.upstreams import Gateway
+from ..jsonio import Json
 from ..settings import Settings
-from ..transport.lookups import Unavailable
 from .blocks import Block, BlockFormat
-from .client_request import ClientRequest
-from .exchange import Format, turn_for
 from .messages_request import MessagesRequest
-from .translation import Untranslatable
 
 _SIGNATURE = "dGhpbmtwcm94eQ=="  # clients insist on one; nothing checks it
 _ERROR_TYPES = {
@@ -121,21 +116,3 @@ class Messages(BlockFormat):
         if thought := self.tokens("completion_tokens_details", "reasoning_tokens"):
             usage["output_tokens_details"] = {"thinking_tokens": thought}
         return usage | ({"cache_read_input_tokens": cached} if cached else {})
-
-
-async def count_tokens(gateway: Gateway, call: ClientRequest, form: Format) -> None:
-    """Counts the prompt that /v1/messages would send, media aside."""
-    plan = await turn_for(gateway, call, form).prepare()
-    try:
-        tokens = await plan.model.upstream.prompt_tokens(plan.ask, plan.body)
-        if tokens and (last := dig(form.request, "messages", -1)) and plan.prefill:
-            tokens += (
-                await plan.model.upstream.encode(plan.ask, last.get("reasoning_content", "") + last["content"]) or []
-            )
-        if tokens is None and plan.model.setback:
-            raise plan.model.setback
-    except Unavailable as error:
-        raise ApiError(error.status or 502, str(error), "upstream_error") from None
-    if tokens is None:
-        raise Untranslatable("messages", "cannot be counted without a tokenizer")
-    await call.respond(200, {"input_tokens": len(tokens)}, [])

@@ -8,7 +8,7 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import Lifespan
 
-from ..models.upstreams import Gateway
+from ..generation.runtime import Runtime
 from .admission import Admission
 
 PREFIX = "/thinkproxy"
@@ -19,7 +19,7 @@ _PAGE_HEADERS = {
 }
 
 
-def service_routes(gateway: Gateway, admission: Admission, lifespan: Lifespan[FastAPI]) -> FastAPI:
+def service_routes(runtime: Runtime, admission: Admission, lifespan: Lifespan[FastAPI]) -> FastAPI:
     app = FastAPI(lifespan=lifespan, openapi_url=None)
 
     @app.get(f"{PREFIX}/live")
@@ -28,7 +28,7 @@ def service_routes(gateway: Gateway, admission: Admission, lifespan: Lifespan[Fa
 
     @app.get(f"{PREFIX}/ready")
     async def ready() -> Response:
-        problem = "The proxy is shutting down." if admission.draining else await gateway.catalog.readiness()
+        problem = "The proxy is shutting down." if admission.draining else await runtime.upstream.catalog.readiness()
         return (
             JSONResponse({"status": "not ready", "reason": problem}, 503)
             if problem
@@ -37,9 +37,9 @@ def service_routes(gateway: Gateway, admission: Admission, lifespan: Lifespan[Fa
 
     @app.get(f"{PREFIX}/metrics")
     def metrics() -> Response:
-        return Response(gateway.metrics.export(), media_type=CONTENT_TYPE_LATEST)
+        return Response(runtime.metrics.export(), media_type=CONTENT_TYPE_LATEST)
 
-    if gateway.settings.inspector:
+    if runtime.settings.inspector:
 
         @app.get(f"{PREFIX}/")
         def page() -> Response:

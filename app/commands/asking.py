@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...templates.messages import text_of
-from ..adapters.base import CHAT
+from ..adapters.reading import CHAT
 from ..errors import ApiError, upstream_error
 from ..jsonio import Json, dig, loads
 from ..logs import printable

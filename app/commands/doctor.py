@@ -12,11 +12,11 @@ from rich.text import Text
 
 from ...parsers import PromptState
 from ...parsers.dialects import candidates
+from ..generation.runtime import Runtime
 from ..jsonio import Json
 from ..logs import log, printable
 from ..models.discovery import disagreements
 from ..models.model import Model, Prompt
-from ..models.upstreams import Gateway
 from ..server import Proxy
 from ..settings import Settings
 from ..transport.lookups import Lookups, Unavailable
@@ -74,9 +74,9 @@ async def _examine(settings: Settings, model_name: str | None) -> tuple[Json, li
     proxy = Proxy(settings)
     async with serving(proxy) as url:
         try:
-            model = await _find_model(proxy.gateway, model_name)
-            lookups = proxy.gateway.catalog.background.under(model.upstream.prefix)
-            results = await _run_trials(proxy.gateway, url, model, lookups)
+            model = await _find_model(proxy.runtime, model_name)
+            lookups = proxy.runtime.upstream.catalog.background.under(model.facts.prefix)
+            results = await _run_trials(proxy.runtime, url, model, lookups)
             return await _report(settings, model, lookups, results), results
         except Unavailable as error:
             cure = (
@@ -85,15 +85,15 @@ async def _examine(settings: Settings, model_name: str | None) -> tuple[Json, li
             raise _Stop(str(error), cure) from None
 
 
-async def _find_model(gateway: Gateway, name: str | None) -> Model:
-    catalog = gateway.catalog
+async def _find_model(runtime: Runtime, name: str | None) -> Model:
+    catalog = runtime.upstream.catalog
     await catalog.refresh(catalog.background)
     if catalog.problem:
         raise catalog.problem
-    name = alias.model if (alias := gateway.config.aliases.get(name or "")) else name
+    name = alias.model if (alias := runtime.config.aliases.get(name or "")) else name
     if len(catalog.cards) > 1 and name is None:  # the first, or else one that is not loaded for our sake
         name = next((card.id for card in catalog.cards.values() if not card.on_demand), None)
-        name = None if catalog.kind.loads_on_demand else name
+        name = None if catalog.kind.traits.loads_on_demand else name
     if len(catalog.cards) > 1 and name not in catalog.cards:
         raise _Stop("The upstream has several models.", f"pick one with --model: {', '.join(catalog.cards)}")
     model = await catalog.model(name, catalog.background)
@@ -102,12 +102,12 @@ async def _find_model(gateway: Gateway, name: str | None) -> Model:
     return model
 
 
-async def _run_trials(gateway: Gateway, url: str, model: Model, lookups: Lookups) -> list[Result]:
-    settings, results = gateway.settings, []
+async def _run_trials(runtime: Runtime, url: str, model: Model, lookups: Lookups) -> list[Result]:
+    settings, results = runtime.settings, []
     cases = [(trial, stream) for trial in trials(model) for stream in (False, True)]
     client = httpx.AsyncClient(
         headers=lookups.credentials,
-        verify=gateway.client.tls or False,  # only the upstream can be https
+        verify=runtime.upstream.endpoint.tls or False,  # only the upstream can be https
         timeout=settings.silence_timeout,
         limits=httpx.Limits(max_keepalive_connections=0),
         trust_env=False,
@@ -127,15 +127,15 @@ async def _run_trials(gateway: Gateway, url: str, model: Model, lookups: Lookups
 
 
 async def _report(settings: Settings, model: Model, lookups: Lookups, results: list[Result]) -> Json:
-    upstream, dialect, parser = model.upstream, model.profile.dialect, _parser_verdict(model, results)
-    is_given = upstream.template is not None and not model.template_is_servers
-    differing = await disagreements(upstream, lookups, with_default=True) if is_given else []
+    adapter, dialect, parser = model.adapter, model.profile.dialect, _parser_verdict(model, results)
+    is_given = adapter.template is not None and not model.template_is_servers
+    differing = await disagreements(adapter, lookups, with_default=True) if is_given else []
     # Where the server renders nothing for us, a leak after a prompt that looked closed shows the same.
     leaks = [r for r in results if r.proxied_verdict is Verdict.LEAK]
     misread = [r.trial.name for r in leaks if r.prompt.source == "local" and r.prompt.state is not PromptState.OPEN]
-    vanishing = await upstream.vanishing_markers(lookups)
+    vanishing = await adapter.vanishing_markers(lookups)
 
-    findings = []
+    findings, advice = [], adapter.traits.advice
     if broken := next((result for result in results if result.breaks), None):
         problem = f"The server alone fails ({_title(broken.trial, broken.stream)}): {broken.alone.error}"
         findings.append(_finding(problem, "look at its log, and check --upstream and --model"))
@@ -153,23 +153,23 @@ async def _report(settings: Settings, model: Model, lookups: Lookups, results: l
         )
     if vanishing:
         findings.append(
-            _finding("The server deletes the end marker, so thought and answer merge.", upstream.marker_cure)
+            _finding("The server deletes the end marker, so thought and answer merge.", advice.keep_markers)
         )
     if any(Verdict.LOST in (result.alone_verdict, result.proxied_verdict) for result in results):
         problem = "The server's parser throws away the text before a quoted marker. No proxy can restore it."
-        findings.append(_finding(problem, upstream.parser_off))
+        findings.append(_finding(problem, advice.parser_off))
     elif parser == "wrong":
-        mended = " The proxy repairs that." * (not any(result.fails for result in results))
-        findings.append(_finding(f"The server's parser is wrong for this model.{mended}", upstream.parser_off))
-    if parser == "off" and not upstream.parses and dialect and any(result.alone.calls for result in results):
+        mended = "" if any(result.fails for result in results) else " The proxy repairs that."
+        findings.append(_finding(f"The server's parser is wrong for this model.{mended}", advice.parser_off))
+    if parser == "off" and not model.facts.parses and dialect and any(result.alone.calls for result in results):
         problem = "The tool parser also reads the thoughts, so a call that is only drafted there can lose text."
-        findings.append(_finding(problem, upstream.parser_on))
+        findings.append(_finding(problem, advice.parser_on))
 
-    compared = is_given and (upstream.renders or misread)
+    compared = is_given and (adapter.renders or misread)
     return {
         "ok": not (vanishing or any(result.fails for result in results)),
         "upstream": settings.upstream,
-        "server": upstream.name,
+        "server": adapter.traits.name,
         "model": model.name,
         "template": model.origin,
         "start": dialect.start if dialect else None,
@@ -181,7 +181,7 @@ async def _report(settings: Settings, model: Model, lookups: Lookups, results: l
 
 
 def _parser_verdict(model: Model, results: list[Result]) -> str:
-    is_on = model.upstream.parses and not model.upstream.parser_is_optional
+    is_on = model.facts.parses and not model.adapter.traits.parser_is_optional
     if not (is_on or any(result.alone.reasoning for result in results)):
         return "off"
     if any(result.alone_verdict.is_fault for result in results):

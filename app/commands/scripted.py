@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, Response, StreamingResponse
+from fastapi.responses import JSONResponse, Response
+from sse_starlette import EventSourceResponse
 
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates import sources
 from ...templates.renderer import Renderer
-from ..jsonio import Json
-from ..transport.sse import event
+from ..jsonio import Json, dumps
 
 _PACE = 0.03
 _THOUGHT = "They ask for the capital of France. That is Paris, so one sentence will do."
@@ -60,7 +60,7 @@ def scripted_upstream() -> FastAPI:
         head = {"id": "chatcmpl-scripted", "created": int(time.time()), "model": name}
         finish = "length" if limit < len(tokens) else "stop"
         if request.get("stream"):
-            return StreamingResponse(_stream(head, deltas, finish), media_type="text/event-stream")
+            return EventSourceResponse(_stream(head, deltas, finish), sep="\n")
         message = {key: "".join(d.get(key, "") for d in deltas) for key in ("reasoning_content", "content")}
         choice = {"index": 0, "message": {"role": "assistant"} | message, "finish_reason": finish}
         return JSONResponse(head | {"object": "chat.completion", "choices": [choice]})
@@ -75,7 +75,8 @@ def _write(request: Json, state: PromptState, dialect: Dialect) -> list[str]:
     elif state is PromptState.CLOSED:
         text = _ANSWER
     else:
-        text = f"{dialect.start * (state is PromptState.UNDECIDED)}{_THOUGHT}{dialect.end}{_ANSWER}"
+        opener = dialect.start if state is PromptState.UNDECIDED else ""
+        text = f"{opener}{_THOUGHT}{dialect.end}{_ANSWER}"
     return re.findall(rf"{re.escape(dialect.start)}|{re.escape(dialect.end)}| ?\w+|.", text)
 
 
@@ -90,9 +91,9 @@ def _file(tokens: list[str], model: ScriptedModel, dialect: Dialect) -> list[dic
     return deltas
 
 
-async def _stream(head: Json, deltas: list[dict[str, str]], finish: str) -> AsyncIterator[bytes]:
+async def _stream(head: Json, deltas: list[dict[str, str]], finish: str) -> AsyncIterator[str]:
     for delta in {"role": "assistant"}, *deltas, {}:
         choice = {"index": 0, "delta": delta, "finish_reason": None if delta else finish}
-        yield event(head | {"object": "chat.completion.chunk", "choices": [choice]})
+        yield dumps(head | {"object": "chat.completion.chunk", "choices": [choice]}).decode()
         await asyncio.sleep(_PACE)
-    yield b"data: [DONE]\n\n"
+    yield "[DONE]"

@@ -53,7 +53,7 @@ def trials(model: Model) -> list[Trial]:
     def request(text: str, setting: Setting | None, **fields: object) -> Json:
         kwargs = model.default_kwargs | dict(setting.kwargs if setting else {})
         messages = [{"role": "user", "content": f"{text} {setting.text if setting else ''}".strip()}]
-        body = {"model": model.upstream.card.id, "messages": messages, "max_tokens": _MAX_TOKENS, "temperature": 0}
+        body = {"model": model.facts.card.id, "messages": messages, "max_tokens": _MAX_TOKENS, "temperature": 0}
         return body | ({"chat_template_kwargs": kwargs} if kwargs else {}) | fields
 
     schema = {"type": "json_schema", "json_schema": {"name": "note", "schema": _NOTE}}

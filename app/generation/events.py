@@ -1,11 +1,23 @@
-"""What a turn tells a client format, and the whole reply that those events add up to."""
+"""What the pipeline tells a client format."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
-from ...parsers import Piece
-from ...parsers.splitter import ANSWER, CALL, REASONING
-from ..jsonio import Json, dig
+from ...parsers import Kind, Piece
+from ..jsonio import Json
+
+#: The keys that say which reply a chunk belongs to.
+IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
+#: Values that say nothing, and are left out of a delta. `false` and 0 are not among them.
+EMPTY: tuple[object, ...] = (None, "", [], {})
+
+
+class Ending(Enum):
+    FINISHED = auto()  # by the upstream
+    STOPPED = auto()  # by the proxy, for good
+    PAUSED = auto()  # by the proxy, to go on into the answer with another request
+    BROKEN = auto()  # the upstream's reply ended without a finish reason
 
 
 @dataclass(slots=True)
@@ -18,6 +30,18 @@ class Update:
     pieces: list[Piece]
     finish: str | None = None
     stop_string: str | None = None
+
+    # The rest is for the stages.
+    ending: Ending | None = None
+    #: The answer had begun before this delta.
+    was_answering: bool = False
+    #: A thought is open after this delta.
+    thinking: bool = False
+    #: The server's parser reported a tool call in this delta.
+    server_called: bool = False
+    #: What the choice has used so far, where running usage tells.
+    tokens: int = 0
+    thought_tokens: int = 0
 
 
 @dataclass(slots=True)
@@ -37,90 +61,12 @@ class CallPart(NamedTuple):
     fields: Json
 
 
-class Calls:
-    """Assembles tool calls from their fragments."""
+class Encoder:
+    """Writes events as the client's bytes."""
 
-    def __init__(self) -> None:
-        self._calls: dict[int, tuple[Json, list[str]]] = {}
+    def encode(self, events: list[Event]) -> bytes:
+        raise NotImplementedError
 
-    def add(self, part: CallPart) -> None:
-        arguments = dig(part.fields, "function", "arguments")
-        call, parts = self._calls.setdefault(part.number, (part.fields, []))
-        parts += [arguments] if isinstance(arguments, str) else []
-        if call is not part.fields:
-            call |= {name: value for name, value in part.fields.items() if value and not call.get(name)}
-            if name := dig(part.fields, "function", "name"):
-                call["function"]["name"] = name
-
-    def whole(self) -> list[Json]:
-        for number, (call, parts) in self._calls.items():
-            if parts:
-                call["function"]["arguments"] = "".join(parts)
-            if "index" in call:
-                call["index"] = number
-        return [call for call, _ in self._calls.values()]
-
-
-@dataclass
-class Outcome:
-    """One choice, complete."""
-
-    choice: Json = field(default_factory=dict)
-    message: Json = field(default_factory=dict)
-    calls: Calls = field(default_factory=Calls)
-    finish: str | None = None
-    stop_string: str | None = None
-    _reasoning: list[str] = field(default_factory=list)
-    _answer: list[str] = field(default_factory=list)
-
-    @property
-    def reasoning(self) -> str:
-        return "".join(self._reasoning)
-
-    @property
-    def answer(self) -> str:
-        return "".join(self._answer)
-
-    def add(self, update: Update) -> None:
-        _merge(self.choice, update.choice)
-        _merge(self.message, update.message, join_text=True)
-        self.finish, self.stop_string = update.finish or self.finish, update.stop_string or self.stop_string
-        self.add_pieces(update.pieces)
-
-    def add_pieces(self, pieces: list[Piece]) -> None:
-        for kind, text, call in pieces:
-            if kind is REASONING:
-                self._reasoning.append(text)
-            elif kind is ANSWER:
-                self._answer.append(text)
-            elif kind is CALL:
-                self.calls.add(call)
-            else:
-                self._reasoning = [self.reasoning.removesuffix(text)]
-
-
-@dataclass
-class Completion:
-    envelope: Json = field(default_factory=dict)
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
-
-    def add(self, event: Event) -> None:
-        known = self.envelope
-        known |= {key: value for key, value in event.envelope.items() if known.get(key) is None or key in _LATEST}
-        if isinstance(event, Update):
-            self.outcomes.setdefault(event.choice["index"], Outcome()).add(event)
-
-
-_LATEST = ("usage", "timings")
-
-
-def _merge(known: Json, news: Json, join_text: bool = False) -> None:
-    """Lists, such as logprobs and token ids, come a part at a time."""
-    for key, value in news.items():
-        before = known.get(key)
-        if isinstance(before, dict) and isinstance(value, dict):
-            _merge(before, value)
-        elif type(before) is type(value) and isinstance(value, list | str if join_text else list):
-            known[key] += value
-        elif value is not None or key not in known:
-            known[key] = value
+    def encode_plain(self, envelope: Json, choice: Json, kind: Kind, text: str) -> bytes:
+        """The shortcut's last step: more text for a choice that is under way. A format may have a quicker way."""
+        return self.encode([Update(envelope, choice, {}, [Piece(kind, text)])])

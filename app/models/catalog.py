@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ...templates.sources import match_in
-from ..adapters import KINDS, Adapter, Card, cards_in, detect
+from ..adapters import KINDS, Adapter, Card, Facts, Plain, cards_in, detect
 from ..jsonio import loads
 from ..logs import log, request_id
 from ..settings import Settings
-from ..transport.lookups import Client, Lookups, Unavailable
+from ..transport.general import GeneralTransport
+from ..transport.lookups import Lookups, Unavailable
 from .discovery import Discovery
 from .model import Model
 
@@ -34,10 +35,10 @@ class _Entry:
 
 
 class Catalog:
-    def __init__(self, settings: Settings, discovery: Discovery, client: Client) -> None:
+    def __init__(self, settings: Settings, discovery: Discovery, transport: GeneralTransport) -> None:
         key = settings.lookup_api_key
-        self.background = Lookups(client, [(b"authorization", f"Bearer {key}".encode())] if key else [])
-        self.kind: type[Adapter] = KINDS.get(settings.backend, Adapter)
+        self.background = Lookups(transport, [(b"authorization", f"Bearer {key}".encode())] if key else [])
+        self.kind: type[Adapter] = KINDS.get(settings.backend, Plain)
         self.cards: dict[str, Card] = {}
         #: Why the model list could not be had at the last try.
         self.problem: Unavailable | None = Unavailable("The upstream has not been reached yet.")
@@ -77,7 +78,7 @@ class Catalog:
         """Why requests should not be sent here yet. A sole model is studied first, unless that would load it."""
         if not await self.is_up():
             return str(self.problem)
-        if self.problem or len(self.cards) != 1 or self.kind.loads_on_demand:
+        if self.problem or len(self.cards) != 1 or self.kind.traits.loads_on_demand:
             return None
         [card] = self.cards.values()
         if card.on_demand or (self._lacks_key and card.id in self._entries):
@@ -94,7 +95,9 @@ class Catalog:
                 status = "needs a key, so it is studied with the first request. --lookup-api-key does so sooner"
             else:
                 status = (
-                    f"is not ready. {problem}" if problem else f"is {self.kind.name}, with {len(self.cards)} listed"
+                    f"is not ready. {problem}"
+                    if problem
+                    else f"is {self.kind.traits.name}, with {len(self.cards)} listed"
                 )
             if problem or self.problem or len(self._entries) != 1 or "upstream" in self._said:
                 self._say("upstream", f"{self._settings.upstream} {status}")
@@ -140,10 +143,10 @@ class Catalog:
     async def _study(self, key: str, card: Card, ask: Lookups) -> Model:
         listed = card.id in self.cards
         try:
-            model = await self._discovery.examine(self.kind, card, self.cards.get(card.parent), ask, listed=listed)
+            model = await self._discovery.study(self.kind, card, self.cards.get(card.parent), ask, listed=listed)
         except Exception:  # templates and servers come in more shapes than we know; their requests are still served
             log.exception("a model could not be studied, so only well-known markers are split")
-            model = Model(key, self.kind(card))
+            model = Model(key, self.kind(Facts(card)))
         if self.problem and not self.cards and self.problem.status not in _LASTING:
             model.setback = model.setback or self.problem
         before = self._entries.get(key)
@@ -164,7 +167,7 @@ class Catalog:
             return
         await self.refresh(ask)
         with contextlib.suppress(Unavailable):
-            if await model.upstream.identity(ask.under(model.upstream.prefix)) != model.identity:
+            if await model.adapter.identity(ask.under(model.facts.prefix)) != model.identity:
                 entry.stale = True
 
     async def _list(self, ask: Lookups) -> None:

@@ -15,7 +15,7 @@ from ...templates.sources import Checkpoint
 from ...templates.switches import Setting
 from ...templates.tags import last_piece
 from ...templates.vocabulary import Vocabulary
-from ..adapters import Adapter, Card, adapter_for
+from ..adapters import Ability, Adapter, Card, Facts, adapter_for
 from ..config import Config, ModelConfig
 from ..errors import SetupError
 from ..jsonio import Json
@@ -49,19 +49,19 @@ class Discovery:
         """Whether the operator has said something about a model of this name."""
         return name in self._config.models
 
-    async def examine(self, kind: type[Adapter], card: Card, base: Card | None, ask: Lookups, *, listed: bool) -> Model:
+    async def study(self, kind: type[Adapter], card: Card, base: Card | None, ask: Lookups, *, listed: bool) -> Model:
         """Never fails: what could not be learned leaves a `setback`. `base` is a LoRA adapter's model."""
         cards = [card, base] if base else [card]
         names = [name for c in cards for name in (c.id, *c.aliases, c.id.rpartition("/")[2])]
         config = next((self._config.models[name] for name in names if self.knows(name)), ModelConfig())
-        model = Model(card.id if listed or self.knows(card.id) else "(unlisted)", kind(card))
+        model = Model(card.id if listed or self.knows(card.id) else "(unlisted)", kind(Facts(card)))
         model.default_kwargs = self._settings.template_kwargs | config.template_kwargs
         try:
-            model.upstream = await adapter_for(kind, card, ask)
-            ask = ask.under(model.upstream.prefix)
-            own = await model.upstream.own_template(ask)
-            model.identity = await model.upstream.identity(ask)
-            model.upstream.renders = await model.upstream.render(ask, model.upstream.probe()) is not None
+            adapter = model.adapter = await adapter_for(kind, card, ask)
+            ask = ask.under(adapter.facts.prefix)
+            own = await adapter.own_template(ask)
+            model.identity = await adapter.identity(ask)
+            model.adapter = adapter.able(Ability.RENDERS, await adapter.render(ask, adapter.probe()) is not None)
         except Unavailable as setback:
             model.setback, own = setback, None
         await self._find_files(model, config, own, cards, listed)
@@ -70,18 +70,18 @@ class Discovery:
                 await self._ask_upstream(model, config.markers, own, ask)
         except Unavailable as setback:
             model.setback = setback
-        if model.awaits_files and not model.upstream.renders:  # the download goes on, and a later study finds it
+        if model.awaits_files and not model.adapter.renders:  # the download goes on, and a later study finds it
             model.setback = model.setback or Unavailable("The model's files are still loading.", slow=True)
         return model
 
     async def _find_files(
         self, model: Model, config: ModelConfig, own: Checkpoint | None, cards: list[Card], listed: bool
     ) -> None:
-        upstream, given = model.upstream, self._given.get(config.template or self._settings.template or "")
+        given = self._given.get(config.template or self._settings.template or "")
         if given is None and self._settings.templates:
             given = await self._read(model, asyncio.to_thread(_from_folder, self._settings.templates, cards))
-        checkpoint, files = given or own, None
-        model.template_is_servers = given is None and upstream.renders
+        checkpoint, files, template, vocabulary = given or own, None, None, None
+        model.template_is_servers = given is None and model.adapter.renders
         if listed and not (checkpoint and checkpoint.tokenizer_file):
             places = [place for card in cards for place in (card.root, card.id) if place]
             files = await self._read(model, asyncio.to_thread(_from_listing, places, use_hub=checkpoint is None))
@@ -89,33 +89,37 @@ class Discovery:
             if files and checkpoint.response_template is None:
                 checkpoint = replace(checkpoint, response_template=files.response_template)
             if checkpoint.template:
-                upstream.template = await self._read(model, asyncio.to_thread(self._compile, checkpoint))
+                template = await self._read(model, asyncio.to_thread(self._compile, checkpoint))
             if tokenizer := checkpoint.tokenizer_file or (files and files.tokenizer_file):
-                upstream.vocabulary = await self._read(model, asyncio.to_thread(Vocabulary, tokenizer))
-        if upstream.template and checkpoint:
-            upstream.profile, model.origin = await upstream.template.profile(config.markers), checkpoint.origin
+                vocabulary = await self._read(model, asyncio.to_thread(Vocabulary, tokenizer))
+        if template and checkpoint:
+            profile, model.origin = await template.profile(config.markers), checkpoint.origin
         else:
             metadata = checkpoint and checkpoint.response_template
-            upstream.profile = discover(lambda _: None, response_template=metadata, markers=config.markers)
+            profile = discover(lambda _: None, response_template=metadata, markers=config.markers)
+        adapter = replace(model.adapter, template=template, vocabulary=vocabulary)
+        model.adapter = adapter.knowing(profile=profile, special_tokens=vocabulary.special if vocabulary else None)
 
     async def _ask_upstream(self, model: Model, markers: Dialect | None, own: Checkpoint | None, ask: Lookups) -> None:
         """The upstream's rendering is the authority, so a local template serves only as far as the two agree."""
-        upstream, local = model.upstream, model.profile
-        is_own = bool(own and upstream.template and upstream.template.checkpoint.template == own.template)
-        trusted = local.rendered and (is_own or (local.dialect and not await disagreements(upstream, ask)))
-        if upstream.renders and not trusted:
+        adapter, local = model.adapter, model.profile
+        is_own = bool(own and adapter.template and adapter.template.checkpoint.template == own.template)
+        trusted = local.rendered and (is_own or (local.dialect and not await disagreements(adapter, ask)))
+        if adapter.renders and not trusted:
             loop = asyncio.get_running_loop()
 
             def render(request: Json) -> str | None:
-                return asyncio.run_coroutine_threadsafe(upstream.render(ask, request), loop).result(2 * ask.timeout)
+                return asyncio.run_coroutine_threadsafe(adapter.render(ask, request), loop).result(2 * ask.timeout)
 
-            metadata = upstream.template and upstream.template.checkpoint.response_template
+            metadata = adapter.template and adapter.template.checkpoint.response_template
             found = await asyncio.to_thread(discover, render, response_template=metadata, markers=markers)
             if found.dialect is None and local.dialect:
                 found = await asyncio.to_thread(discover, render, markers=local.dialect)
                 found = replace(found, found_by=local.found_by)
-            upstream.profile, model.origin = found, "rendered by the upstream"
-        await upstream.study(ask)
+            model.adapter, model.origin = adapter.knowing(profile=found), "rendered by the upstream"
+        model.adapter = await model.adapter.study_routes(ask)
+        if model.profile.rendered and model.profile.dialect:
+            model.adapter = await model.adapter.study_parser(ask)
 
     def _compile(self, checkpoint: Checkpoint) -> Renderer:
         """Models that share a template share its discovery."""
@@ -132,24 +136,24 @@ class Discovery:
             return await asyncio.wait_for(work, _HUB_PATIENCE)
         except (SourceError, OSError) as error:
             model.awaits_files |= isinstance(error, TimeoutError)
-            if not model.upstream.renders and model.setback is None:
+            if not model.adapter.renders and model.setback is None:
                 model.warn_once(str(error), str(error) or "reading its files took too long")
             return None
 
 
-async def disagreements(upstream: Adapter, ask: Lookups, *, with_default: bool = False) -> list[str]:
+async def disagreements(adapter: Adapter, ask: Lookups, *, with_default: bool = False) -> list[str]:
     """The settings under which the local template's prompt ends otherwise than the upstream's."""
-    if not (upstream.renders and upstream.template):
+    if not (adapter.renders and adapter.template):
         return []
-    profile = await upstream.template.profile()
+    profile = await adapter.template.profile()
     switch = profile.switch
     settings: dict[str, Setting | None] = {"on": switch.on, "off": switch.off} if switch else {}
     if with_default or not switch:  # the server may have defaults of its own
         settings["default"] = None
     differing = []
     for name, setting in settings.items():
-        request = upstream.probe(setting)
-        prompts = await upstream.render(ask, request), await upstream.template.render(request)
+        request = adapter.probe(setting)
+        prompts = await adapter.render(ask, request), await adapter.template.render(request)
         # Special tokens before the last marker may be unknown to a lone template file.
         if len({(read_prompt(text or "", profile.dialect)[0], last_piece(text or "")) for text in prompts}) > 1:
             differing.append(name)

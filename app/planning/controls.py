@@ -12,7 +12,7 @@ from ..jsonio import Json
 OWN_FIELDS = ("thinking_forced_off", "thinking_forced_open", "include_reasoning", "continue_final_message")
 SWITCH_FIELDS = ("reasoning_effort", "reasoning", "thinking", "think", "enable_thinking")
 BUDGET_FIELDS = ("thinking_token_budget", "thinking_budget_tokens")
-_FIELDS = frozenset(OWN_FIELDS + SWITCH_FIELDS + BUDGET_FIELDS)
+CONTROL_FIELDS = frozenset(OWN_FIELDS + SWITCH_FIELDS + BUDGET_FIELDS)
 _THINKING_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
 
 
@@ -29,8 +29,6 @@ class Controls:
     hide: bool | None = None
     resume: bool = False
     preset_kwargs: Json = field(default_factory=dict)
-    #: The request came through another API, whose spellings no chat route is expected to know.
-    translated: bool = False
 
     def switch(self, think: bool | None, name: str = "") -> None:
         """The first to speak wins."""
@@ -55,7 +53,7 @@ class Controls:
 def read_controls(body: Json) -> Controls:
     """Raises ApiError for a control of the wrong type."""
     controls = Controls()
-    if _FIELDS.isdisjoint(body):
+    if CONTROL_FIELDS.isdisjoint(body):
         return controls
 
     def get(path: str, kind: Any, expected: str) -> Any:

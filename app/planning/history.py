@@ -37,7 +37,7 @@ def _rewritten(message: Json, profile: Profile, form: str | None) -> Json:
     if block and block.closed and thought.strip() in ("", block.reasoning):  # else the answer is about markers
         thought = block.reasoning
         if isinstance(content, list):
-            content = [content[0] | {"text": block.answer}] * bool(block.answer) + content[1:] or ""
+            content = ([content[0] | {"text": block.answer}, *content[1:]] if block.answer else content[1:]) or ""
         else:
             content = block.answer
     elif not thought:
@@ -46,8 +46,8 @@ def _rewritten(message: Json, profile: Profile, form: str | None) -> Json:
     if form is None or not thought:
         return plain
     if form in (PART, INLINE):
-        parts = content if isinstance(content, list) else [{"type": "text", "text": content}] * bool(content)
         if form == PART:
+            parts = [{"type": "text", "text": content}] if content and isinstance(content, str) else content or []
             return plain | {"content": [{"type": "thinking", "thinking": thought}, *parts]}
         return plain | {"content": profile.opening + thought + profile.closing + text_of(content)}
     if profile.history_excludes_text and content and message.get("tool_calls"):

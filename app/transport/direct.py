@@ -1,4 +1,4 @@
-"""The road that generations take to the upstream: HTTP/1.1 straight on an asyncio protocol.
+"""The transport for generations: HTTP/1.1 straight on an asyncio protocol.
 
 A token costs one wake-up here, where a general client passes it through several layers; docs/performance.md
 has the figures. The interface is `DirectTransport.post`, then the reply's `wait_for_head`, `read` and `close`.
@@ -6,7 +6,6 @@ has the figures. The interface is `DirectTransport.post`, then the reply's `wait
 
 import asyncio
 import socket
-import ssl
 import zlib
 from collections.abc import Awaitable, Callable
 from typing import cast
@@ -15,26 +14,26 @@ from urllib.parse import urlsplit
 import httptools
 
 from ..errors import ApiError, Headers, broken_reply
+from .base import IDLE_SECONDS, Endpoint, unreachable
 
-IDLE_SECONDS = 2.0  # the servers drop idle connections after 5
 _HIGH_WATER = 1 << 17
 _MAX_HEAD = 1 << 17
+_INFLATED = (b"gzip", b"x-gzip", b"deflate")
 
 
 class DirectTransport:
     """A pool of connections. It never retries: the upstream may have begun to generate."""
 
-    def __init__(self, url: str, tls: ssl.SSLContext | None, connect_timeout: float, silence_timeout: float) -> None:
-        parts = urlsplit(url)
-        self._address = (parts.hostname or "", parts.port or (443 if tls else 80))
+    def __init__(self, endpoint: Endpoint) -> None:
+        parts, self._endpoint = urlsplit(endpoint.url), endpoint
+        self._address = (parts.hostname or "", parts.port or (443 if endpoint.tls else 80))
         self._prefix, self._host = parts.path.encode(), parts.netloc.encode()
-        self._tls, self._connect_timeout, self._silence_timeout = tls, connect_timeout, silence_timeout
         self._idle: dict[_Connection, asyncio.TimerHandle] = {}
 
     async def post(self, target: bytes, headers: Headers, body: bytes) -> "Reply":
         """Send a JSON body."""
         connection = self._take_idle() or await self._connect()
-        reply = connection.reply = Reply(connection, self._silence_timeout)
+        reply = connection.reply = Reply(connection, self._endpoint.silence_timeout)
         head = b"POST %b%b HTTP/1.1\r\nhost: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n" % (
             self._prefix,
             target,
@@ -67,19 +66,16 @@ class DirectTransport:
     async def _connect(self) -> "_Connection":
         loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(self._connect_timeout):
-                _, connection = await loop.create_connection(lambda: _Connection(self), *self._address, ssl=self._tls)
+            async with asyncio.timeout(self._endpoint.connect_timeout):
+                _, connection = await loop.create_connection(
+                    lambda: _Connection(self), *self._address, ssl=self._endpoint.tls
+                )
         except TimeoutError:
-            message = f"The upstream accepted no connection within {self._connect_timeout:g} s."
+            message = f"The upstream accepted no connection within {self._endpoint.connect_timeout:g} s."
             raise ApiError(504, message, "upstream_timeout") from None
         except OSError as error:
             raise unreachable(error) from error
         return connection
-
-
-def unreachable(error: BaseException) -> ApiError:
-    reason = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error or "no reason given"
-    return ApiError(502, f"The upstream cannot be reached: {reason}.", "upstream_unreachable")
 
 
 class _Connection(asyncio.Protocol):
@@ -87,8 +83,8 @@ class _Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, link: DirectTransport) -> None:
-        self.link = link
+    def __init__(self, pool: DirectTransport) -> None:
+        self.pool = pool
         self.reply: Reply | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -102,7 +98,7 @@ class _Connection(asyncio.Protocol):
             self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.link.forget(self)
+        self.pool.forget(self)
         if self.reply:
             self.reply.hung_up(cleanly=exc is None)
 
@@ -136,6 +132,9 @@ class Reply:
         try:
             while not self.status:
                 await (self._give_up_or_go_on() if self._overdue else self._wait())
+            encoding = self.header(b"content-encoding")
+            if self.status == 200 and encoding not in (b"", b"identity", *_INFLATED):
+                raise broken_reply(f"compressed its reply with {encoding.decode('latin-1')}, which was not asked for")
         except BaseException:
             self.close()
             raise
@@ -180,9 +179,14 @@ class Reply:
             return
         self._connection = self._parser = connection.reply = None
         if reuse and self._reusable and not self._paused and not connection.transport.get_write_buffer_size():
-            connection.link.keep(connection)
+            connection.pool.keep(connection)
         else:
             connection.transport.abort()
+
+    def abandon(self) -> None:
+        """Hang up, unless the reply has been closed already."""
+        if not self._released:
+            self.close()
 
     def receive(self, data: bytes) -> None:
         assert self._parser and self._connection
@@ -216,7 +220,7 @@ class Reply:
             self.headers.clear()
             return
         self.status = status
-        if self.header(b"content-encoding") in (b"gzip", b"x-gzip", b"deflate"):  # although we asked for none
+        if self.header(b"content-encoding") in _INFLATED:  # although we asked for none
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
     def on_body(self, body: bytes) -> None:
@@ -250,7 +254,7 @@ class Reply:
             self._waiter.set_result(None)
 
     def _check_silence(self) -> None:
-        """One timer per period, not one per token. While we are not reading, the silence is ours."""
+        """One timer per period, not one per token. While we have paused reading, silence is no timeout."""
         left = self._silence if self._paused or self._parts else self._heard + self._silence - self._loop.time()
         if left > 0.001:
             self._timer = self._loop.call_later(left, self._check_silence)

@@ -1,34 +1,45 @@
-"""Keep hidden reasoning out of the fields that travel beside the text."""
+"""Keep a hidden thought from the client, also in the fields that travel beside the text."""
 
+from collections.abc import Iterable
+
+from ....parsers.splitter import ANSWER, CALL, REASONING
+from ...adapters import fields
 from ...jsonio import Json, dig
+from ..events import Update
+from .base import Stage
 
-_TELLING_KEYS = ("token_ids", "response_token_ids", "meta_info", "hidden_states", "routed_experts")
-_TELLING_MESSAGE_KEYS = ("reasoning_details", "thinking", "thinking_blocks")
-_TELLING_ENVELOPE_KEYS = ("__verbose", "sglext")
 _MAX_WAITING = 256
 
 
 def hide_envelope(envelope: Json) -> None:
-    for key in _TELLING_ENVELOPE_KEYS:
+    for key in fields.TELLING_IN_ENVELOPE:
         envelope.pop(key, None)
 
 
-class Hider:
-    """Lets through only the logprobs of one choice's answer. Where tokens and text do not line up, none."""
+class Hiding(Stage):
+    """Lets through only the answer, the calls, and their logprobs. Where tokens and text do not line up, none."""
 
-    def __init__(self, end_markers: tuple[str, ...]) -> None:
+    def __init__(self, end_markers: Iterable[str]) -> None:
         self._ends = [marker.encode() for marker in end_markers]
-        self._waiting: list[Json] = []  # their text may be held back as the beginning of the answer
+        self._saw_thought = self._saw_call = False
+        self._waiting: list[Json] = []  # logprobs whose text may be held back as the beginning of the answer
 
-    def hide(self, choice: Json, message: Json, answer: str, *, only_answer: bool) -> None:
-        """`answer` is this delta's. `only_answer`: the delta lies wholly outside the thought."""
-        for key in _TELLING_KEYS:
-            choice.pop(key, None)
-        for key in _TELLING_MESSAGE_KEYS:
-            message.pop(key, None)
+    def feed(self, update: Update) -> None:
+        kinds = [piece.kind for piece in update.pieces]
+        self._saw_thought |= REASONING in kinds
+        self._saw_call |= CALL in kinds
+        update.pieces = [piece for piece in update.pieces if piece.kind in (ANSWER, CALL)]
+        hide_envelope(update.envelope)
+        for key in fields.TELLING_IN_CHOICE:
+            update.choice.pop(key, None)
+        for key in fields.TELLING_IN_MESSAGE:
+            update.message.pop(key, None)
+        past_thought = update.was_answering or (self._saw_call and not update.ending) or not self._saw_thought
+        if update.choice.get("logprobs") and (update.thinking or REASONING in kinds or not past_thought):
+            self._keep_answers_logprobs(update.choice, "".join(piece.text for piece in update.pieces))
+
+    def _keep_answers_logprobs(self, choice: Json, answer: str) -> None:
         entries = dig(choice, "logprobs", "content")
-        if only_answer or not choice.get("logprobs"):
-            return
         entries, self._waiting = self._waiting + (entries if isinstance(entries, list) else []), []
         if not answer:
             self._waiting = entries[-_MAX_WAITING:]

@@ -3,6 +3,8 @@
 from ....parsers import Piece, PromptState
 from ....parsers.splitter import ANSWER, REASONING, RETRACTION
 from ...models.model import Prompt
+from ..events import Update
+from .base import Stage
 
 SIGNS = {
     "end_marker_in_answer": "an answer holds an end marker although the local template left no thought open",
@@ -10,20 +12,25 @@ SIGNS = {
 }
 
 
-class MisreadWatch:
+class Misreads(Stage):
     def __init__(self, prompt: Prompt) -> None:
         assert prompt.dialect
         self.sign: str | None = None
         self._end = prompt.dialect.end
-        self._explained = prompt.state is PromptState.OPEN  # an end marker in the answer is then mere text
+        # After a thought, an end marker in the answer is mere text.
+        self.needs_every_token = prompt.state is not PromptState.OPEN
         self._answer_end = ""
 
-    def see(self, piece: Piece) -> None:
+    def feed(self, update: Update) -> None:
+        for piece in update.pieces:
+            self._see(piece)
+
+    def _see(self, piece: Piece) -> None:
         if piece.kind is REASONING:
-            self._explained = True
+            self.needs_every_token = False
         elif piece.kind is RETRACTION and not piece.text.lstrip().startswith(self._end):
             self.sign = "never_closed"
-        elif piece.kind is ANSWER and not self._explained:
+        elif piece.kind is ANSWER and self.needs_every_token:
             text = self._answer_end + piece.text
             self._answer_end = text[-len(self._end) :]
             if self._end in text:

@@ -1,0 +1,59 @@
+"""What a client format does: read a request into a chat request, and write the turn's events as its reply."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from ..errors import ApiError, Headers
+from ..generation.completion import Completion
+from ..generation.events import Encoder
+from ..jsonio import Json
+from ..planning.intent import Intent
+from ..planning.plan import Plan
+from ..settings import Settings
+
+
+class Format(Encoder, ABC):
+    """One request in a client's format. Creating one reads it into `request`, a chat request."""
+
+    name: ClassVar[str]
+    #: The format has pings of its own, so quiet streams get them by default.
+    always_beats: ClassVar[bool] = False
+    #: The client did not write the chat request, so nothing in it is there for the upstream's sake.
+    translates: ClassVar[bool] = False
+    request: Json
+
+    def __init__(self, body: Json, settings: Settings) -> None:
+        self.settings = settings
+        #: What the translation had to leave out.
+        self.ignored: list[str] = []
+
+    @staticmethod
+    def error_body(error: ApiError) -> Json:
+        return error.body
+
+    @staticmethod
+    def upstream_headers(headers: Headers) -> Headers:
+        return headers
+
+    def note_intent(self, intent: Intent) -> None:
+        """Called before anything is written."""
+
+    def note_plan(self, plan: Plan) -> None:
+        """Called before any event is encoded. Heartbeats may have come first."""
+
+    @abstractmethod
+    def whole(self, completion: Completion) -> Json: ...
+
+    # Each of the rest, and `encode`, gives a stream's next bytes.
+
+    def begin(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def heartbeat(self) -> bytes: ...
+
+    @abstractmethod
+    def end(self) -> bytes: ...
+
+    @abstractmethod
+    def fail(self, error: ApiError) -> bytes: ...

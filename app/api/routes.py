@@ -1,0 +1,103 @@
+"""Which path is served how."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from ..errors import ApiError
+from ..generation.runtime import Runtime
+from .admission import Admission
+from .chat import Chat
+from .client_request import ClientRequest
+from .counting import count_tokens
+from .exchange import Exchange
+from .format import Format
+from .messages import Messages
+from .passthrough import Unrouted, list_models, relay
+from .responses import Responses
+from .service import PREFIX
+from .translation import Untranslatable
+
+_GENERATIONS: dict[str, type[Format]] = {
+    "/v1/chat/completions": Chat,
+    "/chat/completions": Chat,
+    "/v1/responses": Responses,
+    "/responses": Responses,
+    "/v1/messages": Messages,
+}
+_COUNTS: dict[str, type[Format]] = {"/v1/messages/count_tokens": Messages}
+
+
+@dataclass(frozen=True)
+class Route:
+    #: Its name in metrics.
+    api: str
+    #: Raises ApiError while that can still be the reply, and returns the error that ended a stream.
+    serve: Callable[[ClientRequest], Awaitable[ApiError | None]]
+    #: The format in whose shape its errors come.
+    form: type[Format] = Chat
+
+
+class Router:
+    def __init__(self, runtime: Runtime, admission: Admission) -> None:
+        self._runtime, self._admission = runtime, admission
+        self.others = Route("other", self._pass_on)
+        self._posts = {
+            path: Route(form.name, partial(self._translate, work, form), form)
+            for paths, work in ((_GENERATIONS, self._generate), (_COUNTS, self._count))
+            for path, form in paths.items()
+            if form.name not in runtime.settings.pass_through
+        }
+        if runtime.settings.inspector:
+            self._posts[f"{PREFIX}/inspect"] = Route("inspector", self._inspect)
+
+    def route(self, client: ClientRequest) -> Route:
+        return self._posts.get(client.path.rstrip("/"), self.others) if client.method == "POST" else self.others
+
+    async def _pass_on(self, client: ClientRequest) -> None:
+        aliases, (base, _, name) = self._runtime.config.aliases, client.path.partition("/models")
+        is_model_route = client.method == "GET" and base in ("/v1", "") and client.path != base
+        shows_aliases = aliases and is_model_route and name.strip("/") in ("", *aliases)
+        await (list_models if shows_aliases else relay)(self._runtime, client)
+
+    async def _translate(
+        self,
+        work: Callable[[ClientRequest, Format], Awaitable[ApiError | None]],
+        form: type[Format],
+        client: ClientRequest,
+    ) -> ApiError | None:
+        """Read the request and do `work` on it. One that the proxy cannot read is left to the upstream."""
+        if client.header(b"content-encoding") not in (b"", b"identity"):
+            await relay(self._runtime, client)
+            return None
+        self._admission.check()  # before the upload, which must not hold a seat
+        body = await client.json()
+        try:
+            return await work(client, form(body, self._runtime.settings))
+        except Untranslatable as reason:
+            try:
+                with self._admission.seat():
+                    await relay(self._runtime, client, needs_route=True)
+            except Unrouted:
+                message = f"{reason}, and the upstream has no {client.path} of its own to leave the request to."
+                raise ApiError(400, message, param=reason.param) from None
+            return None
+
+    async def _generate(self, client: ClientRequest, form: Format) -> ApiError | None:
+        client.forget_body()
+        exchange = Exchange(self._runtime, client, form)
+        with self._admission.seat(exchange.turn):
+            await client.while_connected(exchange.run())
+        return exchange.error
+
+    async def _count(self, client: ClientRequest, form: Format) -> None:
+        with self._admission.seat():
+            await client.respond(200, {"input_tokens": await count_tokens(self._runtime, client, form)}, [])
+
+    async def _inspect(self, client: ClientRequest) -> ApiError | None:
+        from .inspector import Inspection  # importing sse-starlette patches uvicorn, so only where it is used
+
+        inspection = Inspection(self._runtime, client, await client.json())
+        with self._admission.seat(inspection.turn):
+            await client.while_connected(inspection.run())
+        return inspection.error

@@ -1,0 +1,105 @@
+"""The whole reply that a turn's events add up to."""
+
+from dataclasses import dataclass, field
+
+from ...parsers import Piece
+from ...parsers.splitter import ANSWER, CALL, REASONING
+from ..adapters.fields import RUNNING_TOTALS
+from ..jsonio import Json, dig
+from .events import CallPart, Encoder, Event, Update
+
+
+class WholeCalls:
+    """Assembles tool calls from their fragments."""
+
+    def __init__(self) -> None:
+        self._calls: dict[int, tuple[Json, list[str]]] = {}
+
+    def add(self, part: CallPart) -> None:
+        arguments = dig(part.fields, "function", "arguments")
+        call, parts = self._calls.setdefault(part.number, (part.fields, []))
+        if isinstance(arguments, str):
+            parts.append(arguments)
+        if call is not part.fields:
+            call |= {name: value for name, value in part.fields.items() if value and not call.get(name)}
+            if name := dig(part.fields, "function", "name"):
+                call["function"]["name"] = name
+
+    def whole(self) -> list[Json]:
+        for number, (call, parts) in self._calls.items():
+            if parts:
+                call["function"]["arguments"] = "".join(parts)
+            if "index" in call:
+                call["index"] = number
+        return [call for call, _ in self._calls.values()]
+
+
+@dataclass
+class Outcome:
+    """One choice, complete."""
+
+    choice: Json = field(default_factory=dict)
+    message: Json = field(default_factory=dict)
+    calls: WholeCalls = field(default_factory=WholeCalls)
+    finish: str | None = None
+    stop_string: str | None = None
+    _reasoning: list[str] = field(default_factory=list)
+    _answer: list[str] = field(default_factory=list)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._reasoning)
+
+    @property
+    def answer(self) -> str:
+        return "".join(self._answer)
+
+    def add(self, update: Update) -> None:
+        _merge(self.choice, update.choice)
+        _merge(self.message, update.message, join_text=True)
+        self.finish, self.stop_string = update.finish or self.finish, update.stop_string or self.stop_string
+        self.add_pieces(update.pieces)
+
+    def add_pieces(self, pieces: list[Piece]) -> None:
+        for kind, text, call in pieces:
+            if kind is REASONING:
+                self._reasoning.append(text)
+            elif kind is ANSWER:
+                self._answer.append(text)
+            elif kind is CALL:
+                self.calls.add(call)
+            else:
+                self._reasoning = [self.reasoning.removesuffix(text)]
+
+
+@dataclass
+class Completion(Encoder):
+    """Takes an encoder's place where the client wants a whole reply."""
+
+    envelope: Json = field(default_factory=dict)
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+
+    def encode(self, events: list[Event]) -> bytes:
+        for event in events:
+            self.add(event)
+        return b""
+
+    def add(self, event: Event) -> None:
+        known = self.envelope
+        known |= {
+            key: value for key, value in event.envelope.items() if known.get(key) is None or key in RUNNING_TOTALS
+        }
+        if isinstance(event, Update):
+            self.outcomes.setdefault(event.choice["index"], Outcome()).add(event)
+
+
+def _merge(known: Json, news: Json, join_text: bool = False) -> None:
+    """Lists, such as logprobs and token ids, come a part at a time."""
+    for key, value in news.items():
+        before = known.get(key)
+        if isinstance(before, dict) and isinstance(value, dict):
+            _merge(before, value)
+        elif type(before) is type(value) and isinstance(value, list | str if join_text else list):
+            known[key] += value
+        elif value is not None or key not in known:
+            known[key] = value

@@ -1,0 +1,176 @@
+"""From the upstream's bytes to the client's bytes, with no I/O: reader, decoder, stages, encoder.
+
+    begin(request) -> feed(bytes) ... until it is `over` -> begin(...) again for each paused choice -> close()
+
+Each call returns the client's next bytes, and none raises: a fault is left in `error`, after the text before it.
+When a call leaves a `question`, nothing more is read until the caller has looked that up and given the `answer`.
+"""
+
+from collections import deque
+from typing import Any
+
+import orjson
+
+from ..adapters import Adapter
+from ..adapters.reading import Asking, Question
+from ..errors import ApiError, broken_reply
+from ..jsonio import Json, loads
+from ..models.model import Prompt
+from ..planning.plan import Plan
+from ..planning.upstream_request import UpstreamRequest
+from ..transport.sse import DONE, EventReader
+from .choice import Choice
+from .events import IDENTITY, Aside, Encoder, Ending, Event
+from .reader import Observer, Reader
+from .shortcut import Shortcut
+from .stages.hiding import hide_envelope
+from .usage import turn_usage
+
+
+class Pipeline:
+    def __init__(self, plan: Plan, adapter: Adapter, encoder: Encoder, observer: Observer | None = None) -> None:
+        self._plan, self._adapter, self._encoder, self._observer = plan, adapter, encoder, observer
+        self.readers: list[Reader] = []
+        self.question: Question | None = None
+        self.error: ApiError | None = None
+        #: Nothing more is wanted of the present reply.
+        self.over = False
+        self._sse = EventReader()
+        self._shortcut: Shortcut | None = None
+        self._payloads: deque[bytes | None] = deque()  # None is the end of the reply's bytes
+        self._waiting: Asking[None] | None = None
+        self._events: list[Event] = []
+
+    @property
+    def choices(self) -> list[Choice]:
+        return list(self.readers[0].choices.values()) if self.readers else []
+
+    @property
+    def prompt(self) -> Prompt | None:
+        return self.readers[0].prompt if self.readers else None
+
+    @property
+    def cut_short(self) -> bool:
+        """The proxy has ended a choice of the present reply, on which the upstream may still be working."""
+        reader = self.readers[-1]
+        return reader.all_ended and (reader.any_ended(Ending.PAUSED) or reader.any_ended(Ending.STOPPED))
+
+    def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:
+        """Expect the reply to `request`. Without a `prompt`, the reply is expected to bring it."""
+        reader = Reader(self._plan, self._adapter, request, prompt, continued, self._observer)
+        self.readers.append(reader)
+        self.over, self._sse = False, EventReader()
+        self._payloads.clear()
+        self._shortcut = None if request.metered or self._observer else Shortcut(reader, self._encoder)
+
+    def feed(self, data: bytes) -> bytes:
+        """Take a stream's next bytes, or b"" at its end."""
+        try:
+            self._payloads += self._sse.feed(data) if data else [*self._sse.flush(), None]
+        except ApiError as error:
+            return self.break_off(error)
+        return self._read_on()
+
+    def feed_whole(self, data: bytes) -> bytes:
+        """Take a whole response, which is read as a stream of one chunk."""
+        return self._run(self._read_whole(data))
+
+    def answer(self, answer: Any) -> bytes:
+        assert self._waiting
+        return self._run(self._waiting, answer) + self._read_on()
+
+    def break_off(self, error: ApiError) -> bytes:
+        """No more will come. That is no fault if only the connection broke, after every choice had ended."""
+        reader = self.readers[-1]
+        if not (error.cause == "upstream_broken" and reader.all_ended):
+            self.error = self.error or error
+        self.over, self.question, self._waiting = True, None, None
+        self._events += reader.flush()
+        return self._encode()
+
+    def end_paused(self, choice: Choice, finish: str) -> bytes:
+        """A paused choice is not to go on after all."""
+        self._events.append(choice.end(dict(self.readers[0].envelope), finish))
+        return self._encode()
+
+    def close(self) -> bytes:
+        """Usage comes last, and covers all requests."""
+        return self._run(self._sum_up()) if self._plan.wants_usage else b""
+
+    def _read_on(self) -> bytes:
+        payloads, shortcut, out = self._payloads, self._shortcut, []
+        while payloads and not (self.over or self.question):
+            payload = payloads.popleft()
+            try:
+                chunk = orjson.loads(payload or b"")
+            except ValueError:
+                out.append(self._run(self._read_unusual(payload)))
+                continue
+            data = shortcut.take(chunk) if shortcut else None
+            out.append(self._run(self.readers[-1].read(chunk, self._events)) if data is None else data)
+        if self._plan.intervenes and not (self.over or self.question) and self.cut_short:
+            reader = self.readers[-1]
+            # A server without running usage counts only at the end, which may be near.
+            self.over = bool(reader.meter.running or not self._plan.wants_usage or reader.any_ended(Ending.PAUSED))
+        return b"".join(out)
+
+    def _run(self, work: Asking[None], answer: Any = None) -> bytes:
+        """Do `work` until it is done or has a question, and encode the events that it has left."""
+        try:
+            self.question, self._waiting = work.send(answer), work
+        except StopIteration:
+            self.question = self._waiting = None
+        except ApiError as error:
+            return self.break_off(error)
+        if self._shortcut:
+            self._shortcut.review()
+        return self._encode()
+
+    def _encode(self) -> bytes:
+        events = self._events.copy()
+        self._events.clear()
+        try:
+            return self._encoder.encode(events) if events else b""
+        except ApiError as error:  # the client's format cannot say how the reply ended
+            self.over, self.error = True, self.error or error
+            return b""
+
+    def _read_unusual(self, payload: bytes | None) -> Asking[None]:
+        """The stream's end, or an event that orjson refuses."""
+        reader = self.readers[-1]
+        if payload is None and not reader.all_ended:
+            raise broken_reply("ended its stream before the reply was complete")
+        if payload == DONE and not reader.choices:
+            raise broken_reply("ended its stream without a choice")
+        if payload is None or payload == DONE:
+            self.over = True
+            self._events += reader.flush()
+        elif payload.strip():
+            yield from reader.read(_parse(payload, "an event"), self._events)
+
+    def _read_whole(self, data: bytes) -> Asking[None]:
+        reader, chunk = self.readers[-1], _parse(data, "a reply")
+        if not (chunk.get("choices") or chunk.get("error") or chunk.get("object") == "error"):
+            raise broken_reply("sent a reply without choices")
+        yield from reader.read(chunk, self._events)
+        self.over = True
+        self._events += reader.flush()
+
+    def _sum_up(self) -> Asking[None]:
+        first, last = self.readers[0], self.readers[-1]
+        if (usage := (yield from turn_usage(first.meter, self.choices, continued=first is not last))) is None:
+            return
+        envelope = last.meter.closing or {key: last.envelope[key] for key in IDENTITY if key in last.envelope}
+        if self._plan.hidden:
+            hide_envelope(envelope)
+        self._events.append(Aside(envelope | {"usage": usage}))
+
+
+def _parse(data: bytes, what: str) -> Json:
+    try:
+        chunk = loads(data)
+    except ValueError:
+        chunk = None
+    if not isinstance(chunk, dict):
+        raise broken_reply(f"sent {what} that is not a JSON object")
+    return chunk

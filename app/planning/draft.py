@@ -1,0 +1,91 @@
+"""A plan in the making. Each step of the planner changes it, and nothing outside planning sees it."""
+
+from ...parsers import PromptState
+from ...templates.prefill import Prefill
+from ..adapters import Ability, Adapter
+from ..jsonio import Json, dig
+from ..models.model import Model, Prompt
+from ..settings import Settings
+from ..transport.lookups import Lookups
+from .controls import CONTROL_FIELDS
+from .intent import Intent
+from .plan import Expectation, Plan
+
+
+class Draft:
+    def __init__(self, intent: Intent, model: Model, ask: Lookups, settings: Settings) -> None:
+        self.intent, self.model, self.ask, self.settings = intent, model, ask, settings
+        self.controls, self.profile = intent.controls, model.profile
+        self.body = {key: value for key, value in intent.request.items() if key not in CONTROL_FIELDS}
+        self.own_kwargs: Json = self.body.get("chat_template_kwargs") or {}
+        self.default_kwargs = model.default_kwargs | intent.controls.preset_kwargs
+        if self.default_kwargs:
+            self.body["chat_template_kwargs"] = self.default_kwargs | self.own_kwargs
+
+        #: What the final assistant message says that the model has written so far, if it is to be continued.
+        self.paused: Prefill | None = None
+        #: Whether the model is to think, and the client's field that says so. None leaves it to the template.
+        self.think: bool | None = None
+        self.think_field = ""
+
+        # These become the plan's fields of the same names.
+        self.prefill: Prefill | None = None
+        self.continuation: Json | None = None
+        self.expected: Expectation | None = None
+        self.stops: tuple[str, ...] = ()
+        self.budget: int | None = None
+        self.answer_constraint: Json = {}
+        self.ignored: list[str] = []
+        self._prompt: Prompt | None = None
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.model.adapter
+
+    @property
+    def resumes_thought(self) -> bool:
+        return bool(self.paused and self.paused.reasoning)
+
+    def ignore(self, field: str) -> None:
+        """Tell the client that a field has no effect. An operator's default has no field."""
+        if field and field not in self.ignored:
+            self.ignored.append(field)
+
+    def is_switched_by(self, kwargs: Json) -> bool:
+        return bool(self.profile.switch and self.profile.switch.names & kwargs.keys())
+
+    def set_messages(self, messages: list[Json]) -> None:
+        self.body["messages"], self._prompt = messages, None
+
+    async def add_kwargs(self, kwargs: Json) -> bool:
+        """False if the server takes none."""
+        if not await self.model.can(self.ask, Ability.TAKES_KWARGS):
+            return False
+        self.body["chat_template_kwargs"] = (self.body.get("chat_template_kwargs") or {}) | kwargs
+        self._prompt = None
+        return True
+
+    async def prompt_state(self) -> PromptState:
+        """Renders the prompt before the generation, so ask only when the plan depends on it."""
+        if self._prompt is None:
+            self._prompt = await self.model.prompt(self.ask, self.body)
+        return self._prompt.state
+
+    def finish(self) -> Plan:
+        intent = self.intent
+        return Plan(
+            body=self.body,
+            streams=intent.streams,
+            wants_usage=not intent.streams or bool(dig(intent.request, "stream_options", "include_usage")),
+            hidden=intent.hidden,
+            promotes=self.settings.unclosed == "content" and not intent.hidden,
+            resumes=self.controls.resume,
+            prefill=self.prefill if self.continuation else None,
+            continuation=self.continuation,
+            prompt=self._prompt,
+            expected=self.expected,
+            stops=self.stops,
+            budget=self.budget,
+            answer_constraint=self.answer_constraint,
+            ignored=tuple(self.ignored),
+        )

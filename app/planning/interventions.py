@@ -1,0 +1,78 @@
+"""What may make the proxy cut a generation short: a budget, a constraint that waits for the thought, stop strings."""
+
+from ...parsers import PromptState
+from ..jsonio import dig
+from . import constraints
+from .draft import Draft
+from .plan import max_tokens_of
+
+_MAX_STOP = 4096  # longer stop strings are left to the server
+
+
+def wanted_budget(draft: Draft) -> int | None:
+    """The client's own, lowered to leave the operator's reserve for the answer."""
+    budget, reserve = draft.controls.budget, draft.settings.answer_reserve
+    if reserve and draft.profile.reasons and (limit := max_tokens_of(draft.body)):
+        return min(max(0, limit - reserve), limit if budget is None else budget)
+    return budget
+
+
+async def limit_thought(draft: Draft) -> None:
+    if not (budget := wanted_budget(draft)) or _surely_closed(draft):
+        return
+    if (limit := max_tokens_of(draft.body)) and budget >= limit:
+        return
+    if draft.adapter.set_budget(draft.continuation or draft.body, budget):
+        return
+    if await _can_close_thought(draft):
+        draft.budget = budget
+    elif draft.profile.reasons or not draft.profile.rendered:
+        draft.ignore(draft.controls.budget_field)
+
+
+async def defer_constraint(draft: Draft) -> None:
+    """A server without a reasoning parser would apply it from the first token, and leave no room to think."""
+    body = draft.body
+    wants_thought = draft.think or draft.prefill or (draft.think is None and draft.controls.budget)
+    if not (wants_thought and draft.profile.dialect and constraints.constraint_of(body)):
+        return
+    if _surely_closed(draft) or draft.adapter.delays_grammar(body):
+        return
+    if not await _can_close_thought(draft):
+        draft.ignore(draft.think_field)
+    elif await _may_hold_thought(draft):
+        draft.answer_constraint = {name: body.pop(name) for name in constraints.FIELDS if name in body}
+
+
+async def take_over_stops(draft: Draft) -> None:
+    """A server would also match them inside the thought."""
+    stop = draft.body.get("stop")
+    stops = [stop] if isinstance(stop, str) else stop
+    if not (stops and isinstance(stops, list)):
+        return
+    if not all(isinstance(text, str) and 0 < len(text) <= _MAX_STOP for text in stops):
+        return  # the server will say what it makes of them
+    must_name_match = draft.intent.translated and draft.adapter.traits.hides_stop_string  # as Messages does
+    if must_name_match or await _may_hold_thought(draft):
+        draft.stops = tuple(stops)
+        del draft.body["stop"]
+
+
+async def _can_close_thought(draft: Draft) -> bool:
+    server_continues_turn = dig(draft.body, "messages", -1, "role") == "assistant"
+    if server_continues_turn or not (draft.profile.dialect and draft.adapter.can_stream(draft.body)):
+        return False
+    return await draft.model.can_continue(draft.ask, draft.body)
+
+
+def _surely_closed(draft: Draft) -> bool:
+    if draft.prefill:
+        return draft.prefill.closed
+    return draft.expected is not None and not draft.expected.thinks
+
+
+async def _may_hold_thought(draft: Draft) -> bool:
+    if not (draft.profile.reasons or draft.model.facts.parses):
+        return False
+    state = draft.prefill.state if draft.prefill else await draft.prompt_state()
+    return state is not PromptState.CLOSED

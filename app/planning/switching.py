@@ -1,0 +1,98 @@
+"""Whether the model thinks, and how hard: the client's wish, spelled as the template's own switch."""
+
+from ...parsers import PromptState
+from ...templates.switches import Setting
+from ..adapters import Ability
+from ..jsonio import Json, dig
+from .controls import BUDGET_FIELDS, OWN_FIELDS, SWITCH_FIELDS
+from .draft import Draft
+from .plan import Expectation
+
+
+def decide(draft: Draft, budget: int | None) -> None:
+    """The first that speaks wins: no budget at all, the client's kwargs, its controls, the operator's defaults."""
+    controls, switch = draft.controls, draft.profile.switch
+    if switch and draft.is_switched_by(draft.own_kwargs):
+        kwargs_say_on = any(draft.own_kwargs.get(name) in switch.on.kwargs.values() for name in switch.names)
+        if not (kwargs_say_on and (controls.think or budget == 0)):
+            return
+    if budget == 0:
+        if controls.think:
+            draft.ignore(controls.think_field)
+        draft.think, draft.think_field = False, controls.budget_field
+    elif controls.think is not None or draft.is_switched_by(draft.default_kwargs) or draft.resumes_thought:
+        draft.think, draft.think_field = controls.think, controls.think_field
+    elif draft.settings.thinking:
+        draft.think = draft.settings.thinking == "on"
+
+
+async def set_switch(draft: Draft) -> None:
+    switch, think = draft.profile.switch, draft.think
+    if draft.is_switched_by(draft.body.get("chat_template_kwargs") or {}):
+        await draft.model.can(draft.ask, Ability.TAKES_KWARGS)  # that probe also shows how its parser reacts
+    if draft.is_switched_by(draft.own_kwargs):
+        return
+    if draft.resumes_thought:  # that turn began with thinking on, whatever is wanted now
+        if switch and (think or await draft.prompt_state() is PromptState.CLOSED):
+            await _apply(draft, switch.on)
+    elif think is None:
+        return
+    elif switch and await _apply(draft, switch.on if think else switch.off):
+        if switch.off.state is PromptState.CLOSED:  # else the prompt cannot show whether it worked
+            draft.expected = Expectation(think, draft.think_field)
+    elif switch or not draft.profile.rendered or (think and not _may_think(draft)):
+        draft.ignore(draft.think_field)
+
+
+async def set_effort(draft: Draft) -> None:
+    kwargs = draft.profile.effort(draft.controls.effort) if draft.think and draft.controls.effort else {}
+    if not kwargs or kwargs.keys() & draft.own_kwargs.keys():
+        return
+    await draft.add_kwargs(kwargs)
+    if kwargs.get("reasoning_effort") in draft.adapter.traits.efforts:  # servers that render in code read it here
+        draft.body["reasoning_effort"] = kwargs["reasoning_effort"]
+
+
+def leave_controls_to_server(draft: Draft) -> None:
+    """What the proxy could not translate, the server may still understand."""
+    traits, profile, request = draft.adapter.traits, draft.profile, draft.intent.request
+    if traits.gets_unknown_controls and not draft.intent.translated:
+        untranslated = draft.ignored if profile.reasons else SWITCH_FIELDS + BUDGET_FIELDS
+        draft.body |= {name: request[name] for name in untranslated if name in request and name not in OWN_FIELDS}
+    effort = request.get("reasoning_effort") or dig(request, "reasoning", "effort")
+    server_may_know_better = not profile.rendered or (traits.gets_unknown_controls and not profile.efforts)
+    if effort in traits.efforts and server_may_know_better and draft.controls.think is (effort != "none"):
+        draft.body["reasoning_effort"] = effort
+
+
+def _may_think(draft: Draft) -> bool:
+    profile = draft.profile
+    return bool(profile.reasons or draft.model.facts.parses) and profile.default is not PromptState.CLOSED
+
+
+async def _apply(draft: Draft, setting: Setting) -> bool:
+    if setting.kwargs:
+        return await draft.add_kwargs(dict(setting.kwargs))
+    original = draft.body["messages"]
+    for messages in [original, *_with_text(original, setting.text)]:  # the first place where it works
+        draft.set_messages(messages)
+        if await draft.prompt_state() is setting.state:
+            return True
+    draft.set_messages(original)
+    return False
+
+
+def _with_text(messages: list[Json], text: str) -> list[list[Json]]:
+    """The conversation with a switch's text in the last user message, and with it in the system message."""
+    if not text:
+        return []
+
+    def added(place: int) -> list[Json]:
+        content = messages[place].get("content")
+        longer = [*content, {"type": "text", "text": text}] if isinstance(content, list) else f"{content or ''} {text}"
+        return [*messages[:place], messages[place] | {"content": longer}, *messages[place + 1 :]]
+
+    users = [place for place, message in enumerate(messages) if message.get("role") == "user"]
+    has_system = dig(messages, 0, "role") in ("system", "developer")
+    in_system = added(0) if has_system else [{"role": "system", "content": text}, *messages]
+    return [*map(added, users[-1:]), in_system]

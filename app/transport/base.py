@@ -1,0 +1,39 @@
+"""What the two transports share."""
+
+import ssl
+from dataclasses import dataclass
+from typing import Self
+
+from ..errors import ApiError, SetupError
+from ..settings import Settings
+
+IDLE_SECONDS = 2.0  # the servers drop idle connections after 5
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where an upstream is, and how long to wait for it."""
+
+    url: str
+    tls: ssl.SSLContext | None
+    connect_timeout: float
+    silence_timeout: float
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Raises SetupError."""
+        return cls(settings.upstream, _tls_context(settings), settings.connect_timeout, settings.silence_timeout)
+
+
+def unreachable(error: BaseException) -> ApiError:
+    reason = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error or "no reason given"
+    return ApiError(502, f"The upstream cannot be reached: {reason}.", "upstream_unreachable")
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.upstream.startswith("https:"):
+        return None
+    try:
+        return ssl.create_default_context(cafile=settings.upstream_ca)
+    except OSError as error:
+        raise SetupError(f"--upstream-ca: {settings.upstream_ca} holds no certificate in PEM form ({error})") from None
