@@ -1,0 +1,104 @@
+"""What is sent for a request, and what the proxy takes on itself."""
+
+import copy
+import dataclasses
+
+import pytest
+from pydantic import TypeAdapter
+
+from offline import HELLO, model_of, plan_for, prompt_in
+from support import OFF, SCHEMA, source_of
+from thinkproxy.app.adapters import Ability, Facts
+from thinkproxy.app.adapters.facts import Filing
+from thinkproxy.app.models.model import Prompt
+from thinkproxy.parsers import PromptState
+
+NO_SWITCH = source_of().replace("enable_thinking is defined", "false")
+SPLITS = {"parses": True, "filings": (Filing(PromptState.OPEN, False, True),)}
+
+
+def test_a_request_without_controls_is_sent_as_it_came():
+    plan = plan_for({"temperature": 0})
+    assert (plan.body, plan.intervenes, plan.ignored, plan.prompt) == (HELLO | {"temperature": 0}, False, (), None)
+
+
+def test_planning_changes_neither_the_request_nor_a_finished_plan():
+    past = [{"role": "assistant", "content": "<think>a</think>b"}, {"role": "user", "content": "More"}]
+    fields = {"messages": past, "think": True, "stop": ["x"], "chat_template_kwargs": {}, "response_format": SCHEMA}
+    before = copy.deepcopy(fields)
+    plan = plan_for(fields)
+    assert fields == before
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        plan.budget = 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "on"),
+    [
+        ({}, {"thinking": "off"}, False),
+        ({"model": "quick"}, {"thinking": "on"}, False),
+        ({"model": "quick", "reasoning_effort": "low"}, {}, True),
+        ({"reasoning_effort": "low", "think": False}, {}, False),
+        ({"think": True, **OFF}, {}, False),
+        ({"think": True, "thinking_token_budget": 0}, {}, False),
+    ],
+)
+def test_who_decides_whether_the_model_thinks(fields, options, on):
+    plan = plan_for(fields, config={"aliases": {"quick": {"model": "m", "thinking": False}}}, **options)
+    assert plan.body == HELLO | {"chat_template_kwargs": {"enable_thinking": on}}
+
+
+def test_a_switch_that_the_prompt_does_not_show_is_reported():
+    plan = plan_for({"think": False})
+    assert plan.ignored_after(Prompt(PromptState.CLOSED, None, "upstream")) == ()
+    assert plan.ignored_after(Prompt(PromptState.OPEN, None, "upstream")) == ("think",)
+
+
+def test_without_a_switch_the_thought_is_shut_by_prefill_or_the_wish_is_reported():
+    assert prompt_in(plan_for({"think": False}, model_of(NO_SWITCH)).continuation).endswith("<think>\n\n</think>\n\n")
+    plan = plan_for({"think": False}, model_of(NO_SWITCH, can=[Ability.TAKES_KWARGS]))
+    assert (plan.continuation, plan.prefill, plan.ignored) == (None, None, ("think",))
+
+
+@pytest.mark.parametrize(
+    ("fields", "reserve", "budget"),
+    [
+        ({"thinking_token_budget": 5}, 0, 5),
+        ({"thinking_token_budget": 5, "max_tokens": 5}, 0, None),
+        ({"thinking_token_budget": 5, "think": False}, 0, None),
+        ({"max_tokens": 30}, 10, 20),
+        ({"max_tokens": 30, "thinking_token_budget": 7}, 10, 7),
+    ],
+)
+def test_the_budget(fields, reserve, budget):
+    assert plan_for(fields, answer_reserve=reserve).budget == budget
+
+
+def test_a_schema_waits_for_the_thought_unless_the_server_sees_to_that():
+    fields = {"think": True, "response_format": SCHEMA, "max_tokens": 50, "n": 2}
+    plan = plan_for(fields)
+    assert "response_format" not in plan.body
+    rest = plan.rest_after(20)
+    assert (rest["response_format"], rest["max_tokens"], "n" in rest) == (SCHEMA, 30, False)
+    assert plan_for(fields, model_of(**SPLITS)).body["response_format"] == SCHEMA
+
+
+def test_stop_strings_are_taken_over_only_where_a_thought_can_come():
+    taken, left = plan_for({"stop": "END"}), plan_for({"stop": "END", **OFF})
+    assert (taken.stops, "stop" in taken.body, left.stops, left.body["stop"]) == (("END",), False, (), "END")
+
+
+def test_a_paused_turn_becomes_the_prompts_end():
+    messages = [*HELLO["messages"], {"role": "assistant", "reasoning_content": "First we"}]
+    plan = plan_for({"messages": messages, "continue_final_message": True})
+    assert (plan.body["messages"], plan.prefill.reasoning) == (HELLO["messages"], "First we")
+    assert prompt_in(plan.continuation).endswith("assistant\n<think>\nFirst we")
+
+
+def test_a_probe_replaces_the_facts_and_they_survive_json():
+    model = model_of(special_tokens={2: "<|im_end|>"}, **SPLITS)
+    before = model.facts
+    plan_for({"thinking_token_budget": 5}, model)
+    assert (before.can(Ability.CONTINUES), model.facts.can(Ability.CONTINUES)) == (False, True)
+    codec = TypeAdapter(Facts)
+    assert codec.validate_json(codec.dump_json(model.facts)) == model.facts
