@@ -121,10 +121,8 @@ class TokenTrail:
     def _written(self, choice: Json, ids: list[int]) -> Asking[str | None]:
         """The ids include the token or the string that ended the output. The text does not."""
         stop, keeps_stop = choice.get("stop_reason"), self._request.get("include_stop_str_in_output")
-        text: str | None
-        if isinstance(stop, str):
-            text = yield Decode(ids)
-            return text.partition(stop)[0] + stop * bool(keeps_stop) if text and stop in text else text
-        ended = choice.get("finish_reason") in ("stop", "tool_calls") and not keeps_stop
-        text = yield Decode(ids[:-1] if ended else ids)
+        ended = not isinstance(stop, str) and choice.get("finish_reason") in ("stop", "tool_calls") and not keeps_stop
+        text: str | None = yield Decode(ids[:-1] if ended else ids)
+        if text and isinstance(stop, str) and stop in text:
+            return text.partition(stop)[0] + (stop if keeps_stop else "")
         return text
