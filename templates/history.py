@@ -1,7 +1,8 @@
 """How a template takes past reasoning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ..parsers import Dialect
 from .messages import Json
@@ -53,10 +54,42 @@ def reads_inline(prober: Prober, dialect: Dialect) -> bool:
     return THOUGHT in loop and not after_own_block and ANSWER in past and block not in past
 
 
+def respelled_inline(prober: Prober, dialect: Dialect | None) -> str:
+    """A prompt in which the template took an inline thought apart and wrote it in its own way, or nothing."""
+    if dialect is None:
+        return ""
+    block = f"{dialect.start}{THOUGHT}{dialect.end}{ANSWER}"
+    prompts = (prober.render(m, **fields) or "" for m, fields in _conversations(*[assistant(block)] * 2))
+    return next((prompt for prompt in prompts if THOUGHT in prompt and block not in prompt), "")
+
+
 def refuses_text_beside(prober: Prober, form: str) -> bool:
     """Whether a tool call may carry a thought or text, but not both."""
     without, with_text = (prober.render([user(), *tool_turn(carrying(form, THOUGHT, a))]) for a in ("", ANSWER))
     return without is not None and with_text is None
+
+
+def required_field(prober: Prober) -> str | None:
+    """The reasoning field without which the template refuses a past assistant message, if an empty one will do."""
+
+    def renders(message: Json) -> list[bool]:
+        conversations = [user(), message, user(FOLLOW_UP)], [user(), *tool_turn(message)]
+        return [prober.render(messages) is not None for messages in conversations]
+
+    without = renders(assistant())
+    if all(without):
+        return None
+    fields = (form for form in _forms(prober) if form != PART)
+    return next((field for field in fields if sum(renders(assistant() | {field: ""})) > sum(without)), None)
+
+
+def user_turn_erases(prober: Prober, calling: Json, kwargs: Mapping[str, Any]) -> bool:
+    """Whether a user's message after a tool result makes the template drop the thought of `calling`."""
+    loop = [user(), *tool_turn(calling)]
+    if THOUGHT not in (prober.render(loop, kwargs) or ""):
+        return False
+    followed = prober.render([*loop, user(FOLLOW_UP)], kwargs)
+    return followed is not None and THOUGHT not in followed
 
 
 def _forms(prober: Prober) -> list[str]:

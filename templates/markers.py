@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..parsers.dialects import FAMILIES, Dialect
+from ..parsers.dialects import FAMILIES, WELL_KNOWN, Dialect
 from . import tags
 from .history import Sighting
 from .probes import (
@@ -58,7 +58,11 @@ def find_markers(prober: Prober, sighting: Sighting | None, response_template: A
 
 def _well_known_in(evidence: str) -> Dialect | None:
     plain = (family.dialect for family in FAMILIES if not family.signs)
-    return next((d for d in plain if any(marker in evidence for marker in d.starts + d.ends)), None)
+    if found := next((d for d in plain if any(marker in evidence for marker in d.starts + d.ends)), None):
+        return found
+    # Without its signs, a family needs both markers, in any spelling. A channel's end marker is too common to count.
+    others = (dialect for dialect in WELL_KNOWN if not dialect.channels)
+    return next((d for d in others if all(any(m in evidence for m in side) for side in (d.starts, d.ends))), None)
 
 
 def _as_prefilled(prober: Prober, dialect: Dialect) -> Dialect:

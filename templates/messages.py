@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 Json = dict[str, Any]
@@ -77,15 +78,18 @@ def sketch(request: Mapping[str, Any], *, shorten: bool) -> Json:
 
 
 def _ends_of(messages: list[Json]) -> list[Json]:
-    """The system messages, the last user message, and the last assistant message since with its tool results."""
+    """The leading system messages, the last user message, and all from the last assistant message since."""
     if len(messages) <= _SHORT:
         return messages
-    roles = [message.get("role") for message in messages]
-    first = next((i for i, role in enumerate(roles) if role not in ("system", "developer")), len(roles))
-    user, assistant = (max((i for i, r in enumerate(roles) if r == role), default=-1) for role in ("user", "assistant"))
+    user = _last_of(messages, "user")
     if user < 0:
         return messages
-    return messages[:first] + messages[user : user + 1] + messages[max(user + 1, assistant) :]
+    leading = takewhile(lambda message: message.get("role") in ("system", "developer"), messages)
+    return [*leading, messages[user], *messages[max(user + 1, _last_of(messages, "assistant")) :]]
+
+
+def _last_of(messages: list[Json], role: str) -> int:
+    return next((i for i in reversed(range(len(messages))) if messages[i].get("role") == role), -1)
 
 
 def _clipped(message: Json) -> Json:

@@ -5,10 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..parsers import Dialect, PromptState
-from .history import INLINE, Sighting, reads_inline, refuses_text_beside, sight_thought
+from . import turns
+from .history import (
+    INLINE,
+    carrying,
+    reads_inline,
+    refuses_text_beside,
+    required_field,
+    respelled_inline,
+    sight_thought,
+    user_turn_erases,
+)
 from .markers import Finding, find_markers
 from .messages import Json
-from .probes import ANSWER, EFFORTS, THOUGHT, Clues, Prober, Render, system
+from .probes import EFFORTS, THOUGHT, Clues, Prober, Render, assistant, system
+from .spacing import find_spacing
 from .switches import Setting, Switch, SwitchFinder
 
 
@@ -24,6 +35,17 @@ class Profile:
     #: Where the template reads past reasoning: a field's name, `PART`, `INLINE`, or nowhere.
     history: str | None = None
     history_excludes_text: bool = False
+    #: The template refuses a past assistant message without the `history` field. An empty one will do.
+    needs_thought_field: bool = False
+    #: A user's message after a tool result makes the template drop that loop's thoughts.
+    user_turn_erases_thoughts: bool = False
+    #: Such system messages are neither refused nor dropped. A late one follows a message of another role.
+    takes_several_systems: bool = True
+    takes_late_system: bool = True
+    #: Tokens that end an assistant's turn, or begin the next. Text may hold one too, such as </s>.
+    turn_ends: tuple[str, ...] = ()
+    #: The other tags around turns, if no ordinary text has their shape. Neither field holds a part of a marker.
+    frame_tokens: frozenset[str] = frozenset()
     #: What the model writes before its thought, and between that and its answer.
     opening: str = ""
     closing: str = ""
@@ -46,25 +68,28 @@ class Profile:
 
 
 def discover(
-    render: Render, clues: Clues | None = None, *, response_template: Any = None, markers: Dialect | None = None
+    render: Render,
+    clues: Clues | None = None,
+    *,
+    response_template: Any = None,
+    markers: Dialect | None = None,
+    eos: str | None = None,
 ) -> Profile:
-    """Blocks. `markers` are the operator's, and beat whatever the probes show."""
-    prober = Prober(render, clues)
-    if prober.prompt() is None:  # some templates insist on a system message
-        prober = Prober(lambda request: render(_with_system(request)), clues)
+    """Blocks. `markers` are the operator's, and beat whatever the probes show. `eos` is the EOS token."""
+    prober, required = _obliging_prober(render, clues)
     rendered = prober.prompt() is not None
-    if not rendered:
-        prober = Prober(lambda _: None, clues)
     sighting = sight_thought(prober)
     finding = Finding(markers, "config file") if markers else find_markers(prober, sighting, response_template)
     dialect = finding.dialect if finding else None
     finder = SwitchFinder(prober, dialect)
     switch = finder.switch()
     is_thought = sighting and dialect and (sighting.is_usual or dialect.end in sighting.prompt.partition(THOUGHT)[2])
-    history = sighting.form if sighting and is_thought else None
+    history = required or (sighting.form if sighting and is_thought else None)
     if dialect and not history and reads_inline(prober, dialect):
         history = INLINE
-    opening, closing = _frame(dialect, sighting) if dialect else ("", "")
+    past = sighting.prompt if sighting else respelled_inline(prober, dialect)
+    opening, closing = find_spacing(dialect, past, finder.plain_prompts()) if dialect else ("", "")
+    turn_ends = turns.find_turn_ends(prober, dialect, eos)
     return Profile(
         rendered=rendered,
         dialect=dialect,
@@ -74,10 +99,29 @@ def discover(
         efforts=finder.efforts(switch),
         history=history,
         history_excludes_text=bool(sighting and refuses_text_beside(prober, sighting.form)),
+        needs_thought_field=required is not None,
+        user_turn_erases_thoughts=_erases_thoughts(prober, dialect, history, switch),
+        takes_several_systems=not rendered or turns.takes_several_systems(prober),
+        takes_late_system=not rendered or turns.takes_late_system(prober),
+        turn_ends=turn_ends,
+        frame_tokens=turns.find_frame_tokens(prober, dialect, turn_ends),
         opening=opening,
         closing=closing,
         shortens=not finder.needs_whole_conversation(),
     )
+
+
+def _obliging_prober(render: Render, clues: Clues | None) -> tuple[Prober, str | None]:
+    """A prober that adds what the template insists on: a system message, and the reasoning field that is returned."""
+    for adapted in render, lambda request: render(_with_system(request)):
+        prober = Prober(adapted, clues)
+        if prober.prompt() is not None:
+            break
+    else:
+        return Prober(lambda _: None, clues), None
+    if (name := required_field(prober)) is None:
+        return prober, None
+    return Prober(lambda request: adapted(_with_field(request, name)), clues), name
 
 
 def _with_system(request: Json) -> Json:
@@ -85,15 +129,13 @@ def _with_system(request: Json) -> Json:
     return request if messages[0]["role"] == "system" else request | {"messages": [system("Be helpful."), *messages]}
 
 
-def _frame(dialect: Dialect, sighting: Sighting | None) -> tuple[str, str]:
-    """The markers with the whitespace that the model was trained on, where a past turn shows it."""
-    opening = dialect.start
-    closing = dialect.end + "".join(dialect.headers[:1] + dialect.answer_starts[:1])
-    if sighting:
-        before, _, after = sighting.prompt.partition(THOUGHT)
-        if before.rstrip().endswith(dialect.start):
-            opening += before[len(before.rstrip()) :]
-        gap = after.partition(ANSWER)[0] if ANSWER in after else ""
-        if gap.lstrip().startswith(dialect.end) and gap.rstrip().endswith(dialect.ends + dialect.answer_starts):
-            closing = gap
-    return opening, closing
+def _with_field(request: Json, name: str) -> Json:
+    messages = [{name: ""} | m if m["role"] == "assistant" else m for m in request["messages"]]
+    return request | {"messages": messages}
+
+
+def _erases_thoughts(prober: Prober, dialect: Dialect | None, history: str | None, switch: Switch | None) -> bool:
+    if not (dialect and history):
+        return False
+    calling = assistant(dialect.start + THOUGHT + dialect.end) if history == INLINE else carrying(history, THOUGHT, "")
+    return user_turn_erases(prober, calling, switch.on.kwargs if switch else {})

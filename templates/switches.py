@@ -25,6 +25,8 @@ _EFFORT_KWARGS = ("reasoning_effort", "thinking_effort", "reasoning_strength")
 _ABOUT_EFFORT = re.compile("effort|strength|(think|reason).*(level|depth)", re.I)
 _NEGATED = re.compile("(^|_)(no|not|disable|skip|without|suppress|hide)", re.I)
 _ABOUT_HISTORY = re.compile("preserve|keep|clear|drop|truncate|history|retain|strip", re.I)
+_OFF_WORDS = ("none", "no_think", "off", "disabled")
+_ON_WORDS = ("high", "medium", "low", "on", "enabled")
 _NONSENSE = "Ezqx"
 
 
@@ -54,7 +56,7 @@ class SwitchFinder:
     def switch(self) -> Switch | None:
         switches = [s for name, values in self._prober.kwargs.items() if (s := self._by_state(name, values))]
         if not switches:
-            return self._by_text() or self._by_instruction()
+            return self._by_text() or self._by_instruction() or self._by_word()
         # Where two kwargs switch, one may be a mere default for the other.
         switches.sort(key=lambda switch: _OPENNESS[switch.off.state] - _OPENNESS[switch.on.state])
         best = next((s for s in switches if all(self._overrides(s, other) for other in switches)), switches[0])
@@ -75,6 +77,12 @@ class SwitchFinder:
                 return {"low": {name: True}, "medium": {name: False}}
         return {}
 
+    def plain_prompts(self) -> list[str]:
+        """The prompt for one question under each kwarg and text that changes it, the default first."""
+        prompts = [self._prober.prompt(kwargs) for kwargs in self._prober.settings]
+        prompts += [self._prober.render(shape(text)) for text in self._texts for shape in _SHAPES]
+        return [prompt for prompt in prompts if prompt]
+
     def needs_whole_conversation(self) -> bool:
         """Whether shortening could change the state: the template reads the text, or counts."""
         long_text = QUESTION + " ." * 4000
@@ -90,8 +98,11 @@ class SwitchFinder:
         return None if prompt is None else read_prompt(prompt, self._dialect)[0]
 
     def _is_on(self, prompt: str, switch: Switch | None) -> bool:
-        state = read_prompt(prompt, self._dialect)[0]
-        return switch is None or switch.on.state is switch.off.state or state is not switch.off.state
+        if switch is None:
+            return True
+        if switch.on.state is switch.off.state:
+            return prompt != self._prober.prompt(switch.off.kwargs)
+        return read_prompt(prompt, self._dialect)[0] is not switch.off.state
 
     def _by_state(self, name: str, values: list[Any]) -> Switch | None:
         settings = [Setting(self._state([user()], {name: value}) or self.default, {name: value}) for value in values]
@@ -130,6 +141,30 @@ class SwitchFinder:
                     Setting(self.default, {name: on}), Setting(self.default, {name: not on}), frozenset({name})
                 )
         return None
+
+    def _by_word(self) -> Switch | None:
+        """A kwarg that leaves the ending alone, and has a word for off, such as the effort "none"."""
+        prompt = self._prober.prompt
+        for name in self._prober.kwargs:
+            if not (ABOUT_THINKING.search(name) or _ABOUT_EFFORT.search(name)) or _ABOUT_HISTORY.search(name):
+                continue
+            off = next((word for word in _OFF_WORDS if self._knows_word(name, word)), None)
+            if off is None:
+                continue
+            ons = [word for word in _ON_WORDS if prompt({name: word}) not in (None, prompt({name: off}))]
+            ons.sort(key=lambda word: (not self._knows_word(name, word), prompt({name: word}) != prompt()))
+            if ons:
+                on = ons[0]
+                return Switch(Setting(self.default, {name: on}), Setting(self.default, {name: off}), frozenset({name}))
+        return None
+
+    def _knows_word(self, name: str, word: str) -> bool:
+        """Whether the template has a case for this value. Some ignore unknown ones, and some print any."""
+        prompt, unknown = self._prober.prompt({name: word}), self._prober.prompt({name: _NONSENSE})
+        if prompt is None or prompt == unknown:
+            return False
+        is_printed = unknown is not None and prompt.lower() == unknown.lower().replace(_NONSENSE.lower(), word)
+        return not is_printed or prompt == self._prober.prompt()
 
     def _by_text(self) -> Switch | None:
         settings = [Setting(state, text=text) for text, state in self._texts.items()]

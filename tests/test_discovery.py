@@ -3,13 +3,14 @@
 import json
 
 import pytest
+from pydantic import TypeAdapter
 
-from support import CORPUS, source_of
-from thinkproxy.parsers import PromptState, Splitter, read_prompt
+from support import CORPUS, TEMPLATE, source_of
+from thinkproxy.parsers import Dialect, PromptState, Splitter, read_prompt
 from thinkproxy.templates import probes, sources
 from thinkproxy.templates.errors import RenderError
 from thinkproxy.templates.messages import sketch
-from thinkproxy.templates.profile import discover
+from thinkproxy.templates.profile import Profile, discover
 from thinkproxy.templates.template import ChatTemplate
 
 MARKERS = [
@@ -170,6 +171,204 @@ def test_built_in_templates_have_a_switch(name):
     )
 
 
+either_way = pytest.mark.parametrize("with_source", [True, False], ids=["source", "rendered only"])
+PLAIN = template("''", "''")
+
+
+def refusing(condition):
+    return "{% for m in messages if " + condition + " %}{{ raise_exception('no') }}{% endfor %}"
+
+
+@either_way
+@pytest.mark.parametrize(
+    ("head", "name", "on", "off"),
+    [
+        (
+            "{{ {'none': 'A', 'high': 'B'}[reasoning_effort | default('none')] + '' }}",
+            "reasoning_effort",
+            "high",
+            "none",
+        ),
+        ("Effort: {{ reasoning_effort | default('none') }}", "reasoning_effort", "high", "none"),
+        (
+            "{{ 'Be quick' if reasoning_effort == 'none' else reasoning_effort or 'low' }}",
+            "reasoning_effort",
+            "low",
+            "none",
+        ),
+        (
+            "{{ 'Ponder' if thinking_mode == 'enabled' else 'Do not' if thinking_mode == 'disabled' }}",
+            "thinking_mode",
+            "enabled",
+            "disabled",
+        ),
+    ],
+    ids=["checked", "printed, off by default", "printed, with a case for off", "a mode"],
+)
+def test_a_word_switches_although_the_ending_stays(head, name, on, off, with_source):
+    switch = profile_of(head + PLAIN, with_source).switch
+    assert (switch.on.kwargs, switch.off.kwargs) == ({name: on}, {name: off})
+
+
+@either_way
+@pytest.mark.parametrize(
+    "head", ["Effort: {{ reasoning_effort | default('medium') }}", "{{ 'Try hard' if reasoning_effort == 'high' }}"]
+)
+def test_an_effort_is_no_switch_where_none_is_not_known(head, with_source):
+    assert profile_of(head + PLAIN, with_source).switch is None
+
+
+def test_an_effort_that_renders_as_off_is_no_level():
+    head = (
+        "{{ 'Ponder' if reasoning_effort == 'high' else 'Do not' if reasoning_effort in ('none', 'low') else 1 / 0 }}"
+    )
+    assert list(profile_of("{% set reasoning_effort = reasoning_effort or 'none' %}" + head + PLAIN).efforts) == [
+        "high"
+    ]
+
+
+def test_a_family_is_known_by_its_other_spelling():
+    source = PLAIN.replace("m.content", "m.content.split('<|channel>')[0].replace('<channel|>', '')")
+    profile = profile_of(source)
+    assert (profile.dialect.end, profile.opening) == ("<channel|>", "<|channel>thought\n")
+
+
+@pytest.mark.parametrize(
+    ("prefill", "opening", "closing"),
+    [
+        ("S ~ '\n\n' ~ E ~ '\n' if zork is false else ''", "\n", "\n</think>\n"),
+        ("S ~ '\n' if zork else S ~ E", "\n", "\n</think>"),
+        ("S if zork else S ~ E", "", "</think>"),
+        ("S ~ '\n' if zork else E ~ '\n\n'", "\n", "\n</think>\n\n"),
+        ("S ~ ' Skip it.\n\n' ~ E ~ ' ' if zork is false else ''", " ", "\n\n</think> "),
+        ("S ~ '\n'", "\n", "\n</think>"),
+        ("S", "", "\n</think>"),
+    ],
+)
+def test_whitespace_is_learned_from_prefills(prefill, opening, closing):
+    profile = profile_of(template("''", prefill, "<think>", "</think>"))
+    assert (profile.opening, profile.closing) == ("<think>" + opening, closing)
+
+
+def test_a_past_thought_shows_whitespace_better_than_a_prefill():
+    prefill, markers = "S ~ '\n' if zork else S ~ E", ("<think>", "</think>")
+    from_field = template("m.reasoning and S ~ m.reasoning ~ ' ' ~ E ~ '\n' or ''", prefill, *markers)
+    from_text = template("''", prefill, *markers).replace("m.content", "m.content.replace(E, ' ' ~ E ~ '\n')")
+    for source in from_field, from_text:
+        profile = profile_of(source)
+        assert (profile.opening, profile.closing) == ("<think>", " </think>\n")
+
+
+@either_way
+@pytest.mark.parametrize("turns", ["m.role == 'assistant'", "m.tool_calls"])
+def test_a_template_that_insists_on_a_reasoning_field(turns, with_source):
+    source = template("m.reasoning and S ~ m.reasoning ~ E or ''", "''", *MARKERS[0])
+    profile = profile_of(refusing(f"{turns} and m.reasoning is undefined") + source, with_source)
+    assert (profile.needs_thought_field, profile.history, profile.turn_ends) == (True, "reasoning", ("<|stop|>",))
+    assert profile.dialect.markers == MARKERS[0]
+    assert not profile_of(refusing(turns) + source, with_source).needs_thought_field
+
+
+@either_way
+def test_whether_a_users_turn_erases_thoughts(with_source):
+    last = "{% set n = namespace(user=0) %}{% for m in messages %}"
+    last += "{% if m.role == 'user' %}{% set n.user = loop.index %}{% endif %}{% endfor %}"
+    for shown, erases in ("loop.index > n.user", True), ("true", False), ("zork and loop.index > n.user", True):
+        past = f"{shown} and m.reasoning and S ~ m.reasoning ~ E or ''"
+        source = last + template(past, "S if zork else S ~ E", *MARKERS[0])
+        assert profile_of(source.replace("zork", "thinking"), with_source).user_turn_erases_thoughts is erases
+
+
+@pytest.mark.parametrize(
+    ("source", "several", "late"),
+    [
+        (PLAIN, True, True),
+        (refusing("m.role == 'system' and m is not sameas messages[0]") + PLAIN, False, False),
+        (PLAIN.replace("m.content", "m.content if loop.first or m.role != 'system'"), False, False),
+        (refusing("m.role == 'tool' and messages[-1].role == 'system'") + PLAIN, True, False),
+        (refusing("m.role == 'tool'") + PLAIN, True, True),
+        ("{{ raise_exception('never') }}", True, True),
+    ],
+    ids=["any", "refused", "dropped", "not after a result", "no tools at all", "nothing renders"],
+)
+def test_which_system_messages_are_taken(source, several, late):
+    profile = profile_of(source)
+    assert (profile.takes_several_systems, profile.takes_late_system) == (several, late)
+
+
+def framed(header, closer, call=""):
+    turn = header + "{{ m.content }}{% for c in m.tool_calls %}" + call + "{% endfor %}" + closer
+    prompt = "{% if add_generation_prompt %}" + header.replace("{{ m.role }}", "assistant") + "{% endif %}"
+    return "Never write <|secret|>.{% for m in messages %}" + turn + "{% endfor %}" + prompt
+
+
+CALLED = "<|call|>{{ c.function.name }}<|call_end|>"
+
+
+@pytest.mark.parametrize(
+    ("source", "ends", "frames"),
+    [
+        (framed("<|go|>{{ m.role }}<|text|>", "<|stop|>\n", CALLED), ["<|stop|>"], {"<|go|>", "<|text|>"}),
+        (framed("<|{{ m.role }}|>", "", CALLED), ["<|user|>", "<|tool|>"], {"<|assistant|>"}),
+        (
+            framed("<|go|>", "{{ '<|wait|>' if m.tool_calls else '<|stop|>' }}", CALLED),
+            ["<|stop|>", "<|wait|>"],
+            {"<|go|>"},
+        ),
+        (framed("<|go|>", "{{ '' if m.tool_calls else '<|stop|>' }}", CALLED), ["<|stop|>"], {"<|go|>"}),
+        (framed("<|go|><|to|>", "<|stop|>", "<|to|>{{ c.function.name }}"), ["<|stop|>"], {"<|go|>"}),
+        (framed("<{{ m.role }}>[TEXT]", "</{{ m.role }}>"), ["</assistant>"], set()),
+        (framed("]g]{{ m.role }}\n", "[s[\n"), ["[s["], set()),
+        (framed("### {{ m.role }}:\n", "\n\n"), [], set()),
+        (refusing("m.role == 'assistant'") + framed("<|go|>", "<|stop|>"), ["<|stop|>"], {"<|go|>"}),
+    ],
+    ids=[
+        "closed",
+        "headers only",
+        "own end for calls",
+        "no end for calls",
+        "shared with calls",
+        "markup",
+        "odd",
+        "prose",
+        "one turn",
+    ],
+)
+def test_the_tokens_around_turns(source, ends, frames):
+    profile = profile_of(source, with_source=False)
+    assert (list(profile.turn_ends), profile.frame_tokens) == (ends, frames)
+
+
+def test_no_part_of_a_marker_is_a_turns_token():
+    dialect = Dialect(starts=("<|go|>think",), ends=("<|over|>",), answer_ends=("<|said|>",))
+    profile = profile_of(framed("<|go|>{{ m.role }}", "<|said|><|stop|>"), markers=dialect, eos="<|over|>")
+    assert (profile.turn_ends, profile.frame_tokens) == (("<|stop|>",), set())
+
+
+def test_the_eos_token_is_the_checkpoints_or_else_a_usual_one():
+    source = framed("{{ m.role }}: ", "{{ eos_token }}")
+    assert profile_of(source, eos="<fin>").turn_ends == ("<fin>",)
+    assert "</s>" in profile_of(source).turn_ends
+    named = ChatTemplate(sources.Checkpoint("test", source, named_tokens={"eos_token": "<fin>"}))
+    assert discover(renderer(named), named.clues).turn_ends == ("<fin>",)
+
+
+@pytest.mark.parametrize("name", [*sources.builtin_names(), TEMPLATE])
+def test_a_profile_survives_json(name):
+    profile, stored = profile_of(source_of(name)), TypeAdapter(Profile)
+    restored = stored.validate_json(stored.dump_json(profile))
+    assert restored == profile
+    assert restored.default is profile.default
+    assert json.dumps(restored.switch.off.kwargs) == json.dumps(profile.switch.off.kwargs)  # False is not 0
+
+
+def test_shortening_looks_only_at_the_ends_of_a_conversation():
+    ends = [probes.system("first"), probes.user(), *probes.tool_turn(probes.assistant()), probes.system("last")]
+    untouchable = [None] * 1000
+    messages = [ends[0], probes.user("old"), *untouchable, *ends[1:]]
+    assert sketch({"messages": messages}, shorten=True) == {"messages": ends}
+
+
 def corpus():
     if not CORPUS.exists():
         return [
@@ -187,13 +386,23 @@ def test_over_the_corpus_markers_are_right_and_shortening_keeps_the_state(name, 
     profile = discover(render, compiled.clues)
     if entry["end"] is None or entry["end"] in compiled.checkpoint.template:
         assert (profile.dialect and profile.dialect.end) == entry["end"]
+    stored = TypeAdapter(Profile)
+    assert stored.validate_json(stored.dump_json(profile)) == profile
+    if profile.dialect:
+        assert profile.opening.startswith(profile.dialect.start)
+        assert profile.closing.lstrip().startswith(profile.dialect.end)
     padded = "x " * 600 + "/no_think" + " x" * 600
     loop = probes.tool_turn(probes.assistant("") | {"reasoning_content": "Hm."}) * 10
     chat = [probes.user(padded), probes.assistant()] * 8
+    late = probes.system(padded)
     for messages in (
         [probes.system(padded), probes.user(), *loop],
         [*chat, probes.user()],
         [*chat, probes.user(), *loop],
+        [*chat, probes.user(), late],
+        [*chat, late, probes.user()],
+        [*chat, probes.user(), *loop, late],
+        [*chat, probes.user(), *loop[:2], late, *loop],
     ):
         for kwargs in {json.dumps(prompt["kwargs"]) for prompt in entry["prompts"]}:
             request = {"messages": messages, "tools": probes.TOOLS * 2, "chat_template_kwargs": json.loads(kwargs)}
