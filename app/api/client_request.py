@@ -41,9 +41,10 @@ class ClientRequest:
     def __init__(self, scope: Scope, receive: Receive, send: Send, max_body: int) -> None:
         self._scope, self.receive, self.send, self._max_body = scope, receive, send, max_body
         self.method: str = scope["method"]
-        root = scope.get("root_path", "")
-        self.path: str = scope["path"].removeprefix(root)
-        self.raw_path: bytes = (scope.get("raw_path") or scope["path"].encode()).removeprefix(root.encode())
+        #: The path under which the proxy is mounted.
+        self.root: str = scope.get("root_path", "")
+        self.path: str = scope["path"].removeprefix(self.root)
+        self.raw_path: bytes = (scope.get("raw_path") or scope["path"].encode()).removeprefix(self.root.encode())
         self.query: bytes = scope["query_string"]
         self.headers: Headers = list(scope["headers"])
         given = self.header(b"x-request-id")

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import AsyncIterator
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
 import httpx
 
@@ -58,11 +58,33 @@ async def _relay(runtime: Runtime, client: ClientRequest, needs_route: bool) -> 
         if needs_route and response.status_code in (404, 405, 501):
             await _relay_unless_unrouted(client, response)
             return
-        await client.start(response.status_code, reply_headers(_headers_of(response), same_body=True))
+        passed = [
+            (name, _through_the_proxy(value, runtime.upstream.endpoint.url, client) if name == b"location" else value)
+            for name, value in reply_headers(_headers_of(response), same_body=True)
+        ]
+        await client.start(response.status_code, passed)
         assert isinstance(response.stream, httpx.AsyncByteStream)
         async for data in response.stream:
             await client.send({"type": "http.response.body", "body": data, "more_body": True})
     await client.end()
+
+
+def _through_the_proxy(location: bytes, upstream_url: str, client: ClientRequest) -> bytes:
+    """A place on the upstream, as the client reaches it here. Any other place is left as it is."""
+    root = urlsplit(upstream_url)
+    asked = urlsplit(f"{upstream_url}{client.raw_path.decode('latin-1')}?{client.query.decode('latin-1')}")
+    try:
+        place = urlsplit(urljoin(asked.geturl(), location.decode("latin-1")))
+        # The scheme may differ: a server behind a TLS gateway names itself with http.
+        ports = {None if url.port in (80, 443) else url.port for url in (root, place)}
+    except ValueError:
+        return location
+    if place.hostname != root.hostname or len(ports) > 1 or not f"{place.path}/".startswith(f"{root.path}/"):
+        return location
+    if place.scheme != root.scheme and (place.path, place.query) == (asked.path, asked.query):
+        return location  # a move to https, which would go round in circles here
+    path = "/" + place.path.removeprefix(root.path).lstrip("/\\")  # two slashes would name another host
+    return client.root.encode() + place._replace(scheme="", netloc="", path=path).geturl().encode("latin-1")
 
 
 async def _relay_unless_unrouted(client: ClientRequest, response: httpx.Response) -> None:

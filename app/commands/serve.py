@@ -21,6 +21,7 @@ from ..logs import configure_logging, log
 from ..metrics import SHARED_FOLDER
 from ..server import Proxy
 from ..settings import Settings, load_settings
+from .http_protocol import DecliningUpgrades
 
 _HANDOVER = "_THINKPROXY_WORKER_SETTINGS"
 _UVICORN: dict[str, Any] = {
@@ -28,6 +29,7 @@ _UVICORN: dict[str, Any] = {
     "access_log": False,
     "server_header": False,  # the upstream's passes through
     "proxy_headers": False,
+    "http": DecliningUpgrades,
     "ws": "none",
     "backlog": 4096,
     "timeout_keep_alive": 75,  # longer than clients and load balancers keep idle connections

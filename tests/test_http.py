@@ -1,0 +1,49 @@
+"""What clients and upstreams do with HTTP itself: offers to upgrade, and redirects."""
+
+import json
+import socket
+from http.client import HTTPResponse
+
+import pytest
+
+from support import CHAT, TEMPLATE, http, proxy, proxy_process
+
+OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAAAAIAAAAB\r\n"
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_an_offer_of_http2_is_declined_and_the_body_is_read(upstream, workers):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Hello " * 30_000}]})
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: proxy\r\n{OFFER}"
+    sized = f"{head}Content-Length: {len(body)}\r\n\r\n"
+    chunked = f"{head}Transfer-Encoding: chunked\r\n\r\n5\r\n{body[:5]}\r\n{len(body) - 5:x}\r\n{body[5:]}\r\n0\r\n\r\n"
+    closing = sized.replace("Connection: ", "Connection: close, ")
+    with (
+        proxy_process(upstream.url, "--template", TEMPLATE, "--workers", workers) as client,
+        socket.create_connection(("127.0.0.1", int(client.url.rpartition(":")[2])), timeout=60) as connection,
+    ):
+        for parts in [sized + body], [sized[:60], sized[60:], body], [chunked], [closing + body]:
+            for part in parts:
+                connection.sendall(part.encode())
+            (reply := HTTPResponse(connection)).begin()
+            assert json.load(reply)["choices"][0]["message"]["content"] == "It is 4."
+            assert upstream.sent["messages"] == json.loads(body)["messages"]
+        assert "WARNING" not in client.process.log()
+    assert not {"upgrade", "http2-settings"} & set(upstream.chats[-1].headers)
+
+
+def test_a_redirect_to_the_upstream_itself_leads_through_the_proxy(upstream):
+    secure = upstream.url.replace("http:", "https:")
+    cases = {
+        f"{upstream.url}/base/docs/?a=1#top": "/docs/?a=1#top",
+        f"{secure}/base/docs/": "/docs/",
+        "/base/v1/files": "/v1/files",
+        "docs/": "/docs/",
+        "/base": "/",
+        f"{upstream.url}/base//example.org": "/example.org",
+    }
+    left_alone = [f"{secure}/base/docs", f"{upstream.url}/basement", "http://127.0.0.1:1/base/docs/"]
+    with proxy(f"{upstream.url}/base", wait_for="live") as client:
+        for location, expected in (cases | {location: location for location in left_alone}).items():
+            upstream.routes["/base/docs"] = lambda _, location=location: (307, b"", {"Location": location})
+            assert http.get(f"{client.url}/docs").headers["location"] == expected
