@@ -21,12 +21,17 @@ class Dialect:
     begins_open: bool = False
     #: The turn's header, where the template writes the first words of the thought after it.
     leads_in_after: str = ""
+    #: What is left of a start marker when the model omits its token. It opens a thought only at the output's
+    #: start, and only if an end marker follows.
+    bare_starts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.starts or not self.ends:
             raise ValueError("a dialect needs a start marker and an end marker")
         if any(not marker or marker != marker.strip() for marker in self.markers):
             raise ValueError("a marker cannot be empty, or begin or end with whitespace")
+        if not all(start.strip() for start in self.bare_starts):
+            raise ValueError("a bare start marker cannot be blank")
         if set(self.starts) & set(self.ends):
             raise ValueError("the start marker and the end marker must differ")
 
@@ -86,7 +91,9 @@ FAMILIES = (
     ),
     Family(
         "Gemma 4",  # some parsers swallow the channel's name
-        Dialect(starts=("<|channel>thought", "<|channel>"), ends=("<channel|>",), reopens=True),
+        Dialect(
+            starts=("<|channel>thought", "<|channel>"), ends=("<channel|>",), reopens=True, bare_starts=("thought\n",)
+        ),
         signs=("<|channel>thought", "<channel|>"),
     ),
     Family(

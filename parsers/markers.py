@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable
 
 BLANK = " \t\r\n"
+MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
+
+_BLANK_RUN = re.compile(f"[{BLANK}]{{0,{MAX_BLANK}}}")
 
 
 class Markers:
@@ -39,3 +42,16 @@ class Markers:
                 return position, marker
             position += 1
         return len(text), None
+
+
+def skip_blank(text: str, position: int) -> int:
+    match = _BLANK_RUN.match(text, position)
+    assert match  # the empty run matches too
+    return match.end()
+
+
+def back_over_blank(text: str, floor: int, position: int) -> int:
+    if position == floor or text[position - 1] not in BLANK:
+        return position
+    floor = max(floor, position - MAX_BLANK)
+    return floor + len(text[floor:position].rstrip(BLANK))

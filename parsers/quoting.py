@@ -1,32 +1,44 @@
-"""Tell an end marker that the model quotes, as in `</think>`, from one that it means."""
+"""Tell a marker that the model quotes, as in `</think>`, from one that it means."""
 
+import copy
 import re
 
 REACH = 64
+QUOTATION_MARKS = "\"'"
 _TICKS = re.compile("`+")
 _TICK_OR_BREAK = re.compile("[`\n]")
+_RUN_OR_BREAK = re.compile("`+|~+|\n")
 
 
-class Backticks:
-    """Counts the single backticks on the current line of a thought."""
+class Quoting:
+    """Follows a thought, to say whether an end marker at its end is quoted."""
 
-    __slots__ = ("_odd", "_run")
+    __slots__ = ("_mark", "_odd", "_run")
 
     def __init__(self) -> None:
-        self._odd = False
+        self._odd = False  # the single backticks on this line
         self._run = 0  # backticks at the very end, which the next piece may extend
-
-    @property
-    def unbalanced(self) -> bool:
-        return self._odd != (self._run == 1)
+        self._mark = ""  # a quotation mark at the very end
 
     @property
     def at_rest(self) -> bool:
-        """Text without a backtick would change nothing."""
-        return not (self._odd or self._run)
+        """Text without a backtick, and with no quotation mark at its end, would change nothing."""
+        return not (self._odd or self._run or self._mark)
+
+    def covers(self, blank: str, text: str, after: int, final: bool) -> bool | None:
+        """Whether the marker that follows `blank` and ends at `after` is quoted. None if more text must tell."""
+        if self._mark and not blank:
+            if after == len(text) and not final:
+                return None
+            if text.startswith(self._mark, after):
+                return True
+        if "\n" in blank or self._odd == (self._run == 1):
+            return False
+        return _backtick_closes(text, after, final)
 
     def feed(self, text: str) -> None:
-        if self.at_rest and "`" not in text:
+        self._mark = text[-1] if text[-1] in QUOTATION_MARKS else ""
+        if not (self._odd or self._run or "`" in text):
             return
         if "\n" in text:
             self._odd, self._run, text = False, 0, text[text.rindex("\n") + 1 :]
@@ -39,7 +51,7 @@ class Backticks:
                 self._odd = not self._odd
 
 
-def quote_closes(text: str, position: int, final: bool) -> bool | None:
+def _backtick_closes(text: str, position: int, final: bool) -> bool | None:
     """Whether a backtick soon after `position` closes a quotation. None if more text is needed to tell."""
     found = _TICK_OR_BREAK.search(text, position, position + REACH)
     if found is None:
@@ -49,3 +61,56 @@ def quote_closes(text: str, position: int, final: bool) -> bool | None:
     if found.end() == len(text):
         return True if final else None
     return not text[found.end()].isalnum()
+
+
+class Code:
+    """Follows Markdown, to say whether its end lies in backticks or in a code fence."""
+
+    def __init__(self) -> None:
+        self._fence = ""  # the run that opened the fence
+        self._fence_is_inline = False  # it opened on this line
+        self._span = ""  # the run that opened inline code
+        self._span_goes_on = False  # past the line's end
+        self._line_is_blank = True
+        self._run = ""  # at the very end, which the next piece may extend
+
+    @property
+    def at_rest(self) -> bool:
+        """Words without a backtick, a tilde or a line break would change nothing."""
+        return not (self._run or self._line_is_blank)
+
+    def feed(self, text: str) -> None:
+        text, self._run, position = self._run + text, "", 0
+        for found in _RUN_OR_BREAK.finditer(text):
+            self._line_is_blank &= not text[position : found.start()].strip()
+            position = found.end()
+            if found[0] == "\n":
+                self._line_is_blank, self._fence_is_inline = True, False
+                self._span = self._span if self._span_goes_on else ""
+            elif position == len(text):
+                self._run = found[0][:REACH]
+            else:
+                self._take(found[0][:REACH], following=text[position])
+        self._line_is_blank &= not text[position:].strip()
+
+    def covers(self, blank: str) -> bool:
+        """Whether markup that follows `blank` is code. If so, it stays code for all its lines."""
+        ahead = copy.copy(self)
+        ahead.feed(blank)
+        if ahead._run:
+            ahead._take(ahead._run, following="\n")
+        self._span_goes_on = bool(ahead._span)
+        return bool(ahead._fence or ahead._span)
+
+    def _take(self, run: str, following: str) -> None:
+        begins_line, self._line_is_blank = self._line_is_blank, False
+        if self._fence:
+            if run.startswith(self._fence) and (begins_line or self._fence_is_inline or following in "\r\n"):
+                self._fence = ""
+        elif self._span:
+            if run == self._span:
+                self._span, self._span_goes_on = "", False
+        elif len(run) >= 3 and (begins_line or (run[0] == "`" and following != " ")):
+            self._fence, self._fence_is_inline = run, True
+        elif run[0] == "`":
+            self._span = run

@@ -66,7 +66,7 @@ class Rejoiner:
         pieces, dialect = [], self.splitter.dialect
         if dialect is None or (dialect.channels and not self._misfiled):
             pieces = self.splitter.finish(complete=False)
-            self.splitter, dialect, self._inside = Splitter(_UNSPELLED), _UNSPELLED, False
+            self.splitter, dialect, self._inside = self.splitter.successor(_UNSPELLED), _UNSPELLED, False
         if not self._began and self._misfiled and (self._resumed or not self.splitter.answering):
             self.overruled = True
         elif not (self.splitter.thinking or (self._inside and self._began)):

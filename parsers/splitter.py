@@ -10,46 +10,28 @@ deltas never matters, and what it holds back meanwhile is bounded, so time is li
 
 import re
 from collections.abc import Callable
-from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from .dialects import Dialect, candidates
-from .markers import BLANK, Markers
+from .doubts import Doubt, Drafts
+from .markers import BLANK, MAX_BLANK, Markers, back_over_blank, skip_blank
+from .pieces import ANSWER, CALL, REASONING, RETRACTION, Kind, Piece
 from .prompt import PromptState
-from .quoting import Backticks, quote_closes
-from .transcript import Transcript
+from .quoting import QUOTATION_MARKS, Quoting
 
-MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
-MAX_DEFERRED = 512  # how much waits behind a quoted end marker, in case that was the real one
+__all__ = ["ANSWER", "CALL", "REASONING", "RETRACTION", "Constraint", "Kind", "Piece", "Splitter"]
+
 MAX_RETRACTED = 1 << 20  # a longer thought is never taken back
 
-_BLANK_RUN = re.compile(f"[{BLANK}]{{0,{MAX_BLANK}}}")
-
 Constraint = Literal["json", "other"]
-
-
-class Kind(Enum):
-    REASONING = "reasoning"
-    ANSWER = "answer"
-    CALL = "call"
-    #: The end of the reasoning so far, which turned out to be the answer. It follows again as that.
-    RETRACTION = "retraction"
-
-
-REASONING, ANSWER, CALL, RETRACTION = Kind  # plain names are quicker to reach than enum members
-
-
-class Piece(NamedTuple):
-    kind: Kind
-    text: str
-    call: Any = None
 
 
 class _Watched(NamedTuple):
     between: Markers
     thought: Markers
     closers: Markers
+    bare_starts: Markers
 
 
 @lru_cache(maxsize=256)
@@ -59,12 +41,13 @@ def _watched(dialects: tuple[Dialect, ...]) -> _Watched:
         between=Markers(m for d in dialects for m in d.starts + d.ends + d.answer_starts + d.headers),
         thought=Markers(first.ends + (first.headers[:1] + first.answer_starts if first.channels else ())),
         closers=Markers(first.answer_ends),
+        bare_starts=Markers(first.bare_starts),
     )
 
 
 @lru_cache(maxsize=256)
-def _notable(characters: str, holds_blank: bool) -> Callable[[str], object]:
-    return re.compile(characters + rf"|[{BLANK}]\Z" * holds_blank).search
+def _search(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern).search
 
 
 _markers = lru_cache(maxsize=256)(Markers)
@@ -103,10 +86,11 @@ class Splitter:
         self._in_answer = _markers(())
         self._joints = {REASONING: "", ANSWER: ""}
 
-        self._backticks = Backticks()
-        self._calls: list[Piece] = []
+        self._untouched = True  # no marker has come yet
+        self._quoting = Quoting()
+        self._drafts = Drafts()
         self._promotable = promote and self._open and not self._dialects[0].channels
-        self._doubt: _Doubt | None = None
+        self._doubt: Doubt | None = None
 
     @property
     def thinking(self) -> bool:
@@ -123,7 +107,8 @@ class Splitter:
         return self._dialects[0] if len(self._dialects) == 1 else None
 
     def feed(self, text: str) -> list[Piece]:
-        return self._run(text, final=False)
+        self._read(text, final=False)
+        return self._drain()
 
     def pass_plain(self, text: str) -> Kind | None:
         """Take `text` if `feed` would only pass it on, and say as what. On None nothing has changed: `feed` it.
@@ -138,15 +123,18 @@ class Splitter:
         if (doubt := self._doubt) is not None:
             if doubt.size + len(text) > MAX_RETRACTED:
                 return None
-            doubt._data += text.encode("utf-8", "surrogatepass")
+            doubt.data += text.encode("utf-8", "surrogatepass")
             doubt.size += len(text)
         return REASONING
 
     def call(self, call: Any) -> list[Piece]:
         """Take a tool call, or a fragment of one. Inside a thought it waits: it may be only a draft."""
-        pieces = self._run("", final=True)
-        (self._calls if self.thinking else pieces).append(Piece(CALL, "", call))
-        return pieces
+        self._read("", final=True)
+        if self.thinking:
+            self._drafts.add([Piece(CALL, "", call)])
+        else:
+            self._deliver([Piece(CALL, "", call)])
+        return self._drain()
 
     def constrain(self) -> None:
         """The answer is under a grammar, so no marker in it opens another thought."""
@@ -155,12 +143,12 @@ class Splitter:
     def resume(self, reasoning: str, answer: str) -> None:
         """Begin after text that was delivered before: in the answer if there is any, else in the thought."""
         self._promotable, self._constraint, self._wrapped, self._notable = False, None, True, None
-        self._open = not answer
+        self._open, self._untouched = not answer, False
         if answer:
             self._begin_answer()
         elif reasoning:
             self._step, self._joints[REASONING] = self._thought, "\n"
-            self._backticks.feed(reasoning)
+            self._quoting.feed(reasoning)
 
     def finish(self, *, complete: bool = True, markers_visible: bool = True) -> list[Piece]:
         """Flush everything.
@@ -168,39 +156,44 @@ class Splitter:
         `complete`: the model itself ended the turn, not a limit or a fault. `markers_visible`: an end marker,
         had the model written one, would have been fed.
         """
-        pieces = self._run("", final=True)
+        self._read("", final=True)
         doubt, blank, self._held = self._doubt, self._held, ""
-        if complete and markers_visible and doubt and (doubt.quoted or not self._calls):
-            pieces += self._retract(doubt, blank)
-        elif self._open:
+        if doubt and markers_visible and doubt.is_answer(complete=complete, called=bool(self._drafts.calls)):
+            self._retract(doubt, blank)
+        else:
             self._settle()
+            self._out += self._drafts.finish(complete=complete)
             if blank and not complete and self._step == self._thought:
                 self._out.append(Piece(REASONING, blank))  # whoever continues the thought needs it
-            pieces += self._drain()
-        calls, self._calls = self._calls, []
-        return pieces + calls
+        return self._drain()
 
-    def _run(self, text: str, final: bool) -> list[Piece]:
+    def successor(self, dialect: Dialect) -> "Splitter":
+        """A splitter that takes over from this finished one, in another dialect."""
+        return Splitter(dialect)
+
+    def _read(self, text: str, final: bool) -> None:
         if self._held:
             text, self._held = self._held + text, ""
         position, size = 0, len(text)
         while position < size:
             position = self._step(text, position, final)
-        self._notable = None if self._held or final else self._find_notable()
-        return self._drain()
-
-    def _find_notable(self) -> Callable[[str], object] | None:
-        """A search for whatever the present state would have to look at closely."""
-        if self._step == self._answer:
-            return _notable(self._in_answer.initials, bool(self._watched.closers))
-        at_rest = self._backticks.at_rest and not (self._doubt and self._doubt.deferring)
-        return (
-            _notable(self._watched.thought.initials + "|`", True) if at_rest and self._step == self._thought else None
-        )
 
     def _drain(self) -> list[Piece]:
+        pattern = self._notable_now()
+        self._notable = None if pattern is None else _search(pattern)
         pieces, self._out = self._out, []
         return pieces
+
+    def _notable_now(self) -> str | None:
+        """A pattern for whatever the present state would have to look at closely. None: everything."""
+        if self._held:
+            return None
+        if self._step == self._answer:
+            return self._in_answer.initials + (rf"|[{BLANK}]\Z" if self._watched.closers else "")
+        waiting = self._drafts.waiting or (self._doubt and self._doubt.deferring)
+        if self._step == self._thought and self._quoting.at_rest and not waiting:
+            return rf"{self._watched.thought.initials}|`|[{BLANK}{QUOTATION_MARKS}]\Z"
+        return None
 
     def _hold(self, text: str, position: int) -> int:
         self._held = text[position:]
@@ -209,38 +202,45 @@ class Splitter:
     # Each state reads on from `position` and returns how far it got.
 
     def _between(self, text: str, position: int, final: bool) -> int:
-        body = _skip_blank(text, position)
+        body = skip_blank(text, position)
         marker = self._watched.between.at(text, body, final)
         if marker == "":
             return self._hold(text, position)
         if marker:
             self._take(marker)
             return body + len(marker)
+        if self._untouched and self.dialect and not (self._open or self._constrained):
+            bare = self._watched.bare_starts.at(text, body, final)
+            after = skip_blank(text, body + len(bare)) if bare else body
+            if bare == "" or (bare and after == len(text) and not final):
+                return self._hold(text, position)
+            if bare:
+                self._open = True
+                self._begin_thought(Doubt(Doubt.UNOPENED, lead=text[position:after]))
+                return after
         if self._after_marker:
             if body == len(text) or (self._open and text[body] in BLANK):
                 return body
             position = max(position, text.rfind("\n", position, body) + 1)
         if self._open and not (self._constraint and text[body] in "{["):
-            self._begin_thought(indent=text[position:body])
+            self._begin_thought(Doubt(Doubt.UNCLOSED, lead=text[position:body]) if self._promotable else None)
             return body
         self._begin_answer()
         return position
 
     def _thought(self, text: str, position: int, final: bool) -> int:
         found, marker = self._watched.thought.search(text, position, final)
-        stop = _back_over_blank(text, position, found)
+        stop = back_over_blank(text, position, found)
         if stop > position:
             self._think(text[position:stop])
         if not marker:
             return self._hold(text, stop)
-        after, quoted = found + len(marker), None
-        if "\n" in text[stop:found] or not self._backticks.unbalanced:
-            quoted = False
-        elif (quoted := quote_closes(text, after, final)) is None:
+        after = found + len(marker)
+        if (quoted := self._quoting.covers(text[stop:found], text, after, final)) is None:
             return self._hold(text, stop)
         self._settle()
         if quoted:
-            self._doubt = _Doubt(quoted=True, drafts=len(self._calls))
+            self._doubt = Doubt(Doubt.QUOTED, drafts=len(self._drafts.calls))
             self._think(text[stop:after])
             return after
         self._step, self._open = self._between, False
@@ -248,24 +248,24 @@ class Splitter:
 
     def _answer(self, text: str, position: int, final: bool) -> int:
         if not self._in_answer:
-            self._out.append(Piece(ANSWER, text[position:]))
+            self._say(text[position:])
             return len(text)
         dialect = self._dialects[0]
         found, marker = self._in_answer.search(text, position, final)
         is_closer = marker in dialect.answer_ends
         may_close = is_closer or (self._watched.closers and not marker and not final)
-        stop = _back_over_blank(text, position, found) if may_close else found
+        stop = back_over_blank(text, position, found) if may_close else found
         if stop > position:
-            self._out.append(Piece(ANSWER, text[position:stop]))
+            self._say(text[position:stop])
         if not marker:
             return self._hold(text, stop)
         after = found + len(marker)
         if not is_closer or (dialect.channels and not self._constrained):
-            self._step, self._joints[ANSWER] = self._between, "\n" * dialect.channels
+            self._step, self._joints[ANSWER] = self._between, "\n" if dialect.channels else ""
             return after if is_closer else found
         if self._only_closers(text, found, final):
             return len(text) if final else self._hold(text, stop)
-        self._out.append(Piece(ANSWER, text[stop:after]))
+        self._say(text[stop:after])
         return after
 
     def _take(self, marker: str) -> None:
@@ -274,100 +274,86 @@ class Splitter:
         if len(self._dialects) > 1:
             self._dialects = (dialect,)
             self._watched = _watched(self._dialects)
-        self._after_marker, self._constraint = True, None
+        self._after_marker, self._untouched, self._constraint = True, False, None
         if marker in dialect.starts:
             self._open = True
         elif marker not in dialect.headers or not self._open:
             self._open = self._promotable = False
             self._wrapped |= marker in dialect.answer_starts
-            self._calls.clear()
+            self._out += self._drafts.close()
 
-    def _begin_thought(self, indent: str) -> None:
-        self._step, self._constraint, self._backticks = self._thought, None, Backticks()
-        if self._promotable:
-            self._doubt = _Doubt(indent=indent)
+    def _begin_thought(self, doubt: Doubt | None) -> None:
+        self._out += self._drafts.reject_closed()
+        self._step, self._constraint, self._untouched = self._thought, None, False
+        self._quoting, self._doubt = Quoting(), doubt
         self._join(REASONING)
         self._joints[REASONING] = "\n"
 
     def _begin_answer(self) -> None:
-        self._step, self._open, self._after_marker = self._answer, False, True
+        self._step, self._open, self._after_marker, self._untouched = self._answer, False, True, False
         if dialect := self.dialect:
             closes = self._wrapped or dialect.channels or not dialect.answer_starts
             reopens = dialect.reopens and not self._constrained
-            self._in_answer = _markers(dialect.answer_ends * closes + dialect.starts * reopens)
+            self._in_answer = _markers((dialect.answer_ends if closes else ()) + (dialect.starts if reopens else ()))
         self._join(ANSWER)
 
     def _join(self, kind: Kind) -> None:
         if self._joints[kind]:
-            self._out.append(Piece(kind, self._joints[kind]))
+            (self._say if kind is ANSWER else self._reason)(self._joints[kind])
 
     def _only_closers(self, text: str, found: int, final: bool) -> bool:
         """Whether nothing but closing wrappers follows: only then do they close the answer."""
         position = found
         while len(text) - found <= MAX_BLANK:
-            position = _skip_blank(text, position)
+            position = skip_blank(text, position)
             closer = self._watched.closers.at(text, position, final)
             if not closer:
                 return closer == "" or position == len(text)
             position += len(closer)
         return False
 
+    def _say(self, text: str) -> None:
+        if self._drafts.calls:
+            self._out += self._drafts.reject_closed()
+        self._out.append(Piece(ANSWER, text))
+
+    def _deliver(self, calls: list[Piece]) -> None:
+        self._out += self._drafts.reject_closed() + calls
+
     def _think(self, text: str) -> None:
-        self._backticks.feed(text)
+        self._quoting.feed(text)
         if (doubt := self._doubt) is not None:
             doubt.add(text)
             text = doubt.release(text)
             if doubt.size > MAX_RETRACTED:
                 self._doubt = None
+        self._reason(text)
+
+    def _reason(self, text: str) -> None:
+        if self._drafts.waiting:
+            text = self._drafts.follow(text)
         if text:
             self._out.append(Piece(REASONING, text))
 
     def _settle(self) -> None:
         """What was in doubt is reasoning after all."""
         if self._doubt and self._doubt.deferring:
-            self._out.append(Piece(REASONING, str(self._doubt)))
+            self._reason(str(self._doubt))
         self._doubt = None
 
-    def _retract(self, doubt: "_Doubt", blank: str) -> list[Piece]:
+    def _retract(self, doubt: Doubt, blank: str) -> None:
         """Read what was in doubt again, with the thought closed."""
-        text = str(doubt)
-        pieces = [] if doubt.deferring else [Piece(RETRACTION, text)]
-        calls, self._calls = self._calls[doubt.drafts :], []
+        text, calls = str(doubt), self._drafts.calls[doubt.drafts :]
+        self._out += self._drafts.reject()
+        if not doubt.deferring:
+            self._out.append(Piece(RETRACTION, text))
         self._step, self._doubt, self._open, self._promotable = self._between, None, False, False
-        return pieces + self.feed(doubt.indent + text + blank) + self.finish(markers_visible=False) + calls
-
-
-class _Doubt(Transcript):
-    """Reasoning that becomes the answer if no end marker follows: all of it, or all since a quoted one."""
-
-    __slots__ = ("deferring", "drafts", "indent", "quoted")
-
-    def __init__(self, *, quoted: bool = False, drafts: int = 0, indent: str = "") -> None:
-        super().__init__()
-        self.quoted = self.deferring = quoted
-        self.drafts, self.indent = drafts, indent
-
-    def release(self, text: str) -> str:
-        """What can be delivered now that `text` has been added."""
-        if not self.deferring:
-            return text
-        self.deferring = self.size <= MAX_DEFERRED
-        return "" if self.deferring else str(self)
+        self._read(doubt.lead + text + blank, final=True)
+        self._settle()
+        self._out += self._drafts.finish(complete=True) + calls
+        self._held = ""
 
 
 def _prefills_wrapper(dialect: Dialect) -> bool:
     """Whether a closed prompt may have opened the answer's wrapper. A plain tag could be the answer's own."""
     return any("|" in closer for closer in dialect.answer_ends)
-
-
-def _skip_blank(text: str, position: int) -> int:
-    match = _BLANK_RUN.match(text, position)
-    assert match  # the empty run matches too
-    return match.end()
-
-
-def _back_over_blank(text: str, floor: int, position: int) -> int:
-    if position == floor or text[position - 1] not in BLANK:
-        return position
-    floor = max(floor, position - MAX_BLANK)
-    return floor + len(text[floor:position].rstrip(BLANK))

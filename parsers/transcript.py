@@ -4,19 +4,19 @@
 class Transcript:
     """A list of tokens would take ten times the memory, in each of thousands of streams."""
 
-    __slots__ = ("_data", "size")
+    __slots__ = ("data", "size")
 
     def __init__(self, text: str = "") -> None:
-        self._data = bytearray()
+        self.data = bytearray()
         self.size = 0
         self.add(text)
 
     def add(self, text: str) -> None:
-        self._data += text.encode("utf-8", "surrogatepass")
+        self.data += text.encode("utf-8", "surrogatepass")
         self.size += len(text)
 
     def __bool__(self) -> bool:
         return self.size > 0
 
     def __str__(self) -> str:
-        return self._data.decode("utf-8", "surrogatepass")
+        return self.data.decode("utf-8", "surrogatepass")

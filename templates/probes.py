@@ -94,7 +94,7 @@ class Prober:
         if kwargs:
             request["chat_template_kwargs"] = dict(kwargs)
         if any("tool_calls" in message for message in messages):
-            request["tools"] = TOOLS
+            request.setdefault("tools", TOOLS)
         key = json.dumps(request)
         if key not in self._rendered:
             self._rendered[key] = self._render(request)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..parsers import Dialect, PromptState
+from ..parsers.tool_calls import CallSyntax
 from . import turns
 from .history import (
     INLINE,
@@ -21,6 +22,7 @@ from .messages import Json
 from .probes import EFFORTS, THOUGHT, Clues, Prober, Render, assistant, system
 from .spacing import find_spacing
 from .switches import Setting, Switch, SwitchFinder
+from .tool_calls import find_calls
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,23 @@ class Profile:
     opening: str = ""
     closing: str = ""
     shortens: bool = True
+    #: How the model writes tool calls. Where that is unknown, the well-known syntaxes count.
+    calls: CallSyntax | None = None
+    calls_found_by: str = ""
+    #: False where the template knows tools, but ignores a past turn's `tool_calls`.
+    renders_calls: bool = True
 
     @property
     def reasons(self) -> bool:
         return bool(self.dialect or self.switch)
+
+    @property
+    def closing_before_call(self) -> str:
+        """What the model writes between its thought and `call_opening`. It opens no answer that stays open."""
+        if self.dialect is None or (self.calls and self.calls.prefill_lead in self.dialect.answer_ends):
+            return self.closing
+        opener = next((start for start in self.dialect.answer_starts if start in self.closing), None)
+        return self.closing.rpartition(opener)[0].rstrip(" ") if opener else self.closing
 
     def setting_for(self, state: PromptState) -> Setting | None:
         """A way to leave a plain prompt in `state`."""
@@ -73,9 +88,10 @@ def discover(
     *,
     response_template: Any = None,
     markers: Dialect | None = None,
+    calls: CallSyntax | None = None,
     eos: str | None = None,
 ) -> Profile:
-    """Blocks. `markers` are the operator's, and beat whatever the probes show. `eos` is the EOS token."""
+    """Blocks. `markers` and `calls` are the operator's, and beat whatever the probes show. `eos` is the EOS token."""
     prober, required = _obliging_prober(render, clues)
     rendered = prober.prompt() is not None
     sighting = sight_thought(prober)
@@ -90,6 +106,7 @@ def discover(
     past = sighting.prompt if sighting else respelled_inline(prober, dialect)
     opening, closing = find_spacing(dialect, past, finder.plain_prompts()) if dialect else ("", "")
     turn_ends = turns.find_turn_ends(prober, dialect, eos)
+    calling = find_calls(prober, dialect, response_template, calls)
     return Profile(
         rendered=rendered,
         dialect=dialect,
@@ -108,6 +125,9 @@ def discover(
         opening=opening,
         closing=closing,
         shortens=not finder.needs_whole_conversation(),
+        calls=calling.syntax,
+        calls_found_by=calling.method,
+        renders_calls=calling.renders_calls,
     )
 
 

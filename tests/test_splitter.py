@@ -8,8 +8,9 @@ import pytest
 
 from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read_prompt
 from thinkproxy.parsers.dialects import FAMILIES, THINK
+from thinkproxy.parsers.doubts import MAX_DEFERRED
 from thinkproxy.parsers.filters import EchoFilter, StopFilter, TokenFilter
-from thinkproxy.parsers.splitter import MAX_BLANK, MAX_DEFERRED
+from thinkproxy.parsers.markers import MAX_BLANK
 
 OPEN, CLOSED, UNDECIDED = PromptState
 NAMED = {family.name: family.dialect for family in FAMILIES}

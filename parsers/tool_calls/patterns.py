@@ -1,0 +1,108 @@
+"""Regular expressions that can tell when the text ends too early to decide.
+
+Each atom is a pair: what it matches, and the same with the text's end allowed at any point. All repetition is
+bounded, so trying a pattern again as more text arrives costs a bounded time.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from .syntax import PLACEHOLDER
+
+Atoms = list[tuple[str, str]]
+
+_VALUES = {
+    "name": r"\w[\w.:/-]{0,127}",
+    "id": r"[\w.:-]{1,128}",
+    "index": r"\d{1,20}",
+    "number": r"\d{1,20}",
+    "key": r'[\w$@-][^<>"\n]{0,127}?',
+    "word": r"\w{1,32}",
+}
+# Models vary the whitespace in a form, and add some between two tags or after a bracket of JSON.
+_JOINT = re.compile(r'\s+|(?<=[>\]])(?=<[/|｜\w]|[\[{])|(?<=[\[{])(?=["{])')
+_NAMESPACE = re.compile(r"(?<=\W)\w+\.\Z")  # as in "functions.", which models sometimes leave out
+
+
+def run(expression: str) -> Atoms:
+    """An expression whose every beginning matches it too, such as a repeated class."""
+    return [(expression, rf"(?:{expression}|\Z)")]
+
+
+def literal(text: str) -> Atoms:
+    return [atom for character in text for atom in run(re.escape(character))]
+
+
+def either(options: Iterable[Atoms]) -> Atoms:
+    wholes, partials = zip(*map(_joined, options), strict=True)
+    return [(f"(?:{'|'.join(wholes)})", f"(?:{'|'.join(partials)})")]
+
+
+def optional(atoms: Atoms) -> Atoms:
+    return either([atoms, []])
+
+
+def capture(name: str, atoms: Atoms) -> Atoms:
+    whole, partial = _joined(atoms)
+    return [(f"(?P<{name}>{whole})", partial)]
+
+
+def ahead(atoms: Atoms) -> Atoms:
+    """What must follow, and is not taken. It ends a pattern."""
+    whole, partial = _joined(atoms)
+    return [(f"(?={whole})", partial)]
+
+
+SPACE = run(r"[ \t\r\n]{0,256}+")
+END = run(r"\Z")
+
+
+def form(text: str, *, captures: bool = False, types: Iterable[str] = ()) -> Atoms:
+    """A form without its outer whitespace. With `captures`, the last of each placeholder is a group."""
+    parts = PLACEHOLDER.split(text.strip())
+    atoms: Atoms = []
+    for i in range(0, len(parts), 2):
+        fixed, placeholder = parts[i], "".join(parts[i + 1 : i + 2])
+        namespace = _NAMESPACE.search(fixed) if placeholder == "name" else None
+        for j, unit in enumerate(_JOINT.split(fixed[: namespace.start()] if namespace else fixed)):
+            atoms += (SPACE if j or (i and unit.startswith(("<", "["))) else []) + literal(unit)
+        if placeholder == "type":
+            value = either([*map(literal, sorted(types, key=len, reverse=True)), run(_VALUES["word"])])
+        elif placeholder == "key" and not atoms:
+            value = run(r"[\w.-]{1,128}")  # with nothing before it, only a plain word passes for a key
+        elif placeholder:
+            value = run(_VALUES[placeholder])
+        else:
+            break
+        atoms += SPACE if fixed.endswith((">", "]", "[")) else []
+        atoms += optional(literal(namespace[0])) if namespace else []
+        atoms += capture(placeholder, value) if captures and placeholder not in parts[i + 3 :: 2] else value
+    return atoms
+
+
+def lead(text: str) -> str:
+    """The literal text that every match of a form begins with."""
+    fixed, *rest = PLACEHOLDER.split(text.strip())
+    return _JOINT.split(_NAMESPACE.sub("", fixed) if rest[:1] == ["name"] else fixed)[0]
+
+
+class Pattern:
+    """Compiled on first use, since most of the well-known syntaxes never come up."""
+
+    def __init__(self, atoms: Atoms) -> None:
+        self._atoms = atoms
+
+    @cached_property
+    def whole(self) -> re.Pattern[str]:
+        return re.compile(_joined(self._atoms)[0])
+
+    @cached_property
+    def unfinished(self) -> re.Pattern[str]:
+        """Matches where more text could change what `whole` finds."""
+        ends_in_character = bool(self._atoms and re.fullmatch(r"\\\W|[^\\]", self._atoms[-1][0]))
+        return re.compile(_joined(self._atoms[:-1] if ends_in_character else self._atoms)[1] + r"\Z")
+
+
+def _joined(atoms: Atoms) -> tuple[str, str]:
+    return "".join(whole for whole, _ in atoms), "".join(partial for _, partial in atoms)

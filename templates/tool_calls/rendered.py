@@ -1,0 +1,153 @@
+"""Have the template render past calls, and cut out what the model would have written."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ...parsers import Dialect
+from ...parsers.tool_calls import CallSyntax
+from ...parsers.tool_calls.grammar import grammar_of
+from ..errors import RenderError
+from ..messages import Json
+from ..probes import ANSWER, QUESTION, RESULT, Prober, assistant, user
+from .delimiters import TAG, shared_end, shared_start
+from .inference import infer, with_value_spelling
+from .samples import CALLS, IDS, NAMES, TOOLS, TYPED, VALUES, Calls, reads
+
+_NAMING_ID = "functions.{name}:{index}"  # what a template that prints only the id expects to find in it
+
+
+class _Manner(NamedTuple):
+    """A way to hand calls to a template."""
+
+    render: Callable[[list[Json]], str | None]
+    spell: Callable[[Json], Any] = json.dumps
+    content: str | None = ""
+
+
+class Rehearsal:
+    def __init__(self, prober: Prober, dialect: Dialect | None) -> None:
+        self._prober, self._dialect = prober, dialect
+        self._prompt = prober.render([user()], tools=TOOLS) or ""
+
+    @property
+    def instructions(self) -> str:
+        """What offering tools adds to the prompt."""
+        plain = set((self._prober.prompt() or "").splitlines())
+        return "\n".join(line for line in self._prompt.splitlines() if line not in plain)
+
+    @cached_property
+    def ignores_calls(self) -> bool:
+        """The template takes a turn with calls, and leaves them out."""
+        manners = self._usual_manners
+        if any(self._turn(manner, CALLS[:1]) for manner in manners):
+            return False
+        return any(manner.render(_conversation(manner, CALLS[:1])) for manner in manners)
+
+    def syntax(self) -> CallSyntax | None:
+        manners = self._usual_manners
+        if self._prober.clues and self.ignores_calls:
+            manners = [_Manner(self._render_source, spell, None) for spell in (dict, json.dumps)]
+        return next(filter(None, map(self._learn, manners)), None)
+
+    @property
+    def _usual_manners(self) -> list[_Manner]:
+        # Servers turn the arguments into an object. Encoding them twice reaches a template that wants text.
+        return [_Manner(self._render), _Manner(self._render, lambda arguments: json.dumps(json.dumps(arguments)))]
+
+    def _learn(self, manner: _Manner) -> CallSyntax | None:
+        one = self._turn(manner, CALLS[:1])
+        if not one:
+            return None
+        # What comes after an answer's text and after none alike is the call's own.
+        lead, one = self._without_header(one)
+        text, answer, after_text = self._turn(manner._replace(content=ANSWER), CALLS[:1]).partition(ANSWER)
+        follows_text = bool(answer) and _first_sample(text) == len(text)
+        head = one[: _first_sample(one)]
+        if follows_text:
+            after_head = after_text[: _first_sample(after_text)]
+            follows_text = after_head.strip() == shared_end(head, after_head).strip()
+            head = shared_end(head, after_head)
+        skipped = _first_sample(one) - len(head.lstrip())
+
+        two = self._without_header(self._turn(manner, CALLS))[1]
+        for calls, turn in (CALLS, two[skipped:]), (CALLS[:1], one[skipped:]):
+            turn, turn_ends = self._without_ending(manner, turn)
+            syntax = infer(turn, len(calls), id_form=_NAMING_ID)
+            if syntax and syntax.shape == "tagged":
+                syntax = with_value_spelling(syntax, self._turn(manner, [(NAMES[0], TYPED)]))
+            if syntax and reads(syntax, turn, calls):
+                turn_ends = tuple(dict.fromkeys(syntax.turn_ends + turn_ends))
+                follows_text &= grammar_of(syntax).starts[0].is_bare
+                return replace(syntax, turn_ends=turn_ends, prefill_lead=lead, follows_text=follows_text)
+        return None
+
+    def _turn(self, manner: _Manner, calls: Calls) -> str:
+        """A turn with these calls, from where it parts from the prompt. Empty if it does not show them."""
+        text = manner.render(_conversation(manner, calls)) or ""
+        text, prompt = text.rpartition(QUESTION)[2], self._prompt.rpartition(QUESTION)[2]
+        return text[len(shared_start(prompt, text)) :] if VALUES[0] in text else ""
+
+    def _without_header(self, turn: str) -> tuple[str, str]:
+        """Drop an empty thought or answer. Also gives what of it a prefill needs."""
+        dialect, head = self._dialect, turn[: _first_sample(turn)]
+        if dialect is None:
+            return "", turn
+        start = max((head.rfind(marker) + len(marker) for marker in dialect.markers if marker in head), default=0)
+        if dialect.channels:
+            return " " if turn[start:].startswith(" ") else "", turn[start:]
+        return next((end for end in dialect.answer_ends if head[:start].endswith(end)), ""), turn[start:]
+
+    def _without_ending(self, manner: _Manner, turn: str) -> tuple[str, tuple[str, ...]]:
+        """Cut off what ends the turn, and give its tokens."""
+        ending = (manner.render([user(), assistant()]) or "").rpartition(ANSWER)[2].strip()
+        turn = turn.rstrip()
+        for closer in self._dialect.answer_ends if self._dialect and not turn.endswith(ending) else ():
+            ending = ending.removeprefix(closer).lstrip() or ending
+        if turn.endswith(ending):
+            return turn.removesuffix(ending), tuple(TAG.findall(ending)[:1] or ending.split()[:1])
+        # A turn with calls has a last token of its own.
+        last = "".join(TAG.findall(turn)[-1:])
+        return (turn.removesuffix(last), (last,)) if last and turn.endswith(last) else (turn, ())
+
+    def _render(self, messages: list[Json]) -> str | None:
+        if text := self._prober.render(messages, tools=TOOLS, add_generation_prompt=False):
+            return text
+        # Some servers refuse a conversation that ends with the assistant.
+        calls = messages[-1].get("tool_calls", [])
+        results = [{"role": "tool", "tool_call_id": call["id"], "content": RESULT} for call in calls]
+        text = self._prober.render([*messages, *(results or [user(RESULT)])], tools=TOOLS) or ""
+        return _up_to_next_turn(text.partition(RESULT)[0], self._prompt)
+
+    def _render_source(self, messages: list[Json]) -> str | None:
+        """Some templates show calls only beside a null content, which no server hands them."""
+        from .. import sandbox  # it loads Jinja, as whoever read the source has done
+
+        assert self._prober.clues
+        variables = {"messages": messages, "tools": TOOLS, "bos_token": "", "eos_token": ""}
+        try:
+            return sandbox.run(sandbox.compile_template(self._prober.clues.source), variables)
+        except RenderError:
+            return None
+
+
+def _conversation(manner: _Manner, calls: Calls) -> list[Json]:
+    entries = [
+        {"id": id, "type": "function", "function": {"name": name, "arguments": manner.spell(arguments)}}
+        for id, (name, arguments) in zip(IDS, calls, strict=False)
+    ]
+    return [user(), {"role": "assistant", "content": manner.content, "tool_calls": entries}]
+
+
+def _first_sample(text: str) -> int:
+    """Where the first call's name, id or value stands."""
+    return min((text.index(sample) for sample in (NAMES[0], IDS[0], VALUES[0]) if sample in text), default=len(text))
+
+
+def _up_to_next_turn(text: str, prompt: str) -> str:
+    """Drop the next turn's header, if the assistant's turn ends with the same token as the user's."""
+    end = "".join(TAG.findall(prompt.rpartition(QUESTION)[2])[:1])
+    last = max(text.rfind(sample) for sample in (*VALUES, ANSWER))
+    return text[: text.index(end, last) + len(end)] if end and end in text[last:] else text

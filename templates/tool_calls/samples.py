@@ -1,0 +1,53 @@
+"""The calls that discovery renders, made of texts that no template holds."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ...parsers.tool_calls import CallSplitter, CallSyntax
+from ..messages import Json
+from ..probes import TOOL
+
+Calls = Sequence[tuple[str, Json]]
+
+NAMES = (TOOL, "gzqx")
+IDS = ("idzqxaaaa", "idzqxbbbb")  # some templates insist on nine letters or digits
+KEYS = ("azqxkey", "bzqxkey")  # in order, since some templates sort them
+VALUES = ("Vzqx", "Wzqx")
+ARGUMENTS = dict(zip(KEYS, VALUES, strict=True))
+CALLS: Calls = [(name, ARGUMENTS) for name in NAMES]
+
+NUMBER, MARKUP = 7531, "Xzqx<&\nYzqx"
+#: A value of each JSON type, under a key that names the type. The integer comes second.
+TYPED: dict[str, Any] = {
+    KEYS[0]: VALUES[0],
+    "czqxinteger": NUMBER,
+    "dzqxnumber": 0.5,
+    "ezqxboolean": True,
+    "hzqxarray": [VALUES[1]],
+    "jzqxobject": {KEYS[1]: 1},
+    "kzqxstring": MARKUP,
+}
+
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": name,
+            "description": "Look up.",
+            "parameters": {
+                "type": "object",
+                "properties": {key: {"type": "string", "description": "Which."} for key in KEYS},
+                "required": list(KEYS),
+            },
+        },
+    }
+    for name in NAMES
+]
+
+
+def reads(syntax: CallSyntax, text: str, calls: Calls) -> bool:
+    """Whether the parser finds these calls in the text, and nothing else."""
+    splitter = CallSplitter(syntaxes=[syntax], tools=TOOLS, streams=False)
+    found = [piece.call for piece in splitter.feed(text) + splitter.finish()]
+    return all(found) and [(call.name, json.loads(call.arguments)) for call in found] == list(calls)
