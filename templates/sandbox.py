@@ -38,10 +38,11 @@ def compile_template(source: str) -> jinja2.Template:
 
 
 def run(template: jinja2.Template, variables: Mapping[str, Any]) -> str:
-    _render.deadline = time.thread_time() + CPU_SECONDS
     parts, size = [], 0
     try:
-        for part in template.generate(_copied(dict(variables))):
+        copies = _copied(dict(variables))
+        _render.deadline = time.thread_time() + CPU_SECONDS
+        for part in template.generate(copies):
             parts.append(part)
             size += len(part)
             _check_size(size)

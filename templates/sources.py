@@ -136,7 +136,10 @@ def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    config = json.loads(read_text(path))
+    try:
+        config = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path.name} is not valid JSON ({error})") from error
     if not isinstance(config, dict):
         raise ValueError(f"{path.name} is not a JSON object")
     return config

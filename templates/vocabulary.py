@@ -1,6 +1,7 @@
 """A model's tokenizer, where its files are at hand. Everything here blocks."""
 
 import json
+import threading
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ class Vocabulary:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._converted: str | None = None
+        self._loading = threading.Lock()
         try:
             #: The tokens that `skip_special_tokens` removes, by id.
             self.special: dict[int, str] = self._read_special()
@@ -55,8 +57,13 @@ class Vocabulary:
         self._converted = self._converted or conversion.tokenizer_json(self._path.parent)
         return self._converted
 
-    @cached_property
+    @property
     def _tokenizer(self) -> Any:
+        with self._loading:  # requests that arrive together must not each load it
+            return self._loaded
+
+    @cached_property
+    def _loaded(self) -> Any:
         """Loaded late: it is large, and most servers tokenize for us."""
         from tokenizers import Tokenizer
 

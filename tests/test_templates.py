@@ -148,7 +148,7 @@ def test_a_template_saved_on_windows(write, encoding):
         ("t.jinja", b"caf\xe9", "save it as UTF-8"),
         ("t.gguf", b"GGUF\x03\0\0\0", "ends in the middle"),
         ("tokenizer_config.json", "{}", "no chat template"),
-        ("tokenizer_config.json", "[1", "cannot read"),
+        ("tokenizer_config.json", "[1", "tokenizer_config.json is not valid JSON .*line 1"),
     ],
 )
 def test_a_bad_source_is_explained(write, name, content, message):
