@@ -11,6 +11,9 @@ from test_faults import SSE
 from rigs import standin
 from rigs.standin import Script
 from support import CALL, CITY, both_ways, events_in, proxy
+from thinkproxy.app.api import blocks
+from thinkproxy.app.api.messages_request import MessagesRequest
+from thinkproxy.parsers import Kind
 
 ROUTE = "/v1/messages"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -81,8 +84,8 @@ def test_interleaved_calls_become_blocks_in_turn(client, upstream):
     deltas = [{"content": "</think>"}, fragment(0, '{"a"', "f"), fragment(1, '{"b"', "g"), {"content": "\n"}]
     deltas += [fragment(0, ": 1}"), fragment(1, ": 2}")]
     upstream.script = raw_reply(*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": "tool_calls"})
-    blocks = create(client, True, tools=[TOOL]).content
-    assert [(block.name, block.input) for block in blocks] == [("f", {"a": 1}), ("g", {"b": 2})]
+    content = create(client, True, tools=[TOOL]).content
+    assert [(block.name, block.input) for block in content] == [("f", {"a": 1}), ("g", {"b": 2})]
 
 
 @pytest.mark.parametrize(
@@ -143,3 +146,68 @@ def test_a_plain_server_never_sees_this_apis_spellings():
 def test_too_deep_a_tool_input_is_a_400(client):
     call = {"type": "tool_use", "id": "a", "name": "f", "input": {"a": json.loads("[" * 300 + "]" * 300)}}
     assert client.post(ROUTE, messages=[{"role": "assistant", "content": [call]}]).status_code == 400
+
+
+BILLING = "x-anthropic-billing-header: cc_version=2.1.a1b; cc_entrypoint=cli; cch=11aaa;"
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        f"{BILLING}\nOne.\n\nTwo.",
+        f"One.\n\n{BILLING}Two.",
+        [{"type": "text", "text": text} for text in (BILLING, "One.", "Two.")],
+        [{"type": "text", "text": text} for text in ("One.", BILLING, "Two.")],
+    ],
+)
+def test_the_billing_line_never_reaches_the_prompt(system):
+    assert translated(system=system, messages=HELLO)[0] == {"role": "system", "content": "One.\n\nTwo."}
+
+
+def translated(**body):
+    return MessagesRequest(body).chat["messages"]
+
+
+REMINDER = "<system-reminder>\nSave often.\n</system-reminder>"
+
+
+@pytest.mark.parametrize(
+    ("texts", "role"),
+    [([REMINDER, f"{REMINDER}\n{REMINDER}\n"], "system"), ([f"{REMINDER} Stop! {REMINDER}"], "user")],
+)
+def test_reminders_beside_a_result_are_not_the_users_words(texts, role):
+    said = [{"type": "text", "text": text} for text in texts]
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "ok"}
+    history = [{"role": "user", "content": said}, {"role": "user", "content": [result, *said]}]
+    messages = translated(messages=[*history, {"role": "system", "content": "Late."}])
+    assert [message["role"] for message in messages] == ["user", "tool", role, "system"]
+
+
+def call_reply(arguments, finish):
+    call = {"index": 0, "id": "a", "function": {"name": "weather", "arguments": arguments}}
+    return raw_reply({"delta": {"content": "</think>"}}, {"delta": {"tool_calls": [call]}, "finish_reason": finish})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "finish", "reason"),
+    [
+        ('{"a": 1}', "stop", "tool_use"),
+        ("", "stop", "tool_use"),
+        ('{"a', "stop", "end_turn"),
+        ('{"a', "length", "max_tokens"),
+    ],
+)
+def test_only_whole_calls_are_to_be_run(client, upstream, arguments, finish, reason):
+    upstream.script = call_reply(arguments, finish)
+    assert events(client, tools=[TOOL])[-2]["delta"]["stop_reason"] == reason
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 100])
+def test_arguments_are_parsed_once_however_they_are_cut(monkeypatch, size):
+    text, parsed = json.dumps({"code": '}}\\"}{ \\', "inner": {"a": {}}}), []
+    monkeypatch.setattr(blocks, "loads", lambda text: parsed.append(text) or json.loads(text))
+    block, verdicts = blocks.Block(Kind.CALL), []
+    for start in range(0, len(text), size):
+        block.parts.append(text[start : start + size])
+        verdicts.append(block.may_close())
+    assert (verdicts.index(True), block.may_close(), parsed) == (len(verdicts) - 1, True, [text])

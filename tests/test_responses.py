@@ -5,9 +5,11 @@ import json
 import pydantic
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
+from test_messages import call_reply
 
 from rigs.standin import Script
 from support import CALL, CITY, both_ways, events_in
+from thinkproxy.app.api.responses_request import ResponsesRequest
 
 ROUTE = "/v1/responses"
 TOOL = {"type": "function", "name": "weather", "parameters": CITY, "strict": False}
@@ -153,3 +155,29 @@ def test_a_heartbeat_inside_an_item_is_an_empty_delta(start, upstream):
     inside = found[[event["type"] for event in found].index("response.output_item.added") :]
     assert any(event.get("delta") == "" for event in inside)
     assert "in_progress" not in names(inside)
+
+
+@pytest.mark.parametrize(("arguments", "status"), [('{"a": 1}', "completed"), ('{"a', "incomplete")])
+def test_a_broken_call_is_not_completed(client, upstream, arguments, status):
+    upstream.script = call_reply(arguments, "stop")
+    assert events(client, tools=[TOOL])[-1]["response"]["output"][0]["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("choice", "meant"),
+    [
+        ({"name": "weather"}, "weather"),
+        ({"name": "weather", "namespace": "sky"}, "sky__weather"),
+        ({"name": "tides"}, "sky__tides"),
+        ({"name": "sky.tides"}, "sky__tides"),
+    ],
+)
+def test_a_chosen_tool_has_the_name_that_the_model_knows(choice, meant):
+    tools = [{"type": "namespace", "name": "sky", "tools": [TOOL, TOOL | {"name": "tides"}]}, TOOL]
+    choice = {"type": "function"} | choice
+    forced, allowed = (
+        ResponsesRequest({"input": "Hi", "tools": tools, "tool_choice": wanted}).chat
+        for wanted in (choice, {"type": "allowed_tools", "tools": [choice]})
+    )
+    assert forced["tool_choice"]["function"]["name"] == meant
+    assert [tool["function"]["name"] for tool in allowed["tools"]] == [meant]

@@ -1,6 +1,7 @@
 """What the Responses and Messages formats share in writing a reply: blocks that open, grow and close in turn."""
 
 from abc import abstractmethod
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps, loads
 from ..settings import Settings
 from ..transport.sse import named_event
+from .arguments import ObjectEnd
 from .format import Format
 
 
@@ -22,6 +24,9 @@ class Block:
     parts: list[str] = field(default_factory=list)
     call_id: str = ""
     name: str = ""
+    _end: ObjectEnd = field(default_factory=ObjectEnd)
+    _parts_seen = 0
+    _may_close = False
 
     @property
     def text(self) -> str:
@@ -34,6 +39,18 @@ class Block:
             return loads(self.text)
         except ValueError:
             return None
+
+    def is_broken_call(self) -> bool:
+        """The finish reason cannot tell: servers end a good call with "stop" too. No arguments at all are fine."""
+        return self.kind is CALL and bool(self.text.strip()) and self.arguments() is None
+
+    def may_close(self) -> bool:
+        """Whether a call's arguments are whole. However often this is asked, they are read once."""
+        if not self._end.reached:
+            self._end.feed("".join(self.parts[self._parts_seen :]))
+            self._parts_seen = len(self.parts)
+            self._may_close = self._end.reached and self.arguments() is not None
+        return self._may_close
 
 
 class BlockFormat(Format):
@@ -50,9 +67,9 @@ class BlockFormat(Format):
         self.made_calls = self.is_last_block = False
         self._streams = body.get("stream") is True
         self.current: Block | None = None
-        self._waiting: list[Block] = []
+        self._waiting: deque[Block] = deque()
         self._calls: dict[int, Block] = {}
-        self._blank = ""  # whitespace alone opens no block
+        self._blank: list[str] = []  # whitespace alone opens no block
         self._out: list[bytes] = []
 
     @abstractmethod
@@ -108,10 +125,10 @@ class BlockFormat(Format):
 
     def close_blocks(self) -> None:
         if self._blank and not self.made_calls:
-            self._waiting.append(Block(ANSWER, [self._blank]))
-        self._blank = ""
+            self._waiting.append(Block(ANSWER, self._blank))
+        self._blank = []
         while self._waiting:
-            self._switch_to(self._waiting.pop(0))
+            self._switch_to(self._waiting.popleft())
         self._switch_to(None)
 
     def _note(self, envelope: Json) -> None:
@@ -127,7 +144,7 @@ class BlockFormat(Format):
             if block is self.current:
                 self.grew(block, text)
         while self._waiting and self._may_open(self._waiting[0]):
-            self._switch_to(self._waiting.pop(0))
+            self._switch_to(self._waiting.popleft())
 
     def _call_block(self, part: CallPart) -> tuple[Block, str]:
         if part.number not in self._calls:
@@ -143,18 +160,18 @@ class BlockFormat(Format):
         if last and last.kind is piece.kind:
             return last, piece.text
         if piece.kind is ANSWER and piece.text.isspace():
-            self._blank += piece.text
+            self._blank.append(piece.text)
             return None, ""
         self._waiting.append(Block(piece.kind))
-        blank, self._blank = (self._blank, "") if piece.kind is ANSWER else ("", self._blank)
+        if piece.kind is not ANSWER:
+            return self._waiting[-1], piece.text
+        blank, self._blank = "".join(self._blank), []
         return self._waiting[-1], blank + piece.text
 
     def _may_open(self, block: Block) -> bool:
-        call = self.current if self.current and self.current.kind is CALL else None
-        call_is_whole = call is None or (
-            call.parts and call.parts[-1].rstrip().endswith("}") and call.arguments() is not None
-        )
-        return bool(call_is_whole and (block.kind is not CALL or block.name))
+        if self.current and self.current.kind is CALL and not self.current.may_close():
+            return False
+        return block.kind is not CALL or bool(block.name)
 
     def _switch_to(self, block: Block | None) -> None:
         self.is_last_block = block is None

@@ -18,6 +18,7 @@ _ERROR_TYPES = {
     503: "overloaded_error",
     504: "timeout_error",
 }
+_CUT_SHORT = {"length": "max_tokens", "content_filter": "refusal"}
 _DELTAS = {
     REASONING: ("thinking_delta", "thinking"),
     ANSWER: ("text_delta", "text"),
@@ -34,6 +35,7 @@ class Messages(BlockFormat):
         self.request, self.ignored = translated.chat, translated.ignored
         self._id = new_id("msg_")
         self._content: list[Json] = []
+        self._has_broken_call = False
 
     @staticmethod
     def error_body(error: ApiError) -> Json:
@@ -94,18 +96,22 @@ class Messages(BlockFormat):
             self._content[-1]["input"] = arguments
         elif block.text.strip():  # the input must be an object, and the text must not be lost
             self._content[-1]["input"] = {"unparsed_arguments": block.text}
+            self._has_broken_call = True
         self._block_event("stop", {})
 
     def _block_event(self, step: str, fields: Json) -> None:
         self.emit({"type": f"content_block_{step}", "index": len(self._content) - 1, **fields})
 
     def _ending(self) -> Json:
-        reason: str | None = (
-            "tool_use" if self.made_calls else "end_turn" if self.stop_string is None else "stop_sequence"
-        )
-        reason = {"length": "max_tokens", "content_filter": "refusal"}.get(self.finish or "", reason)
-        reason = reason if self.finish else None
+        reason = self._stop_reason() if self.finish else None
         return {"stop_reason": reason, "stop_sequence": self.stop_string if reason == "stop_sequence" else None}
+
+    def _stop_reason(self) -> str:
+        if self.finish in _CUT_SHORT:
+            return _CUT_SHORT[self.finish]
+        if self.made_calls and not self._has_broken_call:  # on this word, clients run every call
+            return "tool_use"
+        return "end_turn" if self.stop_string is None else "stop_sequence"
 
     def _usage(self) -> Json:
         cached = self.tokens("prompt_tokens_details", "cached_tokens")

@@ -1,5 +1,6 @@
 """An Anthropic Messages request, as a chat request."""
 
+import re
 from typing import Any
 
 from ..jsonio import Json, dig, dumps
@@ -53,6 +54,9 @@ _DEFINED = frozenset(_SAME_IN_CHAT) | frozenset(
     ]
 )
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+# Claude Code's note to Anthropic's billing. It differs in each request, so in a prompt it defeats the prefix cache.
+_BILLING_LINE = re.compile(r"x-anthropic-billing-header:(?:[ \t]*[\w.-]+=[^;\n]*;?)*[ \t\r]*\n*")
+_ONLY_REMINDERS = re.compile(r"(?>\s*<system-reminder>.*?</system-reminder>)+\s*", re.S)
 
 
 class MessagesRequest:
@@ -96,19 +100,16 @@ class MessagesRequest:
 
     def _messages(self, body: Json) -> list[Json]:
         conversation = Conversation()
-        conversation.instruct(_parts(body.get("system"), "system"))
+        conversation.instruct(_without_billing(_parts(body.get("system"), "system")))
         for message in objects(need(body.get("messages"), list, "messages"), "messages"):
             role, blocks = message.get("role"), _blocks(message.get("content"), "messages.content")
             if role == "assistant":
                 for block in blocks:
                     self._add_assistant_block(conversation, block)
             elif role == "user":
-                for block in blocks:
-                    if block.get("type") == "tool_result":
-                        _add_result(conversation, block)
-                conversation.user(_parts([b for b in blocks if b.get("type") != "tool_result"], "messages.content"))
+                _add_user_blocks(conversation, blocks)
             elif role == "system":
-                conversation.instruct(_parts(blocks, "messages.content"))
+                conversation.instruct(_without_billing(_parts(blocks, "messages.content")))
             else:
                 raise Untranslatable("messages.role", "must be user or assistant")
         return conversation.finish()
@@ -126,6 +127,21 @@ class MessagesRequest:
             self.ignored.append(kind)
         elif kind != "redacted_thinking":
             raise Untranslatable("messages.content", f"has a block of type {kind!r}, which chat cannot express")
+
+
+def _without_billing(parts: list[Json]) -> list[Json]:
+    return [part | {"text": _BILLING_LINE.sub("", part["text"])} if "text" in part else part for part in parts]
+
+
+def _add_user_blocks(conversation: Conversation, blocks: list[Json]) -> None:
+    results = [block for block in blocks if block.get("type") == "tool_result"]
+    for block in results:
+        _add_result(conversation, block)
+    parts = _parts([block for block in blocks if block.get("type") != "tool_result"], "messages.content")
+    if results and parts and all(_ONLY_REMINDERS.fullmatch(part.get("text", "")) for part in parts):
+        conversation.instruct(parts)  # as the user's words, they would end the tool loop
+    else:
+        conversation.user(parts)
 
 
 def _add_result(conversation: Conversation, block: Json) -> None:

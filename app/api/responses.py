@@ -114,7 +114,8 @@ class Responses(BlockFormat):
             if not text:
                 self.grew(block, "{}")
             self._item_event("function_call_arguments.done", name=item["name"], arguments=item["arguments"])
-        item["status"] = "incomplete" if self.finish in _INCOMPLETE and self.is_last_block else "completed"
+        is_cut_short = self.finish in _INCOMPLETE and self.is_last_block
+        item["status"] = "incomplete" if is_cut_short or block.is_broken_call() else "completed"
         self._event("output_item.done", output_index=len(self._items) - 1, item=item)
 
     def _tool(self, block: Block) -> Tool:

@@ -108,13 +108,26 @@ class ResponsesRequest:
         if choice is None or isinstance(choice, str):
             return {"tool_choice": choice} if choice else {}
         if kind in ("function", "custom"):
-            return {"tool_choice": named_choice(choice.get("name"))}
+            return {"tool_choice": named_choice(next(iter(self._meant_by(choice)), choice.get("name")))}
         if kind == "allowed_tools":
-            names = [tool.get("name") for tool in objects(choice.get("tools"), "tool_choice.tools")]
-            allowed = [function for function in functions if self.tools[function["function"]["name"]].name in names]
+            names = {
+                name for tool in objects(choice.get("tools"), "tool_choice.tools") for name in self._meant_by(tool)
+            }
+            allowed = [function for function in functions if function["function"]["name"] in names]
             return {"tools": allowed, "tool_choice": choice.get("mode", "auto")} if allowed else {"tool_choice": "none"}
         self.ignored.append("tool_choice")
         return {}
+
+    def _meant_by(self, choice: Json) -> list[str]:
+        """The model's names for the tools that a client has chosen. It may leave out a namespace, or choose one."""
+        name, namespace = choice.get("name"), choice.get("namespace")
+        if choice.get("type") == "namespace":
+            return [full for full, tool in self.tools.items() if tool.namespace == name]
+        if isinstance(name, str) and (full := _full_name(name, namespace)) in self.tools:
+            return [full]
+        if namespace:
+            return []
+        return [full for full, tool in self.tools.items() if name in (tool.name, f"{tool.namespace}.{tool.name}")]
 
     def _messages(self, body: Json) -> list[Json]:
         conversation, given = Conversation(), body.get("input")

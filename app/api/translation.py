@@ -72,14 +72,17 @@ class Conversation:
         return self.messages
 
     def instruct(self, parts: list[Json]) -> None:
-        """Many templates take one system message, and only as the first. Later ones become the user's."""
-        text = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
-        if any(message["role"] != "system" for message in self.messages):
-            self.user(parts)
-        elif self.messages and text:
+        """Leading ones become one message. A later one keeps its place, for the planner to fit to the template."""
+        self._images += [part for part in parts if part["type"] != "text"]
+        text = "\n\n".join(part["text"] for part in parts if part["type"] == "text" and part["text"])
+        if not text:
+            return
+        if len(self.messages) == 1 and self.messages[0]["role"] == "system":
             self.messages[0]["content"] += "\n\n" + text
-        elif text:
-            self.messages.append({"role": "system", "content": text})
+            return
+        if self.messages:
+            self._show_images()
+        self.messages.append({"role": "system", "content": text})
 
     def user(self, parts: list[Json]) -> None:
         parts, self._images = self._images + parts, []
