@@ -1,12 +1,17 @@
 """The inspector page, in headless Chromium."""
 
+import json
+import re
 import shutil
+import threading
+import urllib.request
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from offline import chunk
 from rigs.standin import Script
-from support import http
+from support import CALL, TEMPLATE, eventually, http, proxy_process, source_of
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\">"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -25,7 +30,28 @@ def browser():
 @pytest.fixture
 def page(browser):
     with browser.new_context() as context:
-        yield context.new_page()
+        page, errors = context.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error.message))
+        yield page
+        assert errors == []
+
+
+def visit(page, client):
+    page.goto(f"{client.url}/thinkproxy/")
+
+
+def send(page):
+    page.get_by_role("button", name="Send").click()
+
+
+def expect_status(page, text):
+    expect(page.get_by_role("status")).to_contain_text(text)
+
+
+def wait_for_end_of(page, pane):
+    """The pane has more text than it can show, and shows its end."""
+    is_at_end = "box => box.scrollTop > 0 && box.scrollHeight - box.scrollTop - box.clientHeight < 2"
+    eventually(lambda: page.locator(pane).evaluate(is_at_end), 30)
 
 
 def test_it_is_off_unless_asked_for(client):
@@ -42,9 +68,9 @@ def test_a_turn_by_keyboard_with_model_text_kept_as_text(start, upstream, page):
     page.keyboard.type(HOSTILE)
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("finish reason: stop")
-    shown = [page.text_content(f"#{name}") for name in ("state", "prefill", "raw", "reasoning", "answer")]
+    shown = [page.text_content(name) for name in ("#state", "#prompt mark", "#raw", "#reasoning", "#answer")]
     assert shown == ["open", "<think>↵\n", upstream.script, HOSTILE, f"{HOSTILE}!"]
-    assert HOSTILE in page.text_content("#before")
+    assert HOSTILE in page.text_content("#prompt")
     assert "first after" in page.text_content("#answer-time")
     assert (page.locator("img").count(), page.title()) == (0, "thinkproxy inspector")
     assert all(address.startswith(url) for address in requested)
@@ -58,18 +84,18 @@ def test_a_turn_by_keyboard_with_model_text_kept_as_text(start, upstream, page):
 
 def test_it_uses_the_visitors_key(start, upstream, page):
     upstream.key = "visitor"
-    page.goto(f"{start(inspector=True, lookup_api_key='visitor').url}/thinkproxy/")
-    page.get_by_role("button", name="Send").click()
+    visit(page, start(inspector=True, lookup_api_key="visitor"))
+    send(page)
     expect(page.get_by_role("status")).to_contain_text("401: Unauthorized")
     page.get_by_label("API key").fill("visitor")
-    page.get_by_role("button", name="Send").click()
+    send(page)
     expect(page.locator("#answer")).to_have_text("It is 4.")
 
 
 def test_stop_cancels_the_generation(start, upstream, page):
     upstream.script = script = Script("word " * 2000, pace=0.05)
-    page.goto(f"{start(inspector=True).url}/thinkproxy/")
-    page.get_by_role("button", name="Send").click()
+    visit(page, start(inspector=True))
+    send(page)
     expect(page.locator("#reasoning")).to_contain_text("word")
     page.get_by_role("button", name="Stop").click()
     expect(page.get_by_role("status")).to_have_text("Stopped.")
@@ -77,9 +103,153 @@ def test_stop_cancels_the_generation(start, upstream, page):
 
 
 def test_light_and_dark(start, page):
-    page.goto(f"{start(inspector=True).url}/thinkproxy/")
+    visit(page, start(inspector=True))
     colours = set()
     for scheme in "light", "dark":
         page.emulate_media(color_scheme=scheme)
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(colours) == 2
+
+
+def test_a_phone_needs_no_sideways_scrolling(start, upstream, page):
+    upstream.script = "x" * 500 + "</think>" + "y" * 500
+    page.set_viewport_size({"width": 340, "height": 700})
+    visit(page, start(inspector=True))
+    send(page)
+    expect_status(page, "Done")
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def burst(words):
+    """A whole stream in one write, one word per event."""
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"
+    return Script(raw=head + b"".join(map(chunk, words)) + chunk("", "stop") + b"data: [DONE]\n\n")
+
+
+def test_20000_tokens_cost_a_layout_per_frame_of_a_small_block(start, upstream, page):
+    thought = [f" w{number}" for number in range(20_000)]  # with no line break to end a block at
+    upstream.script = burst([*thought, "</think>", "Hi"])
+    visit(page, start(inspector=True))
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Performance.enable")
+    page.evaluate("window.frameCount = 0; (function count() { frameCount++; requestAnimationFrame(count) })()")
+    send(page)
+    expect_status(page, "Done")
+    wait_for_end_of(page, "#reasoning")
+    wait_for_end_of(page, "#raw")
+    layouts = next(m["value"] for m in devtools.send("Performance.getMetrics")["metrics"] if m["name"] == "LayoutCount")
+    assert 0 < layouts < 3 * page.evaluate("frameCount") + 50
+    assert page.text_content("#reasoning") == "".join(thought).strip()
+    assert max(page.locator(".block").evaluate_all("all => all.map(block => block.textContent.length)")) < 5000
+    assert page.locator("#reasoning .block").evaluate_all("all => all.every(block => block.childNodes.length == 1)")
+
+
+def test_the_events_at_hand_share_a_write(start, upstream):
+    upstream.script = burst([" word"] * 2000)
+    url, body = f"{start(inspector=True).url}/thinkproxy/inspect", {"messages": [{"role": "user", "content": "Hi"}]}
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, json.dumps(body).encode()) as reply:
+        writes = list(iter(lambda: reply.read1(1 << 24), b""))  # never more than one HTTP chunk
+    assert b"".join(writes).count(b"event: raw") == 2000
+    assert len(writes) < 200
+
+
+def test_a_reader_who_scrolls_up_is_left_there(start, upstream, page):
+    upstream.script = script = Script("line\n" * 200 + "last", gate=threading.Event())
+    visit(page, start(inspector=True))
+    send(page)
+    expect(page.locator("#raw .delta")).to_have_count(400)
+    wait_for_end_of(page, "#raw")
+    two_frames = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+    page.evaluate(two_frames)
+    page.evaluate(f"document.getElementById('raw').scrollTop = 0; {two_frames}")
+    script.gate.set()
+    expect_status(page, "Done")
+    page.evaluate(two_frames)
+    assert page.locator("#raw").evaluate("box => box.scrollTop") == 0
+
+
+def test_a_long_prompt_shows_its_end(start, page):
+    visit(page, start(inspector=True))
+    page.get_by_label("Message").fill("line\n" * 100)
+    send(page)
+    wait_for_end_of(page, "#prompt")
+    expect(page.locator("#prompt mark")).to_be_in_viewport()
+
+
+def test_the_sample_tool_and_its_calls(start, upstream, page):
+    upstream.script = f"Look.</think>{CALL}{CALL.replace('Oslo', '<i>Rome')}"
+    visit(page, start(inspector=True))
+    expect(page.locator("#calls")).to_be_hidden()
+    page.get_by_role("switch").check()
+    send(page)
+    expect_status(page, "finish reason: tool_calls")
+    assert page.text_content("#calls") == 'weather {"city": "Oslo"}\nweather {"city": "<i>Rome"}'
+    assert "Oslo" in page.text_content("#raw")
+    assert "Oslo" in upstream.sent["messages"][0]["content"]
+    assert upstream.sent["tools"][0]["function"]["name"] == "weather"
+
+
+def test_without_a_template_it_warns_and_names_the_cure(start, page):
+    visit(page, start(inspector=True, template=None))
+    send(page)
+    expect(page.locator("#state")).to_have_text("unknown")
+    expect(page.locator("#meaning")).to_have_text(re.compile("^There is no template.*--template"))
+
+
+def test_an_ignored_control_shows_beside_its_field_before_the_upstream_answers(start, upstream, page, write):
+    upstream.script = Script(wait=600)
+    always_open = write("t.jinja", source_of().replace("enable_thinking is defined", "false"))
+    visit(page, start(inspector=True, template=always_open))
+    page.get_by_label("Budget").fill("5")
+    send(page)
+    expect(page.get_by_label("Budget")).to_have_accessible_description("Ignored for this model.")
+    page.get_by_label("Budget").fill("")
+    expect(page.locator("#budget-hint")).to_be_empty()
+    page.get_by_label("Thinking").select_option("off")
+    send(page)
+    expect(page.get_by_label("Thinking")).to_have_accessible_description("Ignored for this model.")
+
+
+def test_a_model_can_be_picked_or_typed(start, upstream, page):
+    upstream.models = ["a", "b"]
+    visit(page, start(inspector=True))
+    page.get_by_label("Pick a listed one").select_option("b")
+    expect(page.get_by_label("Model")).to_have_value("b")
+    page.get_by_label("Model").fill("unlisted")
+    send(page)
+    expect_status(page, "Done")
+    assert upstream.sent["model"] == "unlisted"
+
+
+def test_a_missing_key_a_wrong_one_and_no_stale_refusal(start, page):
+    visit(page, start(inspector=True, api_key="right"))
+    key = page.get_by_label("API key")
+    expect(key).to_have_accessible_description("A key is needed.")
+    key.fill("wrong")
+    send(page)
+    expect(key).to_have_accessible_description("This key was refused.")
+    key.fill("schlüssel ✓")
+    expect_status(page, "only ASCII")
+    key.fill("right")
+    expect(page.get_by_label("Model")).to_have_value("m")
+    assert (page.text_content("#status"), page.text_content("#key-hint")) == ("", "")
+
+
+def test_it_says_that_reasoning_is_hidden_and_shows_none(start, page):
+    visit(page, start(inspector=True, reasoning_field="hidden"))
+    send(page)
+    expect(page.locator("#answer")).to_have_text("It is 4.")
+    assert "Hidden" in page.locator("#reasoning").evaluate("box => getComputedStyle(box, '::before').content")
+    assert "Add them" not in page.content()
+
+
+def test_it_says_when_the_proxy_goes_away(upstream, page):
+    upstream.script = Script("one two", gate=threading.Event())
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--inspector") as client:
+        visit(page, client)
+        send(page)
+        expect(page.locator("#reasoning")).to_have_text("one")
+        client.process.kill()
+        expect_status(page, "broke before the reply was complete")
+    send(page)
+    expect_status(page, "The proxy cannot be reached")

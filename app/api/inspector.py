@@ -2,24 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette import EventSourceResponse
 
 from ...parsers.prompt import prefill_of
 from ...parsers.splitter import CALL
+from ...templates.messages import text_of
 from ..errors import ApiError, as_api_error
 from ..generation.events import Encoder, Event, Update
 from ..generation.pipeline import Pipeline
 from ..generation.runtime import Runtime
-from ..jsonio import Json, dig, dumps
-from ..models.model import Prompt
+from ..jsonio import Json, dig
+from ..models.model import Model, Prompt
+from ..transport.sse import named_event
 from .chat import Chat
 from .client_request import ClientRequest
 from .exchange import turn_for
 
-_SHOWN = 600
-_RAW_FIELDS = ("reasoning_content", "reasoning", "content")
 _FAREWELL_SECONDS = 1.0  # at shutdown, sse-starlette would cut the stream before its last event
 
 
@@ -32,48 +32,53 @@ class Inspection(Encoder):
         self.error: ApiError | None = None
         self._client = client
         self._began = time.monotonic()
-        self._made: list[ServerSentEvent] = []
-        # Batches of events, then None. It holds one, so that a slow page holds the upstream back.
-        self._outbox: asyncio.Queue[list[ServerSentEvent] | None] = asyncio.Queue(1)
-        self._has_begun = False
+        self._unsent: list[bytes] = []
+        # Each item is one write, and None is the end. It holds one, so that a slow page holds the upstream back.
+        self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue(1)
 
     async def run(self) -> None:
         """Raises ApiError while that can still be the reply."""
-        running = asyncio.create_task(self._run_turn())
+        plan, model = await self.turn.prepare(), self.turn.model
+        self._emit(
+            "plan",
+            facts=_facts_of(model),
+            has_template=model.profile.rendered,
+            has_efforts=bool(model.profile.efforts),
+            hidden=plan.hidden,
+            ignored=plan.ignored,
+        )
+        running = asyncio.create_task(self._run_turn(Pipeline(plan, model.adapter, encoder=self, observer=self)))
         try:
-            first = await self._outbox.get()
-            if self.error and not self._has_begun:
-                raise self.error
-            response = EventSourceResponse(self._events(first), sep="\n", shutdown_grace_period=_FAREWELL_SECONDS)
+            response = EventSourceResponse(self._writes(), sep="\n", shutdown_grace_period=_FAREWELL_SECONDS)
             await self._client.respond_with(response)
         finally:
             running.cancel()
 
-    async def _run_turn(self) -> None:
+    async def _run_turn(self, pipeline: Pipeline) -> None:
         try:
-            plan = await self.turn.prepare()
-            await self.turn.run(Pipeline(plan, self.turn.model.adapter, encoder=self, observer=self), self)
-            self._emit("done")
+            await self.send()  # the plan, before the upstream has said a word
+            await self.turn.run(pipeline, self)
+            self._emit("done", repairs=sorted({kind for choice in pipeline.choices for kind in choice.repairs}))
         except Exception as error:
             self.error = as_api_error(error)
-            self._emit("error", message=self.error.message)
-        await self._outbox.put(self._made)
+            self._emit("error", status=self.error.status, message=self.error.message)
+        await self.send()
         await self._outbox.put(None)
 
-    async def _events(self, batch: list[ServerSentEvent] | None) -> AsyncIterator[ServerSentEvent]:
-        while batch is not None:
-            for event in batch:
-                yield event
-            batch = await self._outbox.get()
+    async def _writes(self) -> AsyncIterator[bytes]:
+        while (data := await self._outbox.get()) is not None:
+            yield data
 
     # As the turn's sink
 
     async def begin(self) -> None:
-        await self.send(b"")
+        """The page's stream has begun already."""
 
-    async def send(self, data: bytes) -> None:
-        self._has_begun, batch, self._made = True, self._made, []
-        await self._outbox.put(batch)
+    async def send(self, data: bytes = b"") -> None:
+        """All the events at hand go in one write."""
+        if self._unsent:
+            events, self._unsent = self._unsent, []
+            await self._outbox.put(b"".join(events))
 
     # As the pipeline's observer and encoder
 
@@ -83,30 +88,55 @@ class Inspection(Encoder):
             "prompt",
             state=prompt.state.value,
             source=prompt.source,
-            before=prompt.ending.removesuffix(prefill)[-_SHOWN:],
+            before=prompt.ending.removesuffix(prefill),
             prefill=prefill,
-            summary=self.turn.model.summary,
-            ignored=self.turn.ignored,
+            ignored=self.turn.ignored,  # the prompt may show that a switch has failed
         )
 
     def see_chunk(self, chunk: Json) -> None:
-        delta = dig(chunk, "choices", 0, "delta")
-        for name in _RAW_FIELDS:
-            if (text := dig(delta, name)) and not self.turn.intent.hidden:
-                self._emit("raw", field=name, text=text)
+        if not self.turn.intent.hidden:
+            for field, text in _texts_in(dig(chunk, "choices", 0)):
+                if text:
+                    self._emit("raw", field=field, text=text)
 
     def encode(self, events: list[Event]) -> bytes:
         """The events wait for `send`, so there are no bytes."""
         for event in events:
-            if not isinstance(event, Update):
-                self._emit("usage", usage=event.envelope.get("usage"))
-                continue
-            for kind, text, call in event.pieces:
-                self._emit(kind.value, text=str(call.fields.get("function")) if kind is CALL else text)
-            if event.finish:
-                self._emit("finish", reason=event.finish)
+            if isinstance(event, Update):
+                self._show(event)
+            elif tokens := dig(event.envelope, "usage", "completion_tokens"):
+                self._emit("usage", tokens=tokens)
         return b""
 
+    def _show(self, update: Update) -> None:
+        for kind, text, call in update.pieces:
+            if kind is CALL:
+                name, arguments = _name_and_arguments(call.fields)
+                self._emit("call", number=call.number, name=name, text=arguments)
+            else:
+                self._emit(kind.value, text=text)
+        if update.finish:
+            self._emit("finish", reason=update.finish)
+
     def _emit(self, kind: str, **fields: object) -> None:
-        data = dumps({"type": kind, "ms": round((time.monotonic() - self._began) * 1000), **fields})
-        self._made.append(ServerSentEvent(data.decode(), event=kind, sep="\n"))
+        self._unsent.append(named_event({"type": kind, "ms": round((time.monotonic() - self._began) * 1000), **fields}))
+
+
+def _facts_of(model: Model) -> dict[str, str]:
+    dialect = model.profile.dialect
+    markers = f"{dialect.start} … {dialect.end}" if dialect else "any well-known pair"
+    return {"server": model.adapter.traits.name, "template": model.origin, "markers": markers}
+
+
+def _texts_in(choice: object) -> Iterator[tuple[str, str]]:
+    """Each text of one of the upstream's choices, and what the upstream filed it as."""
+    message = dig(choice, "delta") or dig(choice, "message")
+    yield "reasoning", text_of(dig(message, "reasoning_content") or dig(message, "reasoning"))
+    yield "content", text_of(dig(message, "content") or dig(choice, "text"))
+    for call in calls if isinstance(calls := dig(message, "tool_calls"), list) else ():
+        for text in _name_and_arguments(call):
+            yield "call", text
+
+
+def _name_and_arguments(call: object) -> tuple[str, str]:
+    return text_of(dig(call, "function", "name")), text_of(dig(call, "function", "arguments"))

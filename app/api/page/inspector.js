@@ -1,141 +1,118 @@
-// Model text reaches the page only through textContent and text nodes, never as HTML.
-const byId = (id) => document.getElementById(id);
-const form = byId("request");
-const fields = form.elements;
+// The form: what it sends, and what is said beside its fields.
+import { byId } from "./pane.js";
+import { get, inspect, key } from "./proxy.js";
+import { Reply, introduce, say } from "./reply.js";
 
-const MEANINGS = {
-  open: "A start marker is prefilled, so the output begins as reasoning.",
-  closed: "The thought is closed, so the output begins as the answer.",
-  undecided: "Nothing is prefilled, so the model decides.",
+const QUESTION = { plain: byId("message").defaultValue, withTool: "What is the weather in Oslo?" };
+const CITY = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };
+const TOOL = { type: "function", function: { name: "weather", description: "Look up the weather.", parameters: CITY } };
+// The form's field that sets each field of the request.
+const CONTROLS = {
+  enable_thinking: "thinking",
+  thinking_forced_open: "thinking",
+  reasoning_effort: "effort",
+  thinking_token_budget: "budget",
 };
-const SOURCES = {
-  upstream: "Rendered by the upstream.",
-  local: "Rendered by the proxy.",
-  prefill: "The proxy continued the turn from this state.",
-  none: "There was no template to render.",
-};
-const OUTPUTS = ["before", "prefill", "meaning", "raw", "reasoning", "answer", "reasoning-time", "answer-time"];
+const TYPING_PAUSE_MS = 400;
 
 let running = null;
-let facts = [];
+let typing = 0;
 
-const visible = (text) => text.replaceAll("\n", "↵\n");
-const authorization = () => (fields.key.value ? { authorization: `Bearer ${fields.key.value.trim()}` } : {});
-
-function say(text, isError = false) {
-  byId("status").textContent = text;
-  byId("status").classList.toggle("error", isError);
-}
-
-function append(id, node) {
-  const box = byId(id);
-  const follows = box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
-  box.append(node);
-  if (follows) box.scrollTop = box.scrollHeight;
-}
-
-function showText(id, { text, ms }) {
-  byId(`${id}-time`).textContent ||= `first after ${ms} ms`;
-  append(id, text);
-}
-
-const handlers = {
-  prompt({ state, source, before, prefill, summary, ignored }) {
-    if (!byId("state").hidden) return; // a later leg of the same turn
-    Object.assign(byId("state"), { textContent: state, hidden: false });
-    byId("before").textContent = visible(before);
-    byId("prefill").textContent = visible(prefill);
-    byId("meaning").textContent = `${MEANINGS[state]} ${SOURCES[source]}`;
-    byId("summary").textContent = summary;
-    if (ignored.length) facts.push(`not honoured: ${ignored.join(", ")}`);
-  },
-  raw({ field, text, ms }) {
-    const className = field === "content" ? "delta" : "delta thought";
-    const title = `${field}, ${ms} ms`;
-    append("raw", Object.assign(document.createElement("span"), { className, title, textContent: visible(text) }));
-  },
-  reasoning: (event) => showText("reasoning", event),
-  answer: (event) => showText("answer", event),
-  call: (event) => showText("answer", event),
-  retraction({ text }) {
-    byId("reasoning").textContent = byId("reasoning").textContent.slice(0, -text.length);
-    facts.push("the thought was never closed, so it is the answer");
-  },
-  finish: ({ reason }) => facts.push(`finish reason: ${reason}`),
-  usage: ({ usage }) => usage && facts.push(`${usage.completion_tokens} tokens`),
-  done: ({ ms }) => say([`Done in ${ms} ms`, ...facts].join(" · ")),
-  error: ({ message }) => say(message, true),
-};
+const valueOf = (id) => byId(id).value;
+const hint = (id, text) => (byId(`${id}-hint`).textContent = text);
 
 function chatRequest() {
-  const request = { model: fields.model.value, messages: [{ role: "user", content: fields.message.value }] };
-  if (fields.thinking.value === "forced") request.thinking_forced_open = true;
-  else if (fields.thinking.value) request.enable_thinking = fields.thinking.value === "on";
-  if (fields.effort.value) request.reasoning_effort = fields.effort.value;
-  if (fields.budget.value) request.thinking_token_budget = Number(fields.budget.value);
+  const request = { model: valueOf("model").trim(), messages: [{ role: "user", content: valueOf("message") }] };
+  if (valueOf("thinking") === "forced") request.thinking_forced_open = true;
+  else if (valueOf("thinking")) request.enable_thinking = valueOf("thinking") === "on";
+  if (valueOf("effort")) request.reasoning_effort = valueOf("effort");
+  if (valueOf("budget")) request.thinking_token_budget = Number(valueOf("budget"));
+  if (byId("tool").checked) request.tools = [TOOL];
   return request;
 }
 
-async function checked(response) {
-  if (response.ok) return response;
-  const body = await response.json().catch(() => ({}));
-  throw new Error(`${response.status}: ${body.error?.message ?? body.error ?? response.statusText}`);
+function showIgnored({ ignored = [], has_efforts }) {
+  if (has_efforts === false && valueOf("effort")) hint("effort", "This model has no levels.");
+  for (const name of ignored) if (CONTROLS[name]) hint(CONTROLS[name], "Ignored for this model.");
 }
 
-async function readEvents(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
-    const lines = (rest + read.value).split("\n");
-    rest = lines.pop();
-    for (const line of lines.filter((line) => line.startsWith("data: "))) {
-      const event = JSON.parse(line.slice(6));
-      handlers[event.type](event);
-    }
-  }
+function showFailure({ message, status }) {
+  if (status === 401) hint("key", key() ? "This key was refused." : "A key is needed.");
+  say(message, true);
 }
 
 async function send() {
   running?.abort();
   const mine = (running = new AbortController());
-  for (const id of OUTPUTS) byId(id).textContent = "";
-  byId("state").hidden = true;
+  const reply = new Reply();
+  for (const id of ["key", ...Object.values(CONTROLS)]) hint(id, "");
   byId("stop").disabled = false;
-  facts = [];
   say("Waiting for the upstream…");
   try {
-    if (!fields.model.value) await loadModels();
-    const headers = { "content-type": "application/json", ...authorization() };
-    const body = JSON.stringify(chatRequest());
-    await readEvents(await checked(await fetch("inspect", { method: "POST", headers, body, signal: mine.signal })));
-  } catch (error) {
-    if (running === mine) say(mine.signal.aborted ? "Stopped." : error.message, !mine.signal.aborted);
+    if (!valueOf("model")) await listModels();
+    await inspect(chatRequest(), mine.signal, (event) => {
+      if (event.type === "prompt") say("Receiving…");
+      showIgnored(event);
+      reply[event.type](event);
+    });
+  } catch (failure) {
+    if (!mine.signal.aborted) showFailure(failure);
   }
-  if (running !== mine) return;
-  if (document.activeElement === byId("stop")) fields.message.focus();
+  if (running === mine) finish();
+}
+
+function finish() {
+  running.abort();
+  running = null;
+  if (document.activeElement === byId("stop")) byId("message").focus();
   byId("stop").disabled = true;
 }
 
-async function loadModels() {
-  try {
-    const { data } = await (await checked(await fetch("../v1/models", { headers: authorization() }))).json();
-    const chosen = fields.model.value;
-    fields.model.replaceChildren(...data.map(({ id }) => new Option(id, id, false, id === chosen)));
-    if (!running) say("");
-  } catch (error) {
-    if (!running) say(`The models cannot be listed. ${error.message}`, true);
-  }
+async function listModels() {
+  const keyUsed = key();
+  const { data, failure } = await get("../v1/models").catch((failure) => ({ failure }));
+  if (key() !== keyUsed) return; // the answer for the newer key is on its way
+  const names = Array.isArray(data) ? data.map(({ id }) => id) : [];
+  byId("listed").replaceChildren(...names.map((name) => new Option(name)));
+  byId("listed").hidden = names.length < 2;
+  if (document.activeElement !== byId("model")) byId("model").value ||= names[0] ?? "";
+  byId("listed").value = valueOf("model");
+
+  const isReached = !failure || (failure.status && failure.status !== 401 && failure.status < 502);
+  hint("model", isReached && !names.length ? "None is listed. Type its name." : "");
+  if (!isReached && !running) showFailure(failure);
 }
 
-form.addEventListener("submit", (event) => {
+function keyChanged() {
+  if (byId("key-hint").textContent || byId("status").classList.contains("error")) say("");
+  hint("key", "");
+  clearTimeout(typing);
+  typing = setTimeout(listModels, TYPING_PAUSE_MS);
+}
+
+function toolSwitched() {
+  const isUntouched = Object.values(QUESTION).includes(valueOf("message"));
+  if (isUntouched) byId("message").value = byId("tool").checked ? QUESTION.withTool : QUESTION.plain;
+}
+
+byId("request").addEventListener("submit", (event) => {
   event.preventDefault();
   send();
 });
-fields.message.addEventListener("keydown", (event) => {
+byId("message").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  form.requestSubmit();
+  byId("request").requestSubmit();
 });
-fields.key.addEventListener("change", loadModels);
-byId("stop").addEventListener("click", () => running?.abort());
-loadModels();
+byId("stop").addEventListener("click", () => {
+  finish();
+  say("Stopped.");
+});
+byId("listed").addEventListener("change", () => (byId("model").value = valueOf("listed")));
+byId("model").addEventListener("input", () => (byId("listed").value = valueOf("model")));
+byId("key").addEventListener("input", keyChanged);
+byId("tool").addEventListener("change", toolSwitched);
+for (const id of new Set(Object.values(CONTROLS))) byId(id).addEventListener("input", () => hint(id, ""));
+
+introduce();
+listModels();
