@@ -21,11 +21,21 @@ def test_demo_shows_each_failure_and_its_repair():
     assert "<mm:think>" in json.loads(rows[4][2])["tip"]
 
 
-def test_demo_stays_up_and_its_curl_line_works():
+def test_demo_stays_up_and_its_addresses_and_budgets_work():
     url = f"http://127.0.0.1:{(port := free_port())}"
     with process([*THINKPROXY, "demo", "--port", str(port)], f"{url}/thinkproxy/") as demo:
-        address, body = eventually(lambda: re.search(r"curl (\S+) .* -d '(.*)'", demo.log())).groups()
-        assert http.post(address, content=body).json()["choices"][0]["message"]["reasoning_content"]
+        eventually(lambda: "Ctrl+C" in demo.log())
+        address, body = re.search(r"curl (\S+) .* -d '(.*)'", demo.log()).groups()
+        models = http.get(re.search(r"upstream alone +(\S+)", demo.log())[1] + "/models").json()["data"]
+        assert len(models) == 6
+        for model in models:
+            reply = http.post(address, json=json.loads(body) | {"model": model["id"]}).json()
+            message = reply["choices"][0]["message"]
+            assert message["reasoning_content"] in (
+                "They ask for the capital of France.",
+                "They ask for the capital of France",
+            )
+            assert message["content"] == "The capital of France is Paris."
 
 
 def test_inspect():

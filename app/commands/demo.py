@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import json
+import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import httpx
 from rich.console import Console
@@ -47,30 +50,44 @@ def demo(host: str, port: int | None, *, once: bool) -> None:
         if port:
             raise
         usual = 0
-    with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(_run(host, port or (0 if once else usual), once))
+    with contextlib.suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="demo-") as folder:
+        # The proxy continues no turn from a built-in template, since those get only a prompt's ending right.
+        for model in scripted.MODELS.values():
+            shutil.copy(BUILTIN / f"{model.template}.jinja", folder)
+        asyncio.run(_run(Path(folder), host, port or (0 if once else usual), once))
 
 
-async def _run(host: str, port: int, once: bool) -> None:
+async def _run(templates: Path, host: str, port: int, once: bool) -> None:
     console = Console(highlight=False, markup=False)
     async with serving(scripted.scripted_upstream()) as upstream:
         # Not validated, so that THINKPROXY_* variables meant for a real proxy stay out of it.
-        settings = Settings.model_construct(upstream=upstream, templates=BUILTIN, inspector=True)
+        settings = Settings.model_construct(upstream=upstream, templates=templates, inspector=True)
         async with serving(Proxy(settings), host, port) as url:
-            console.print("The upstream is scripted: it replays four known failures. The proxy is the real one.\n")
+            console.print(f"The upstream at {upstream} is scripted: it replays known failures. The proxy is real.\n")
             async with httpx.AsyncClient(trust_env=False, timeout=30) as client:
                 for title, request in _FAILURES.items():
                     replies = await asyncio.gather(ask(client, upstream, request), ask(client, url, request))
                     console.print(side_by_side(title, *replies))
-            if once:
-                return
-            body = json.dumps(_request(scripted.LAGUNA, "Hi"))
-            curl = f"curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'"
-            console.print(
-                f"\nTry it:\n\n  {curl}\n\nor watch it at {url}/thinkproxy/ . Ctrl+C ends it.", soft_wrap=True
-            )
-            stop = asyncio.Event()
-            with contextlib.suppress(NotImplementedError):
-                for number in signal.SIGINT, signal.SIGTERM:
-                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            await stop.wait()
+            if not once:
+                console.print(_invitation(url, upstream), soft_wrap=True)
+                await _interrupted()
+
+
+def _invitation(url: str, upstream: str) -> str:
+    body = json.dumps(_request(scripted.LAGUNA, thinking_token_budget=8))
+    return (
+        f"\nTry it, here with a budget of 8 tokens of thought:\n\n"
+        f"  curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'\n\n"
+        f"  the inspector page   {url}/thinkproxy/\n"
+        f"  the proxy            {url}/v1\n"
+        f"  the upstream alone   {upstream}/v1\n\n"
+        "Ctrl+C ends it."
+    )
+
+
+async def _interrupted() -> None:
+    stop = asyncio.Event()
+    with contextlib.suppress(NotImplementedError):
+        for number in signal.SIGINT, signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await stop.wait()

@@ -1,4 +1,7 @@
-"""The demo's upstream: no model, only scripts that fail as real servers do."""
+"""The demo's upstream: no model, only scripts that fail as real servers do.
+
+It speaks as trtllm-serve does, which takes a whole prompt as token ids. That lets the proxy close a thought.
+"""
 
 import asyncio
 import re
@@ -14,19 +17,31 @@ from sse_starlette import EventSourceResponse
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates import sources
 from ...templates.renderer import Renderer
-from ..jsonio import Json, dumps
+from ..jsonio import Json, dig, dumps
 
 _PACE = 0.03
-_THOUGHT = "They ask for the capital of France. That is Paris, so one sentence will do."
-_ANSWER = "The capital of France is Paris."
+_TOKEN = re.compile(r"</?[\w:]+>| ?\w+|.", re.DOTALL)
+_CAPITAL = (
+    "They ask for the capital of France. That is Paris, so one sentence will do.",
+    "The capital of France is Paris.",
+)
+_WEATHER = (
+    "I cannot know today's weather, but there is a tool for that.",
+    '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>',
+)
 
 
 @dataclass(frozen=True)
 class ScriptedModel:
     """`parser` is the server's mistake: to split nothing, to start inside a thought, or to split anywhere."""
 
-    id: str  # its last part names a built-in template
+    id: str
     parser: Literal["none", "inside", "anywhere"]
+
+    @property
+    def template(self) -> str:
+        """The name of a built-in one."""
+        return self.id.partition("/")[2]
 
 
 LAGUNA = ScriptedModel("laguna/demo-lone-closer", "none")
@@ -34,66 +49,116 @@ LAGUNA_FLIPPED = ScriptedModel("laguna-flipped/demo-lone-closer", "inside")
 NEX = ScriptedModel("nex-n2/demo-bare-opener", "none")
 NEMOTRON = ScriptedModel("nemotron/demo-text-switch", "inside")
 MINIMAX = ScriptedModel("minimax-m3/demo-own-markers", "anywhere")
-_MODELS = {model.id: model for model in (LAGUNA, LAGUNA_FLIPPED, NEX, NEMOTRON, MINIMAX)}
+SMOLLM = ScriptedModel("smollm3/demo-described-calls", "none")
+MODELS = {model.id: model for model in (LAGUNA, LAGUNA_FLIPPED, NEX, NEMOTRON, MINIMAX, SMOLLM)}
+
+
+class _Tokenizer:
+    """A token is a tag, a word or a character, and gets its id when it is first seen."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, int] = {}
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.setdefault(token, len(self._ids)) for token in _TOKEN.findall(text)]
+
+    def decode(self, ids: list[int]) -> str:
+        tokens = dict(enumerate(self._ids))
+        return "".join(tokens.get(number, "") for number in ids)
 
 
 def scripted_upstream() -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    templates = {name: Renderer(sources.load(name.partition("/")[2])) for name in _MODELS}
+    app, tokenizer = FastAPI(openapi_url=None), _Tokenizer()
+    templates = {name: Renderer(sources.load(model.template)) for name, model in MODELS.items()}
 
     @app.get("/v1/models")
     async def models() -> Json:
-        return {"object": "list", "data": [{"id": name, "object": "model", "owned_by": "scripted"} for name in _MODELS]}
+        cards = [{"id": name, "object": "model", "owned_by": "tensorrt_llm"} for name in MODELS]
+        return {"object": "list", "data": cards}
+
+    @app.post("/_internal/tokenize")
+    async def tokenize(request: Json) -> Json:
+        return {"tokens": tokenizer.encode(str(request.get("prompt")))}
 
     @app.post("/v1/chat/completions")
     async def chat(http: Request) -> Response:
-        request = await http.json()
-        name = str(request.get("model"))
-        if name not in _MODELS:
-            return JSONResponse({"error": {"message": f"The demo's models are: {', '.join(_MODELS)}"}}, 404)
-        dialect = (await templates[name].profile()).dialect
+        try:
+            request = await http.json()
+        except ValueError:
+            return _refusal(400, "The request body is not JSON.")
+        if (name := str(dig(request, "model"))) not in MODELS:
+            return _refusal(404, f"The demo's models are: {', '.join(MODELS)}")
+        if "thinking_token_budget" in request:
+            return _refusal(400, "This server has no thinking budget of its own.")
+        ids, dialect = request.get("prompt_token_ids"), (await templates[name].profile()).dialect
         assert dialect
-        state, _ = read_prompt(await templates[name].render(request) or "", dialect)
-        tokens = _write(request, state, dialect)
-        limit = request.get("max_tokens") if isinstance(request.get("max_tokens"), int) else len(tokens)
-        deltas = _file(tokens[:limit], _MODELS[name], dialect)
-        head = {"id": "chatcmpl-scripted", "created": int(time.time()), "model": name}
-        finish = "length" if limit < len(tokens) else "stop"
+        prompt = tokenizer.decode(ids) if ids else await templates[name].render(request) or ""
+        tokens = _TOKEN.findall(_write(request, read_prompt(prompt, dialect)[0], dialect))
+        limit = request["max_tokens"] if isinstance(request.get("max_tokens"), int) else len(tokens)
+        reply = _Reply(
+            head={"id": "chatcmpl-scripted", "created": int(time.time()), "model": name},
+            deltas=_file(tokens[:limit], MODELS[name], dialect),
+            finish="length" if limit < len(tokens) else "stop",
+            prompt_tokens=len(_TOKEN.findall(prompt)),
+        )
         if request.get("stream"):
-            return EventSourceResponse(_stream(head, deltas, finish), sep="\n")
-        message = {key: "".join(d.get(key, "") for d in deltas) for key in ("reasoning_content", "content")}
-        choice = {"index": 0, "message": {"role": "assistant"} | message, "finish_reason": finish}
-        return JSONResponse(head | {"object": "chat.completion", "choices": [choice]})
+            return EventSourceResponse(reply.streamed(request.get("stream_options") or {}), sep="\n")
+        return JSONResponse(reply.whole())
 
     return app
 
 
-def _write(request: Json, state: PromptState, dialect: Dialect) -> list[str]:
-    """What the model would write after such a prompt, in tokens."""
+def _refusal(status: int, message: str) -> Response:
+    return JSONResponse({"error": {"message": message}}, status)
+
+
+def _write(request: Json, state: PromptState, dialect: Dialect) -> str:
+    """What the model would write after such a prompt."""
     if request.get("response_format"):
-        text = f'{{"tip": "Start a thought with {dialect.start} and keep it short."}}'
-    elif state is PromptState.CLOSED:
-        text = _ANSWER
-    else:
-        opener = dialect.start if state is PromptState.UNDECIDED else ""
-        text = f"{opener}{_THOUGHT}{dialect.end}{_ANSWER}"
-    return re.findall(rf"{re.escape(dialect.start)}|{re.escape(dialect.end)}| ?\w+|.", text)
+        return f'{{"tip": "Start a thought with {dialect.start} and keep it short."}}'
+    wants_call = request.get("tools") and dig(request, "messages", -1, "role") == "user"
+    thought, answer = _WEATHER if wants_call else _CAPITAL
+    if state is PromptState.CLOSED:
+        return answer
+    opener = dialect.start if state is PromptState.UNDECIDED else ""
+    return f"{opener}{thought}{dialect.end}{answer}"
 
 
 def _file(tokens: list[str], model: ScriptedModel, dialect: Dialect) -> list[dict[str, str]]:
-    """Put each token in the field that the server's parser would."""
-    inside, deltas = model.parser == "inside", []
+    """Put each token in the field that the server's parser would. A marker that it reads leaves an empty delta."""
+    inside, deltas = model.parser == "inside", list[dict[str, str]]()
     for token in tokens:
         if (token == dialect.start and model.parser == "anywhere") or (token == dialect.end and inside):
             inside = token == dialect.start
+            deltas.append({})
         else:
             deltas.append({"reasoning_content" if inside else "content": token})
     return deltas
 
 
-async def _stream(head: Json, deltas: list[dict[str, str]], finish: str) -> AsyncIterator[str]:
-    for delta in {"role": "assistant"}, *deltas, {}:
-        choice = {"index": 0, "delta": delta, "finish_reason": None if delta else finish}
-        yield dumps(head | {"object": "chat.completion.chunk", "choices": [choice]}).decode()
-        await asyncio.sleep(_PACE)
-    yield "[DONE]"
+@dataclass(frozen=True)
+class _Reply:
+    head: Json
+    deltas: list[dict[str, str]]  # one for each token
+    finish: str
+    prompt_tokens: int
+
+    def whole(self) -> Json:
+        message = {key: "".join(d.get(key, "") for d in self.deltas) for key in ("reasoning_content", "content")}
+        choice = {"index": 0, "message": {"role": "assistant"} | message, "finish_reason": self.finish}
+        return self.head | {"object": "chat.completion", "choices": [choice]} | self._usage(len(self.deltas))
+
+    async def streamed(self, options: Json) -> AsyncIterator[str]:
+        head = self.head | {"object": "chat.completion.chunk"}
+        for made, delta in enumerate([{"role": "assistant"}, *self.deltas]):
+            choice = {"index": 0, "delta": delta, "finish_reason": self.finish if made == len(self.deltas) else None}
+            running = self._usage(made) if options.get("continuous_usage_stats") else {}
+            yield dumps(head | {"choices": [choice]} | running).decode()
+            await asyncio.sleep(_PACE)
+        if options.get("include_usage"):
+            yield dumps(head | {"choices": []} | self._usage(len(self.deltas))).decode()
+        yield "[DONE]"
+
+    def _usage(self, made: int) -> Json:
+        prompt = self.prompt_tokens
+        return {"usage": {"prompt_tokens": prompt, "completion_tokens": made, "total_tokens": prompt + made}}
