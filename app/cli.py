@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +23,7 @@ def _with_settings(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
     for name, field in Settings.model_fields.items():
         extra: Any = field.json_schema_extra
-        is_switch, default = field.annotation is bool, None if field.is_required() else field.default
+        is_switch, default = field.annotation is bool, field.default
         option = typer.Option(
             flag(name),
             help=field.description,
@@ -30,7 +31,8 @@ def _with_settings(command: Callable[..., None]) -> Callable[..., None]:
             rich_help_panel=extra["panel"],
             show_default=str(default) if default else False,
         )
-        annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+        kind = bool if is_switch else list[str] if name == "upstream" else str
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -59,7 +61,7 @@ def thinkproxy(
 @cli.command(epilog=f"Each option is also a variable: --max-body is {ENV_PREFIX}MAX_BODY.")
 @_with_settings
 def serve(**options: Any) -> None:
-    """Run the proxy in front of a server."""
+    """Run the proxy in front of one server or several."""
     from .commands.serve import serve
 
     serve(_settings(options))
@@ -99,6 +101,20 @@ def doctor(
     from .commands.doctor import doctor
 
     raise typer.Exit(doctor(_settings(options), model, as_json=as_json))
+
+
+@cli.command()
+def replay(
+    name: Annotated[str, typer.Argument(metavar="ID", help="A request's id, or a capture's file.")],
+    capture: Annotated[
+        Path | None, typer.Option(metavar="DIR", envvar=f"{ENV_PREFIX}CAPTURE", help="The folder of captures.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a captured generation again, and show each decision between its raw text and its fields. Needs no server."""
+    from .commands.replay import replay
+
+    replay(name, capture, as_json=as_json)
 
 
 def main() -> None:

@@ -1,20 +1,29 @@
-"""The config file: overrides per model, and aliases."""
+"""The config file: servers, overrides per model, and aliases."""
 
 import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from ..parsers import Dialect
 from ..templates.sources import read_text
 from .errors import SetupError
+from .settings import Backend, root_url, usable_key
 
 
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class UpstreamConfig(_Table):
+    url: Annotated[str, AfterValidator(root_url)]
+    backend: Backend = "auto"
+    api_key: Annotated[str, AfterValidator(usable_key)] | None = Field(default=None, repr=False)
+    lookup_api_key: Annotated[str, AfterValidator(usable_key)] | None = Field(default=None, repr=False)
+    ca: Path | None = Field(default=None, strict=False)
 
 
 class ModelConfig(_Table):
@@ -74,8 +83,16 @@ class Alias(Sampling):
 
 class Config(_Table):
     version: Literal[1] = 1
+    upstreams: list[UpstreamConfig] = []
     models: dict[str, ModelConfig] = {}
     aliases: dict[str, Alias] = {}
+
+    @model_validator(mode="after")
+    def _each_server_once(self) -> Self:
+        urls = [upstream.url for upstream in self.upstreams]
+        if twice := next((url for url in urls if urls.count(url) > 1), None):
+            raise ValueError(f"upstreams: {twice} is listed twice")
+        return self
 
     @model_validator(mode="after")
     def _no_chains(self) -> Self:
@@ -98,15 +115,29 @@ def load_config(path: Path | None) -> Config:
     for model in config.models.values():
         if model.template and (beside := path.parent / model.template).exists():
             model.template = str(beside)
+    for upstream in config.upstreams:
+        if upstream.ca:
+            upstream.ca = path.parent / upstream.ca
+            if not upstream.ca.is_file():
+                raise SetupError(f"{path}: the `ca` of {upstream.url} is no file: {upstream.ca}")
     return config
+
+
+def _step(part: str | int) -> str:
+    if isinstance(part, int):
+        return f"[{part + 1}]"
+    return f".{part}" if part.isidentifier() else f'."{part}"'
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
     place = problem["loc"]
-    key = ".".join(str(part) if str(part).isidentifier() else f'"{part}"' for part in place[:4])
+    key = "".join(map(_step, place[:4])).removeprefix(".")
+    if place == ("upstreams",) or (place[:1] == ("upstreams",) and problem["type"] == "model_type"):
+        return 'upstreams: give each server a table of its own, as [[upstreams]] and then url = "http://..."'
     if problem["type"] != "extra_forbidden":
         return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
-    known = list((Config if len(place) == 1 else ModelConfig if place[0] == "models" else Alias).model_fields)
+    tables: dict[str, type[_Table]] = {"upstreams": UpstreamConfig, "models": ModelConfig, "aliases": Alias}
+    known = list((Config if len(place) == 1 else tables[place[0]]).model_fields)
     if near := difflib.get_close_matches(str(place[-1]), known, n=1):
         return f"unknown key {key}. Did you mean {near[0]}?"
     hint = " A name with a dot in it needs quotes." if len(place) > 1 and isinstance(problem["input"], dict) else ""

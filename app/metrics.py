@@ -24,6 +24,7 @@ class Metrics:
         self.prompt_states = counter("prompt_states", "How prompts ended, and who rendered them.", "state", "source")
         self.repairs = counter("repairs", "Replies that the proxy changed.", "kind")
         self.misreads = counter("misreads", "Replies that contradict a locally rendered prompt.", "model", "sign")
+        self.tokens = counter("tokens", "Tokens, where the server counted them.", "model", "kind")
         self.first_thought = wait("first_thought", "From a request's arrival to its first reasoning.")
         self.first_answer = wait("first_answer", "From a request's arrival to its first answer text or tool call.")
         self.open_streams = Gauge(

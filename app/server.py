@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hmac
-import logging
 import time
 from collections.abc import AsyncIterator, Callable
 
@@ -13,14 +12,15 @@ from starlette.types import Receive, Scope, Send
 from .api import service
 from .api.admission import Admission
 from .api.client_request import ClientRequest, reply_headers
+from .api.records import Records
 from .api.routes import Router
-from .errors import ApiError, as_api_error
+from .errors import ApiError, SetupError, as_api_error
+from .generation.reloading import reload
 from .generation.runtime import Runtime
 from .logs import log, request_id
 from .settings import Settings
 
 _KEY_HEADERS = (b"authorization", b"x-api-key")
-_CLIENT_LEFT = 499
 
 
 class Proxy:
@@ -32,15 +32,25 @@ class Proxy:
         self.admission = Admission(settings.max_streams, self.runtime.metrics.open_streams)
         self._service = service.service_routes(self.runtime, self.admission, self._lifespan)
         self._router = Router(self.runtime, self.admission)
+        self._records = Records(self.runtime)
+        self._in_flight: set[ClientRequest] = set()
+        self._reloading = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._service(scope, receive, send)
         client = ClientRequest(scope, receive, send, self.settings.max_body)
+        self._in_flight.add(client)
+        try:
+            return await self._serve(client, scope)
+        finally:
+            self._in_flight.remove(client)
+
+    async def _serve(self, client: ClientRequest, scope: Scope) -> None:
         route = self._router.route(client)
         is_service = route is self._router.others and f"{client.path}/".startswith(f"{service.PREFIX}/")
         if is_service and (client.path != f"{service.PREFIX}/metrics" or self._has_key(client)):
-            return await self._service(scope, receive, send)
+            return await self._service(scope, client.receive, client.send)
         request_id.set(client.id)
         began = time.monotonic()
         try:
@@ -51,7 +61,7 @@ class Proxy:
         if error and not client.status:
             headers = reply_headers(error.headers, same_body=False)
             await client.respond(error.status, route.form.error_body(error), headers)
-        return self._account(client, route.api, error, time.monotonic() - began)
+        return self._records.add(client, route.api, error, time.monotonic() - began)
 
     def _has_key(self, client: ClientRequest) -> bool:
         if self.settings.api_key is None:
@@ -73,24 +83,29 @@ class Proxy:
             raise ApiError(401, message, "invalid_api_key", headers=challenge, type="authentication_error")
         client.headers = [h for h in client.headers if not (h[0] in _KEY_HEADERS and self._is_key(h[1]))]
 
-    def _account(self, client: ClientRequest, api: str, error: ApiError | None, seconds: float) -> None:
-        metrics, status = self.runtime.metrics, _CLIENT_LEFT if client.left else client.status
-        metrics.requests.labels(api, str(status)).inc()
-        cause = error.cause if error and not client.left else None
-        if cause:
-            metrics.errors.labels(api, cause).inc()
-        # An error's message may quote the request, so only its cause is logged.
-        level = logging.WARNING if error and error.status >= 500 else logging.INFO
-        fields = {"status": status, "ms": round(seconds * 1000), "error": cause}
-        log.log(level, "%s %s", client.method, client.path[:200], extra={"fields": fields})
+    async def reload(self) -> None:
+        """Read the config file and the templates again. If one is bad, nothing changes."""
+        async with self._reloading:
+            try:
+                retired = await reload(self.runtime)
+            except SetupError as error:
+                log.error("not reloaded, so the last good set-up stays: %s", "; ".join(str(error).splitlines()))
+                return
+            log.info("reloaded")
+        earlier = self._in_flight.copy()
+        try:
+            while earlier := earlier & self._in_flight:
+                await asyncio.sleep(0.5)
+        finally:
+            await retired.close()
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
-        watching = asyncio.create_task(self.runtime.upstream.catalog.watch())
+        self.runtime.upstreams.watch()
         if self._on_start:
             self._on_start(self)
         try:
             yield
         finally:
-            watching.cancel()
+            await self._records.close()
             await self.runtime.close()

@@ -13,6 +13,12 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from .errors import SetupError
 
 ENV_PREFIX = "THINKPROXY_"
+UPSTREAM_NEEDED = (
+    f"--upstream (or {ENV_PREFIX}UPSTREAM) is needed, for example: --upstream http://127.0.0.1:8000. "
+    "A config file can list [[upstreams]] instead"
+)
+
+Backend = Literal["auto", "vllm", "llama-server", "trtllm-serve", "sglang", "openai"]
 
 
 def _option(default: Any, metavar: str, panel: str, text: str, **limits: Any) -> Any:
@@ -22,8 +28,9 @@ def _option(default: Any, metavar: str, panel: str, text: str, **limits: Any) ->
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
-    upstream: str = _option(..., "URL", "Upstream", "The server to stand in front of, with or without /v1.")
-    backend: Literal["auto", "vllm", "llama-server", "trtllm-serve", "sglang", "openai"] = _option(
+    #: Several are kept with a space between them. Each `Upstream` has a copy of the settings with its own alone.
+    upstream: str = _option("", "URL", "Upstream", "A server to stand in front of, with or without /v1. Repeatable.")
+    backend: Backend = _option(
         "auto", "KIND", "Upstream", "The server's kind: auto, vllm, llama-server, trtllm-serve, sglang or openai."
     )
     lookup_api_key: str | None = _option(
@@ -40,7 +47,8 @@ class Settings(BaseSettings):
     template_kwargs: Annotated[dict[str, Any], NoDecode] = _option(
         {}, "JSON", "Models", "Default chat_template_kwargs, both rendered and sent."
     )
-    config: FilePath | None = _option(None, "FILE", "Models", "A TOML file of per-model overrides and aliases.")
+    config: FilePath | None = _option(None, "FILE", "Models", "A TOML file of servers, overrides and aliases.")
+    default_model: str | None = _option(None, "NAME", "Models", "The model or alias for names that no upstream lists.")
 
     thinking: Literal["on", "off"] | None = _option(None, "on|off", "Reasoning", "For requests that do not say.")
     reasoning_field: Literal["reasoning_content", "reasoning", "both", "inline", "hidden"] = _option(
@@ -73,17 +81,21 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = _option("text", "text|json", "Serving", "How log lines are written.")
     log_level: Literal["info", "warning", "error"] = _option("info", "LEVEL", "Serving", "info, warning or error.")
 
-    @field_validator("upstream")
+    capture: Path | None = _option(None, "DIR", "Captures", "Keep each generation in this folder, prompt and all.")
+    capture_when: Literal["all", "repaired", "failed"] = _option("all", "WHEN", "Captures", "all, repaired or failed.")
+    capture_size: int = _option(1 << 30, "BYTES", "Captures", "The most that the folder holds.", ge=1 << 20)
+
+    @property
+    def largest_capture(self) -> int:
+        return min(self.capture_size // 8, 64 << 20)
+
+    @field_validator("upstream", mode="before")
     @classmethod
-    def _root_url(cls, text: str) -> str:
-        url = urlsplit(text.strip())
-        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
-            raise ValueError("give a URL such as http://127.0.0.1:8000")
-        if url.query or url.fragment or url.username is not None:
-            raise ValueError("leave out the query and any password; clients send their own keys")
-        if not re.fullmatch("[!-~]+", url.geturl()):
-            raise ValueError("percent-encode spaces and non-ASCII characters")
-        return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix('/v1')}"
+    def _root_urls(cls, value: Any) -> Any:
+        text = " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+        if not (text and isinstance(text, str)):
+            return text
+        return " ".join(dict.fromkeys(map(root_url, re.split(r"[\s,]+(?=https?://)", text.strip(), flags=re.I))))
 
     @field_validator("template_kwargs", mode="before")
     @classmethod
@@ -115,9 +127,24 @@ class Settings(BaseSettings):
     @field_validator("api_key", "lookup_api_key")
     @classmethod
     def _fits_a_header(cls, key: str | None) -> str | None:
-        if key is not None and not re.fullmatch("[ -~]+", key := key.strip()):
-            raise ValueError("a key must be printable ASCII, and not empty")
-        return key
+        return None if key is None else usable_key(key)
+
+
+def root_url(text: str) -> str:
+    url = urlsplit(text.strip())
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise ValueError("give a URL such as http://127.0.0.1:8000")
+    if url.query or url.fragment or url.username is not None:
+        raise ValueError("leave out the query and any password; clients send their own keys")
+    if not re.fullmatch("[!-~]+", url.geturl()):
+        raise ValueError("percent-encode spaces and non-ASCII characters")
+    return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix('/v1')}"
+
+
+def usable_key(key: str) -> str:
+    if not re.fullmatch("[ -~]+", key := key.strip()):
+        raise ValueError("a key must be printable ASCII, and not empty")
+    return key
 
 
 def flag(name: str) -> str:
@@ -126,16 +153,17 @@ def flag(name: str) -> str:
 
 def load_settings(options: Mapping[str, Any]) -> Settings:
     try:
-        return Settings(**options)
+        settings = Settings(**options)
     except ValidationError as error:
         raise SetupError("\n".join(map(_explain, error.errors()))) from None
+    if not (settings.upstream or settings.config):
+        raise SetupError(UPSTREAM_NEEDED)
+    return settings
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
     name = str(problem["loc"][0])
     option = f"{flag(name)} (or {ENV_PREFIX}{name.upper()})"
-    if problem["type"] == "missing":
-        return f"{option} is needed, for example: {flag(name)} http://127.0.0.1:8000"
     if problem["type"] == "extra_forbidden":
         return f"there is no option named {name}"
     given = "" if name.endswith("key") or "@" in str(problem["input"]) else f" is {str(problem['input'])!r}"

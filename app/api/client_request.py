@@ -9,6 +9,7 @@ from typing import Any
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import ApiError, Headers
+from ..generation.turn import Turn
 from ..jsonio import Json, TooDeep, dumps, loads, loads_exactly
 
 _HOP_BY_HOP = frozenset(
@@ -54,6 +55,13 @@ class ClientRequest:
         self.left = self._ended = False
         self._body: bytes | None = None
 
+        # For the log line and the capture.
+        self.turn: Turn | None = None
+        self.ignored: list[str] = []
+        self.kept_body = b""
+        #: The id that the client was told, where the upstream gave one of its own.
+        self.upstreams_id: str | None = None
+
     def header(self, name: bytes) -> bytes:
         for key, value in self.headers:
             if key == name:
@@ -93,13 +101,18 @@ class ClientRequest:
         result: Json = body
         return result
 
-    def forget_body(self) -> None:
+    def forget_body(self, *, keep_for_capture: bool) -> None:
+        if keep_for_capture:
+            self.kept_body = self._body or b""
         self._body = b""
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status
-        if not any(name == b"x-request-id" for name, _ in headers):
+        told = next((value for name, value in headers if name == b"x-request-id"), None)
+        if told is None:
             headers = [*headers, (b"x-request-id", self.id.encode())]
+        elif told != self.id.encode():
+            self.upstreams_id = told[:128].decode("latin-1")
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def end(self, data: bytes = b"") -> None:

@@ -7,7 +7,6 @@ import time
 from ..errors import ApiError, Headers, as_api_error
 from ..generation.completion import Completion
 from ..generation.events import Encoder
-from ..generation.pipeline import Pipeline
 from ..generation.runtime import Runtime
 from ..generation.turn import Turn
 from ..planning.intent import read_intent
@@ -28,7 +27,8 @@ def turn_for(runtime: Runtime, client: ClientRequest, form: Format) -> Turn:
     intent = read_intent(form.request, runtime.config, runtime.settings, translated=form.translates)
     form.note_intent(intent)
     headers = form.upstream_headers(client.forwarded_headers(same_body=False))
-    return Turn(runtime, intent, headers, b"" if form.translates else client.query)
+    client.turn = Turn(runtime, intent, headers, b"" if form.translates else client.query)
+    return client.turn
 
 
 class Exchange:
@@ -82,9 +82,16 @@ class Exchange:
         await self._client.send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def _run_turn(self, encoder: Encoder) -> None:
-        plan = await self.turn.prepare()
-        self._form.note_plan(plan)
-        await self.turn.run(Pipeline(plan, self.turn.model.adapter, encoder), self)
+        turn = self.turn
+        try:
+            self._form.note_plan(await turn.prepare())
+            await turn.run(turn.pipeline_for(encoder), self)
+        except ApiError as error:
+            if not turn.fall_back(error):
+                raise
+            await self._run_turn(encoder)
+        finally:
+            self._client.ignored = self._ignored()
 
     async def _beat(self, interval: float) -> None:
         while True:
@@ -94,7 +101,10 @@ class Exchange:
 
     def _headers(self) -> Headers:
         headers = reply_headers(self.turn.upstream_headers, same_body=False)
-        if ignored := [*self._form.ignored, *self.turn.ignored]:
-            names = dict.fromkeys(re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in ignored[:_MAX_IGNORED])
-            headers.append((b"x-thinkproxy-ignored", ", ".join(names).encode()))
+        if ignored := self._ignored():
+            headers.append((b"x-thinkproxy-ignored", ", ".join(ignored).encode()))
         return headers
+
+    def _ignored(self) -> list[str]:
+        names = [*self._form.ignored, *self.turn.ignored][:_MAX_IGNORED]
+        return list(dict.fromkeys(re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in names))

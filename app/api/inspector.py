@@ -12,6 +12,7 @@ from ...templates.messages import text_of
 from ..errors import ApiError, as_api_error
 from ..generation.events import Encoder, Event, Update
 from ..generation.pipeline import Pipeline
+from ..generation.reader import Observer
 from ..generation.runtime import Runtime
 from ..jsonio import Json, dig
 from ..models.model import Model, Prompt
@@ -23,7 +24,7 @@ from .exchange import turn_for
 _FAREWELL_SECONDS = 1.0  # at shutdown, sse-starlette would cut the stream before its last event
 
 
-class Inspection(Encoder):
+class Inspection(Encoder, Observer):
     """Runs a turn as an `Exchange` does. It also observes the pipeline, and makes the page's events of both."""
 
     def __init__(self, runtime: Runtime, client: ClientRequest, body: Json) -> None:

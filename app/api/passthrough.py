@@ -1,4 +1,4 @@
-"""Every route that the proxy does not own, relayed byte for byte."""
+"""Every route that the proxy does not own, relayed byte for byte but for a model's other name."""
 
 import contextlib
 import re
@@ -9,8 +9,10 @@ import httpx
 
 from ..errors import ApiError, broken_reply
 from ..generation.runtime import Runtime
-from ..jsonio import Json, dig, loads
-from ..transport.general import READ_ERRORS
+from ..jsonio import dig, loads
+from ..models.upstreams import Upstream
+from ..transport.general import READ_ERRORS, never_connected
+from .addressing import address
 from .client_request import ClientRequest, reply_headers
 
 _NO_SUCH_ROUTE = re.compile(r"(404:? )?(file |page |route )?not found\.?|invalid url.*|unknown (route|path).*", re.I)
@@ -26,41 +28,32 @@ async def relay(runtime: Runtime, client: ClientRequest, *, needs_route: bool = 
     await client.while_connected(_relay(runtime, client, needs_route))
 
 
-async def list_models(runtime: Runtime, client: ClientRequest) -> None:
-    """The upstream's list with the aliases added, or one alias's entry."""
-    wanted = client.path.partition("/models")[2].strip("/")
-    headers = client.forwarded_headers(same_body=False)
-    async with _open(runtime, "GET", b"/v1/models", headers, b"") as response:
-        listing = None
-        with contextlib.suppress(ValueError):
-            listing = loads(await response.aread())
-    passed = reply_headers(_headers_of(response), same_body=False)
-    if response.status_code != 200 or not isinstance(entries := dig(listing, "data"), list):
-        return await relay(runtime, client)
-    by_id = {dig(entry, "id"): entry for entry in entries}
-    aliases: dict[str, Json] = {
-        name: by_id.get(alias.model, {"object": "model", "created": 0, "owned_by": "thinkproxy"}) | {"id": name}
-        for name, alias in runtime.config.aliases.items()
-    }
-    entries += [entry for name, entry in aliases.items() if name not in by_id]
-    return await client.respond(200, aliases[wanted] if wanted else listing, passed)
-
-
 async def _relay(runtime: Runtime, client: ClientRequest, needs_route: bool) -> None:
     segments = unquote_to_bytes(client.raw_path).split(b"/")
     if segments[0] or b".." in segments:  # it would leave the upstream URL's own path
         raise ApiError(400, "The request's path must begin with a slash and hold no `..`.")
-    headers = client.forwarded_headers(same_body=True)
-    if not runtime.upstream.catalog.kind.traits.reuses_connections:
+    (*preferred, last), body = await address(runtime, client)
+    for upstream in preferred:
+        try:
+            return await _relay_to(upstream, client, body, needs_route)
+        except ApiError as error:
+            if not never_connected(error):
+                raise
+    return await _relay_to(last, client, body, needs_route)
+
+
+async def _relay_to(upstream: Upstream, client: ClientRequest, body: bytes, needs_route: bool) -> None:
+    headers = upstream.authorize(client.forwarded_headers(same_body=True))
+    if not upstream.catalog.kind.traits.reuses_connections:
         headers.append((b"connection", b"close"))
     target = client.raw_path + (b"?" + client.query if client.query else b"")
-    async with _open(runtime, client.method, target, headers, await client.body()) as response:
+    async with _open(upstream, client.method, target, headers, body) as response:
         if needs_route and response.status_code in (404, 405, 501):
             await _relay_unless_unrouted(client, response)
             return
         passed = [
-            (name, _through_the_proxy(value, runtime.upstream.endpoint.url, client) if name == b"location" else value)
-            for name, value in reply_headers(_headers_of(response), same_body=True)
+            (name, _through_the_proxy(value, upstream.endpoint.url, client) if name == b"location" else value)
+            for name, value in reply_headers(headers_of(response), same_body=True)
         ]
         await client.start(response.status_code, passed)
         assert isinstance(response.stream, httpx.AsyncByteStream)
@@ -96,15 +89,15 @@ async def _relay_unless_unrouted(client: ClientRequest, response: httpx.Response
     message = dig(body, "error", "message") or dig(body, "message") or dig(body, "detail") or dig(body, "error")
     if response.status_code != 404 or not isinstance(message, str) or _NO_SUCH_ROUTE.fullmatch(message):
         raise Unrouted
-    await client.respond(404, body, reply_headers(_headers_of(response), same_body=False))
+    await client.respond(404, body, reply_headers(headers_of(response), same_body=False))
 
 
 @contextlib.asynccontextmanager
 async def _open(
-    runtime: Runtime, method: str, target: bytes, headers: list[tuple[bytes, bytes]], body: bytes
+    upstream: Upstream, method: str, target: bytes, headers: list[tuple[bytes, bytes]], body: bytes
 ) -> AsyncIterator[httpx.Response]:
     # No limit on silence: a route that we do not know may be silent for as long as it works.
-    response = await runtime.upstream.general.send(method, target, headers, body, timeout=None)
+    response = await upstream.general.send(method, target, headers, body, timeout=None)
     try:
         yield response
     except READ_ERRORS as error:
@@ -113,5 +106,5 @@ async def _open(
         await response.aclose()
 
 
-def _headers_of(response: httpx.Response) -> list[tuple[bytes, bytes]]:
+def headers_of(response: httpx.Response) -> list[tuple[bytes, bytes]]:
     return [(name.lower(), value) for name, value in response.headers.raw]

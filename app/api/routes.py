@@ -6,6 +6,8 @@ from functools import partial
 
 from ..errors import ApiError
 from ..generation.runtime import Runtime
+from ..jsonio import Json
+from . import model_list
 from .admission import Admission
 from .chat import Chat
 from .client_request import ClientRequest
@@ -13,7 +15,7 @@ from .counting import count_tokens
 from .exchange import Exchange
 from .format import Format
 from .messages import Messages
-from .passthrough import Unrouted, list_models, relay
+from .passthrough import Unrouted, relay
 from .responses import Responses
 from .service import PREFIX
 from .translation import Untranslatable
@@ -55,10 +57,14 @@ class Router:
         return self._posts.get(client.path.rstrip("/"), self.others) if client.method == "POST" else self.others
 
     async def _pass_on(self, client: ClientRequest) -> None:
-        aliases, (base, _, name) = self._runtime.config.aliases, client.path.partition("/models")
-        is_model_route = client.method == "GET" and base in ("/v1", "") and client.path != base
-        shows_aliases = aliases and is_model_route and name.strip("/") in ("", *aliases)
-        await (list_models if shows_aliases else relay)(self._runtime, client)
+        await (model_list.list_models if model_list.is_ours(self._runtime, client) else relay)(self._runtime, client)
+
+    async def _body_of(self, client: ClientRequest) -> Json:
+        body, runtime = await client.json(), self._runtime
+        if runtime.settings.default_model:
+            headers = client.forwarded_headers(same_body=False)
+            body["model"] = await runtime.upstreams.or_default(body.get("model"), headers)
+        return body
 
     async def _translate(
         self,
@@ -71,7 +77,7 @@ class Router:
             await relay(self._runtime, client)
             return None
         self._admission.check()  # before the upload, which must not hold a seat
-        body = await client.json()
+        body = await self._body_of(client)
         try:
             return await work(client, form(body, self._runtime.settings))
         except Untranslatable as reason:
@@ -84,7 +90,7 @@ class Router:
             return None
 
     async def _generate(self, client: ClientRequest, form: Format) -> ApiError | None:
-        client.forget_body()
+        client.forget_body(keep_for_capture=bool(self._runtime.settings.capture))
         exchange = Exchange(self._runtime, client, form)
         with self._admission.seat(exchange.turn):
             await client.while_connected(exchange.run())
@@ -97,7 +103,7 @@ class Router:
     async def _inspect(self, client: ClientRequest) -> ApiError | None:
         from .inspector import Inspection  # importing sse-starlette patches uvicorn, so only where it is used
 
-        inspection = Inspection(self._runtime, client, await client.json())
+        inspection = Inspection(self._runtime, client, await self._body_of(client))
         with self._admission.seat(inspection.turn):
             await client.while_connected(inspection.run())
         return inspection.error

@@ -28,7 +28,7 @@ def service_routes(runtime: Runtime, admission: Admission, lifespan: Lifespan[Fa
 
     @app.get(f"{PREFIX}/ready")
     async def ready() -> Response:
-        problem = "The proxy is shutting down." if admission.draining else await runtime.upstream.catalog.readiness()
+        problem = "The proxy is shutting down." if admission.draining else await runtime.upstreams.readiness()
         return (
             JSONResponse({"status": "not ready", "reason": problem}, 503)
             if problem

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import errno
 import gc
 import json
@@ -9,12 +10,12 @@ import os
 import signal
 import socket
 import tempfile
-from collections.abc import AsyncIterator
-from types import FrameType
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
 
 from ..errors import SetupError
 from ..logs import configure_logging, log
@@ -37,6 +38,7 @@ _UVICORN: dict[str, Any] = {
 
 
 def serve(settings: Settings) -> None:
+    _outlive_sighup()
     configure_logging(settings.log_format, settings.log_level)
     proxy = Proxy(settings, on_start=_settle_in)  # with workers too, so that a mistake is reported once
     check_address(settings.host, settings.port)
@@ -53,10 +55,20 @@ def serve(settings: Settings) -> None:
         return
     with tempfile.TemporaryDirectory(prefix="thinkproxy-metrics-") as folder:
         os.environ |= {SHARED_FOLDER: folder, _HANDOVER: settings.model_dump_json()}
-        uvicorn.run(f"{__name__}:worker", factory=True, workers=settings.workers, **options)
+        config = uvicorn.Config(f"{__name__}:worker", factory=True, workers=settings.workers, **options)
+        _Supervisor(config, sockets=[config.bind_socket()]).run()
+
+
+class _Supervisor(Multiprocess):
+    def handle_hup(self) -> None:
+        """Uvicorn would replace the workers, and with them their streams and what they remember."""
+        for process in self.processes:
+            if process.pid and process.exitcode is None:
+                os.kill(process.pid, signal.SIGHUP)
 
 
 def worker() -> Proxy:
+    _outlive_sighup()
     settings = load_settings(json.loads(os.environ[_HANDOVER]))
     configure_logging(settings.log_format, settings.log_level)
     return Proxy(settings, on_start=_settle_in)
@@ -98,6 +110,8 @@ class _QuietServer(uvicorn.Server):
 
 def _settle_in(proxy: Proxy) -> None:
     _drain_on_sigterm(proxy)
+    if hasattr(signal, "SIGHUP"):
+        _on_signal(signal.SIGHUP, proxy.reload)
     # Chunks die by reference count. Spare the collector from walking them, and all that was imported.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -105,7 +119,7 @@ def _settle_in(proxy: Proxy) -> None:
 
 def _drain_on_sigterm(proxy: Proxy) -> None:
     """Uvicorn would close the port at once. Keep it open, and failing readiness, until the streams are done."""
-    stop, loop, tasks = signal.getsignal(signal.SIGTERM), asyncio.get_running_loop(), []
+    stop = signal.getsignal(signal.SIGTERM)
     assert callable(stop)
 
     async def drain() -> None:
@@ -113,10 +127,24 @@ def _drain_on_sigterm(proxy: Proxy) -> None:
         await proxy.admission.drain(proxy.settings.grace)
         stop(signal.SIGTERM, None)
 
-    def on_signal(_number: int, _frame: FrameType | None) -> None:
-        loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(drain())))
+    _on_signal(signal.SIGTERM, drain)
 
-    signal.signal(signal.SIGTERM, on_signal)
+
+def _outlive_sighup() -> None:
+    """Until the loop runs. The files are being read just now anyway."""
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
+def _on_signal(number: int, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    loop, running = asyncio.get_running_loop(), set()
+
+    def start() -> None:
+        running.add(task := loop.create_task(work()))
+        task.add_done_callback(running.discard)
+
+    # Without a context of its own, the work would log under the id of whichever request the signal interrupted.
+    signal.signal(number, lambda *_: loop.call_soon_threadsafe(start, context=contextvars.Context()))
 
 
 def _allow_many_sockets() -> None:

@@ -26,6 +26,7 @@ class Choice:
     def __init__(self, index: int, plan: Plan, adapter: Adapter, prompt: Prompt, decoder: Decoder) -> None:
         self.index, self.decoder, self._adapter = index, decoder, adapter
         self.ending: Ending | None = None
+        self.finish: str | None = None
         self.repairs: set[str] = set()
         #: By running usage: in all its requests, in those before this one, and in the thought.
         self.tokens = self._earlier_tokens = self.thought_tokens = 0
@@ -83,7 +84,7 @@ class Choice:
             if update.ending:
                 stage.flush(update)
         if update.ending:
-            self.ending = update.ending
+            self.ending, self.finish = update.ending, update.finish
             self._note_repairs()
             self._stages = [stage for stage in self._stages if not stage.ends_with_thought]
         return update

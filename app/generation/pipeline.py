@@ -33,6 +33,8 @@ class Pipeline:
         self.readers: list[Reader] = []
         self.question: Question | None = None
         self.error: ApiError | None = None
+        #: What the client was told, if it asked.
+        self.usage: Json | None = None
         #: Nothing more is wanted of the present reply.
         self.over = False
         self._sse = EventReader()
@@ -160,6 +162,7 @@ class Pipeline:
         first, last = self.readers[0], self.readers[-1]
         if (usage := (yield from turn_usage(first.meter, self.choices, continued=first is not last))) is None:
             return
+        self.usage = usage
         envelope = last.meter.closing or {key: last.envelope[key] for key in IDENTITY if key in last.envelope}
         if self._plan.hidden:
             hide_envelope(envelope)

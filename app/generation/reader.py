@@ -1,6 +1,6 @@
 """Read the chunks of one upstream reply into its choices."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from ..adapters import Adapter, fields
 from ..adapters.reading import Asking, FindPrompt
@@ -15,12 +15,15 @@ from .events import Aside, Ending, Event
 from .usage import Meter
 
 
-class Observer(Protocol):
+class Observer:
     """Is shown what the upstream sent, before the proxy changes it."""
 
     def see_prompt(self, prompt: Prompt) -> None: ...
 
     def see_chunk(self, chunk: Json) -> None: ...
+
+    def see_fed(self, index: int, message: Json) -> None:
+        """A choice's delta or message as its decoder gets it, with the text that the adapter has recovered."""
 
 
 class Reader:
@@ -81,6 +84,8 @@ class Reader:
                 yield from choice.decoder.rewriter.rewrite(entry)
             for key in self.private:
                 entry.pop(key, None)
+            if self._observer and isinstance(message := entry.get("delta") or entry.get("message"), dict):
+                self._observer.see_fed(choice.index, message)
             events.append(choice.take(chunk, entry, tokens))
 
     def flush(self) -> list[Event]:

@@ -2,7 +2,7 @@
 
 from ..config import load_config
 from ..metrics import Metrics
-from ..models.upstreams import Upstream
+from ..models.upstreams import Upstream, Upstreams
 from ..settings import Settings
 
 
@@ -11,9 +11,21 @@ class Runtime:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        #: A reload replaces these two together.
         self.config = load_config(settings.config)
-        self.upstream = Upstream(settings, self.config)
+        self.upstreams = Upstreams(settings, self.config)
         self.metrics = Metrics()
 
+    @property
+    def upstream(self) -> Upstream:
+        return self.upstreams.first
+
+    @property
+    def keys(self) -> list[str]:
+        """All those that the operator has given."""
+        keys = [self.settings.api_key, self.settings.lookup_api_key]
+        keys += [key for entry in self.config.upstreams for key in (entry.api_key, entry.lookup_api_key)]
+        return [key for key in keys if key]
+
     async def close(self) -> None:
-        await self.upstream.close()
+        await self.upstreams.close()

@@ -9,6 +9,7 @@ from ..adapters.reading import Count, Decode, FindPrompt, Question
 from ..errors import ApiError, Headers, broken_reply, upstream_error
 from ..jsonio import Json, dumps
 from ..models.model import Model, Prompt
+from ..models.upstreams import Upstream
 from ..planning.intent import Intent
 from ..planning.plan import Plan
 from ..planning.planner import make_plan
@@ -17,8 +18,10 @@ from ..transport.direct import Reply
 from ..transport.lookups import Lookups, Unavailable
 from .accounting import account
 from .choice import Choice
-from .events import Ending
+from .events import Encoder, Ending
 from .pipeline import Pipeline
+from .reader import Observer
+from .recording import RecordingPipeline
 from .runtime import Runtime
 
 MAX_REPLY = 256 << 20
@@ -43,7 +46,10 @@ class Turn:
     plan: Plan
 
     def __init__(self, runtime: Runtime, intent: Intent, headers: Headers, query: bytes = b"") -> None:
-        self._runtime, self._upstream, self.intent, self._headers = runtime, runtime.upstream, intent, headers
+        self._runtime, self.intent, self._headers = runtime, intent, headers
+        self._upstreams = runtime.upstreams  # a reload leaves this turn with what it began with
+        #: The servers that list the model and have not been found down. The first is the one in use.
+        self._servers: list[Upstream] = []
         self._query = b"?" + query if query else b""
         self._arrived = time.monotonic()
         self._pipeline: Pipeline | None = None
@@ -51,6 +57,13 @@ class Turn:
         self._interruption: ApiError | None = None
         #: Those of the upstream's first reply.
         self.upstream_headers: Headers = []
+        #: For the log line, once it has run.
+        self.summary: Json = {}
+        self.recording: RecordingPipeline | None = None
+
+    @property
+    def upstream(self) -> Upstream | None:
+        return self._servers[0] if self._servers else None
 
     @property
     def ignored(self) -> tuple[str, ...]:
@@ -58,11 +71,28 @@ class Turn:
         return self.plan.ignored_after(self._pipeline.prompt) if self._pipeline else ()
 
     async def prepare(self) -> Plan:
-        ask = self._upstream.lookups_for(self._headers)
-        self.model = await self._upstream.catalog.model(self.intent.request.get("model"), ask)
+        name = self.intent.request.get("model")
+        self._servers = self._servers or await self._upstreams.serving(name, self._headers)
+        ask = self._servers[0].lookups_for(self._headers)
+        self.model = await self._servers[0].catalog.model(name, ask)
         self.ask = ask.under(self.model.facts.prefix)
         self.plan = await make_plan(self.intent, self.model, self.ask, self._runtime.settings)
         return self.plan
+
+    def pipeline_for(self, encoder: Encoder, observer: Observer | None = None) -> Pipeline:
+        settings, adapter = self._runtime.settings, self.model.adapter
+        if settings.capture is None:
+            return Pipeline(self.plan, adapter, encoder, observer)
+        # Half of a capture is left for the request, and for the reply to grow as JSON.
+        self.recording = RecordingPipeline(self.plan, adapter, encoder, observer, room=settings.largest_capture // 2)
+        return self.recording
+
+    def fall_back(self, error: ApiError) -> bool:
+        """Turn to the model's next server, if there is one and this one got no request. Then `prepare` again."""
+        if error.cause != "upstream_unreachable" or len(self._servers) < 2 or self._reply:
+            return False
+        del self._servers[0]
+        return True
 
     async def run(self, pipeline: Pipeline, sink: Sink) -> None:
         """Raises ApiError, after the sink has had all the text that arrived."""
@@ -74,7 +104,7 @@ class Turn:
                     await self._go_on_to_answer(pipeline, sink, choice)
             await self._deliver(pipeline, sink, pipeline.close())
         finally:
-            account(self._runtime.metrics, self.model, pipeline, self._arrived)
+            self.summary = account(self._runtime.metrics, self.model, pipeline, self._arrived)
 
     def interrupt(self, error: ApiError) -> None:
         """End the turn with `error`, flushing what it holds."""
@@ -120,23 +150,30 @@ class Turn:
 
     async def _post(self, request: UpstreamRequest) -> Reply:
         """Raises ApiError, also for any status but 200."""
-        upstream = self._upstream
+        upstream = self._servers[0]
         if self._interruption:
             raise self._interruption
         target = request.reading.route.encode() + self._query
         try:
-            reply = self._reply = await upstream.direct.post(target, self._headers, dumps(request.body))
+            reply = self._reply = await upstream.direct.post(
+                target, upstream.authorize(self._headers), dumps(request.body)
+            )
             # A whole response is silent however well it is going, so it may take as long as the server is up.
             await reply.wait_for_head(None if request.body.get("stream") else upstream.catalog.is_up)
         except ApiError as error:
             if error.cause == "upstream_unreachable":
                 upstream.catalog.doubt()
+            if self.recording:
+                self.recording.refused(request, 0, b"")
             raise
         if reply.status != 200:
             try:
-                raise upstream_error(reply.status, await reply.read_all(_MAX_ERROR), reply.headers)
+                refusal = await reply.read_all(_MAX_ERROR)
             finally:
                 reply.close()
+            if self.recording:
+                self.recording.refused(request, reply.status, refusal)
+            raise upstream_error(reply.status, refusal, reply.headers)
         self.upstream_headers = self.upstream_headers or reply.headers
         return reply
 

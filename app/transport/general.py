@@ -13,6 +13,11 @@ from .base import IDLE_SECONDS, Endpoint, unreachable
 READ_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
 
 
+def never_connected(error: ApiError) -> bool:
+    """Whether `send` failed before the server could have seen the request."""
+    return isinstance(error.__cause__ and error.__cause__.__cause__, aiohttp.ClientConnectorError)
+
+
 class GeneralTransport:
     """httpx without its cookie jar, default headers and proxy variables, none of which a relay may apply."""
 

@@ -1,0 +1,57 @@
+"""What a request leaves behind: its count, its log line, and perhaps a capture."""
+
+import logging
+from datetime import UTC, datetime
+
+from ..captures.capture import Generation
+from ..captures.keeper import Keeper
+from ..captures.keys import keys_in
+from ..errors import ApiError
+from ..generation.runtime import Runtime
+from ..jsonio import Json
+from ..logs import log
+from .client_request import ClientRequest
+
+_CLIENT_LEFT = 499
+_MAX_NAME = 200
+
+
+class Records:
+    """Creating one raises SetupError."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, settings = runtime, runtime.settings
+        self._keeper = Keeper(settings.capture, settings) if settings.capture else None
+
+    def add(self, client: ClientRequest, api: str, error: ApiError | None, seconds: float) -> None:
+        metrics, status = self._runtime.metrics, _CLIENT_LEFT if client.left else client.status
+        metrics.requests.labels(api, str(status)).inc()
+        if client.left:
+            error = None
+        if error:
+            metrics.errors.labels(api, error.cause).inc()
+        # An error's message may quote the request, so only its cause is logged.
+        fields: Json = {"status": status, "ms": round(seconds * 1000), "error": error and error.cause}
+        if turn := client.turn:
+            name, alias = turn.intent.request.get("model"), turn.intent.alias
+            fields |= {"model": name[:_MAX_NAME] if isinstance(name, str) else None, "alias": alias}
+            fields |= turn.summary
+            fields["ignored"] = client.ignored
+            if turn.upstream and self._runtime.upstreams.several:
+                fields["upstream"] = turn.upstream.address
+        fields["upstream_request_id"] = client.upstreams_id
+        level = logging.WARNING if error and error.status >= 500 else logging.INFO
+        log.log(level, "%s %s", client.method, client.path[:_MAX_NAME], extra={"fields": fields})
+        if self._keeper and client.kept_body:
+            self._keeper.offer(self._generation(client, api, error, fields))
+
+    async def close(self) -> None:
+        if self._keeper:
+            await self._keeper.close()
+
+    def _generation(self, client: ClientRequest, api: str, error: ApiError | None, fields: Json) -> Generation:
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        summary: Json = {"id": client.id, "time": time, "api": api, "model": None, "repairs": []} | fields
+        summary.pop("upstream", None)  # a capture may be handed to strangers
+        keys = [*keys_in(client.headers, client.query), *self._runtime.keys]
+        return Generation(summary, client.kept_body, client.turn.recording if client.turn else None, error, keys)

@@ -1,0 +1,101 @@
+"""What a capture holds, and how it is written. docs/captures.md describes the format."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from ..errors import ApiError
+from ..generation.completion import Outcome
+from ..generation.recording import RecordingPipeline, Trip
+from ..jsonio import Json, dig, dumps, loads
+from .keys import Redactor
+from .values import written
+
+VERSION = 1
+_RELEASE = version("thinkproxy")
+_LONG_TEXT, _LONG_LIST = 2000, 100
+
+
+@dataclass(frozen=True)
+class Generation:
+    """One that is over. It has no `pipeline` if it failed before a plan was made."""
+
+    summary: Json
+    request: bytes
+    pipeline: RecordingPipeline | None
+    error: ApiError | None
+    #: Every key that the request or the proxy's set-up has.
+    keys: list[str]
+
+
+def encode(generation: Generation, limit: int) -> bytes:
+    """One JSON object of at most `limit` bytes, whose first line has the summary. Blocks, and raises ValueError."""
+    redactor, error = Redactor(generation.keys), generation.error
+    head = {"version": VERSION, "release": _RELEASE, "summary": redactor.json(generation.summary)}
+    rest: Json = {
+        "error": error and {"status": error.status, "cause": error.cause, "message": redactor.text(error.message)},
+        "request": redactor.json(loads(generation.request)),
+        "left_out": [],
+    }
+    if generation.pipeline:
+        rest |= _recorded(generation.pipeline, redactor)
+    if len(data := _joined(head, rest)) > limit:
+        _shorten_requests(rest)
+        if len(data := _joined(head, rest)) > limit:
+            raise ValueError(f"it has {len(data)} bytes, and --capture-size allows one capture {limit}")
+    return data
+
+
+def fields_of(outcome: Outcome) -> Json:
+    calls = [{key: dig(call, "function", key) for key in ("name", "arguments")} for call in outcome.calls.whole()]
+    return {"reasoning": outcome.reasoning, "content": outcome.answer, "tool_calls": calls, "finish": outcome.finish}
+
+
+def _joined(head: Json, rest: Json) -> bytes:
+    return b"%b,\n%b\n" % (dumps(head)[:-1], dumps(rest)[1:])
+
+
+def _recorded(pipeline: RecordingPipeline, redactor: Redactor) -> Json:
+    answers = [
+        {"question": type(question).__name__, "about": written(question), "answer": written(answer)}
+        for question, answer in pipeline.answers
+    ]
+    delivered = [{"index": index} | fields_of(outcome) for index, outcome in pipeline.deliveries.outcomes.items()]
+    return {
+        "server": pipeline.adapter.traits.name,
+        "facts": written(pipeline.adapter.facts),
+        "plan": redactor.json(written(pipeline.plan)),
+        "trips": [_written_trip(trip, redactor) for trip in pipeline.trips],
+        "answers": redactor.json(answers),
+        "delivered": redactor.json(delivered),
+        "left_out": ["the end of the reply"] if pipeline.overflowed else [],
+    }
+
+
+def _written_trip(trip: Trip, redactor: Redactor) -> Json:
+    return {
+        "request": redactor.json(written(trip.request)),
+        "prompt": redactor.json(written(trip.prompt)),
+        "continues": trip.continues,
+        "status": trip.status,
+        "whole": trip.whole,
+        "reply": redactor.text(b"".join(trip.parts).decode(errors="surrogateescape")),
+        "cuts": [len(part) for part in trip.parts],
+    }
+
+
+def _shorten_requests(capture: Json) -> None:
+    """Reading a reply depends on the tools and the constraints, but not on the history."""
+    capture["request"] = _shortened(capture["request"])
+    bodies = [dig(capture, "plan", "body"), dig(capture, "plan", "continuation")]
+    for body in filter(None, bodies + [trip["request"]["body"] for trip in capture.get("trips", [])]):
+        body |= {key: _shortened(body[key]) for key in ("messages", "prompt", "prompt_token_ids") if key in body}
+    capture["left_out"].append("the start of the request's long texts and lists")
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_shortened(item) for item in value[-_LONG_LIST:]]
+    return value[-_LONG_TEXT:] if isinstance(value, str) else value

@@ -1,0 +1,97 @@
+"""Say in words what the proxy decided between a request and its clean fields."""
+
+from collections.abc import Iterator
+
+from ...parsers import Kind, PromptState
+from ..generation.choice import Choice
+from ..generation.events import Ending
+from ..generation.stages.misreads import SIGNS
+from ..jsonio import Json, dig, dumps
+from ..models.model import Prompt
+from .replay import Replay, Trace
+
+_QUOTED = 40
+_SOURCES = {
+    "upstream": "The server rendered the prompt",
+    "local": "The proxy rendered the prompt from the template",
+    "prefill": "The proxy wrote the start of the model's turn",
+    "none": "Nobody could render the prompt",
+}
+_STATES = {
+    PromptState.OPEN: "it ends inside a thought, so text is reasoning until the end marker",
+    PromptState.CLOSED: "its thought is closed, so text is the answer",
+    PromptState.UNDECIDED: "a thought is expected only after a start marker",
+}
+_TURNS: dict[Kind | Ending, str] = {
+    Kind.REASONING: "text goes to reasoning",
+    Kind.ANSWER: "text goes to content",
+    Kind.CALL: "a tool call is delivered",
+    Kind.RETRACTION: "the thought is taken back, to be given as the answer",
+    Ending.FINISHED: "the server finishes",
+    Ending.STOPPED: "the proxy ends the reply",
+    Ending.PAUSED: "the proxy closes the thought, to ask for the answer",
+    Ending.BROKEN: "the reply breaks off",
+}
+_REPAIRS = {
+    "split": "the server did not separate the thought, so the proxy did",
+    "server_overruled": "the server's own split contradicted the prompt",
+    "unclosed_thought": "the model never closed its thought",
+    "draft_call": "a call inside the thought was only a draft",
+    "stop_string": "a stop string was matched in the answer alone",
+    "budget": "the thought had used its budget",
+    "thought_before_schema": "the schema was held back until the thought was over",
+}
+
+
+def before_the_reply(capture: Json, replay: Replay) -> Iterator[str]:
+    plan = replay.plan
+    if ignored := dig(capture, "summary", "ignored"):
+        yield f"These fields of the request had no effect: {', '.join(ignored)}."
+    if plan.stops:
+        yield f"The proxy matches the stop strings {_quote(list(plan.stops))} itself."
+    if plan.budget is not None:
+        yield f"The proxy ends the thought after {plan.budget} tokens."
+    if plan.answer_constraint:
+        yield f"Held back until the thought is over: {', '.join(plan.answer_constraint)}."
+    if plan.hidden:
+        yield "Reasoning is hidden from the client."
+    before = capture.get("request") if dig(capture, "summary", "api") == "chat" else plan.body
+    for number, trip in enumerate(capture.get("trips", []), 1):
+        changes = ", ".join(_changes(before or {}, trip["request"]["body"]))
+        sent = f"Request {number} goes to {dig(trip, 'request', 'reading', 'route')}"
+        status = trip.get("status", 200)
+        yield f"{sent}{f' with {changes}' if changes else ''}, and gets {f'status {status}' if status else 'no reply'}."
+    for reader in replay.pipeline.readers:
+        if reader.prompt:
+            yield _about(reader.prompt)
+        if (source := reader.request.reading.source.value) != "fields":
+            yield f"The model's text is read from the reply's {source}."
+
+
+def about_choice(choice: Choice, trace: Trace) -> Iterator[str]:
+    raw = trace.raw
+    for step, place in trace.turns:
+        text = raw[max(0, place - _QUOTED) : place]
+        yield f"After {place} characters, ending {_quote(text)}, {_TURNS.get(step, step.name.lower())}."
+    for kind in sorted(choice.repairs):
+        yield f"Repair {kind}: {_REPAIRS[kind]}." if kind in _REPAIRS else f"Repair {kind}."
+    if choice.misreads and choice.misreads.sign:
+        yield f"The prompt may have been misread: {SIGNS[choice.misreads.sign]}."
+
+
+def _about(prompt: Prompt) -> str:
+    dialect = prompt.dialect
+    markers = f"The markers are {dialect.start} and {dialect.end}" if dialect else "Any well-known markers count"
+    return f"{_SOURCES.get(prompt.source, prompt.source)}: {_STATES[prompt.state]}. {markers}."
+
+
+def _changes(before: Json, after: Json) -> Iterator[str]:
+    for key, value in after.items():
+        if key not in before or before[key] != value:
+            shown = _quote(value)
+            yield f"{key}={shown}" if len(shown) <= 2 * _QUOTED else f"{'other' if key in before else 'added'} {key}"
+    yield from (f"no {key}" for key in before if key not in after)
+
+
+def _quote(value: object) -> str:
+    return dumps(value).decode()

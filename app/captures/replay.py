@@ -1,0 +1,133 @@
+"""Run a capture through today's pipeline. Recorded bytes and answers take the place of the server."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import Any
+
+from ...parsers import Kind
+from ..adapters import KINDS, Facts
+from ..adapters.reading import FindPrompt, Question
+from ..errors import ApiError, broken_reply
+from ..generation.completion import Outcome
+from ..generation.events import Encoder, Ending, Event, Update
+from ..generation.pipeline import Pipeline
+from ..generation.reader import Observer
+from ..jsonio import Json, dig
+from ..models.model import Prompt
+from ..planning.plan import Plan
+from ..planning.upstream_request import UpstreamRequest
+from .values import read
+
+_TEXT_FIELDS = ("reasoning_content", "reasoning", "content")
+
+
+@dataclass
+class Trace:
+    """One choice, before and after."""
+
+    #: What its decoder was fed: texts and calls, each with the field that it came in.
+    fed: list[tuple[str, Any]] = field(default_factory=list)
+    characters: int = 0
+    outcome: Outcome = field(default_factory=Outcome)
+    #: Each change in where the text goes, and each ending, with the characters that had been fed by then.
+    turns: list[tuple[Kind | Ending, int]] = field(default_factory=list)
+
+    @property
+    def raw(self) -> str:
+        return "".join(text for name, text in self.fed if name in _TEXT_FIELDS)
+
+
+class Replay(Encoder, Observer):
+    """Creating one runs it. It is the pipeline's observer and encoder."""
+
+    def __init__(self, capture: Json) -> None:
+        self._capture = capture
+        self.plan, self.facts = read(Plan, capture["plan"]), read(Facts, capture["facts"])
+        self.traces: dict[int, Trace] = defaultdict(Trace)
+        self.usage: Json | None = None
+        #: Where the capture lacks what today's pipeline needs.
+        self.gaps: list[str] = []
+        self.pipeline = Pipeline(self.plan, KINDS[capture["server"]](self.facts), encoder=self, observer=self)
+        for trip in capture.get("trips", []):
+            if trip.get("status", 200) == 200 and not self.pipeline.error:
+                self._follow(trip)
+        self._finish()
+
+    def _follow(self, trip: Json) -> None:
+        pipeline, continued = self.pipeline, None
+        if (index := trip.get("continues")) is not None:
+            continued = next((c for c in pipeline.choices if c.index == index and c.ending is Ending.PAUSED), None)
+            if continued is None:
+                self.gaps.append("The thought is no longer cut off, so the request that went on from it is not read.")
+                return
+        prompt = read(Prompt, trip["prompt"]) if trip.get("prompt") else None
+        pipeline.begin(read(UpstreamRequest, trip["request"]), prompt, continued)
+        reply = BytesIO(trip["reply"].encode(errors="surrogateescape"))
+        parts = [reply.read(size) for size in trip.get("cuts", [])]
+        if rest := reply.read():  # the reply was edited by hand
+            parts.insert(len(parts) - parts.count(b""), rest)
+        for part in [b"".join(parts)] if trip.get("whole") else parts:
+            if not pipeline.over:
+                (pipeline.feed_whole if trip.get("whole") else pipeline.feed)(part)
+                self._answer_questions()
+        if not pipeline.over:
+            pipeline.break_off(self._cause_of_end())
+
+    def _finish(self) -> None:
+        pipeline = self.pipeline
+        if pipeline.error or not pipeline.readers:
+            return
+        for choice in pipeline.choices:
+            if choice.ending is not Ending.PAUSED:
+                continue
+            if self.plan.max_tokens and choice.tokens >= self.plan.max_tokens:
+                pipeline.end_paused(choice, "length")
+            else:
+                self.gaps.append("The thought is cut off, and the capture has no reply that goes on from it.")
+        pipeline.close()
+        self._answer_questions()
+
+    def _cause_of_end(self) -> ApiError:
+        if error := self._capture.get("error"):
+            return ApiError(error["status"], error["message"], error["cause"])
+        return broken_reply("had sent no more when the capture ended")
+
+    def _answer_questions(self) -> None:
+        while question := self.pipeline.question:
+            self.pipeline.answer(self._answer_to(question))
+
+    def _answer_to(self, question: Question) -> Any:
+        kind = type(question)
+        for pair in self._capture.get("answers", []):
+            if pair["question"] == kind.__name__ and read(kind, pair["about"]) == question:
+                return read(Prompt, pair["answer"]) if kind is FindPrompt else pair["answer"]
+        self.gaps.append(f"The capture has no answer to a look-up ({kind.__name__}).")
+        if kind is FindPrompt:  # the one question that must have an answer
+            return Prompt.of("", self.facts.profile.dialect, "none")
+        return None
+
+    def see_fed(self, index: int, message: Json) -> None:
+        trace = self.traces[index]
+        # Some servers send the thought under both names.
+        thought = "reasoning_content" if message.get("reasoning_content") else "reasoning"
+        for name in thought, "content":
+            if isinstance(text := message.get(name), str) and text:
+                trace.fed.append((name, text))
+                trace.characters += len(text)
+        if isinstance(calls := message.get("tool_calls"), list):
+            for call in calls:
+                name, arguments = dig(call, "function", "name"), dig(call, "function", "arguments")
+                trace.fed.append(("tool_calls", f"{name or ''}{arguments or ''}"))
+
+    def encode(self, events: list[Event]) -> bytes:
+        for event in events:
+            if not isinstance(event, Update):
+                self.usage = event.envelope.get("usage") or self.usage
+                continue
+            trace = self.traces[event.choice["index"]]
+            trace.outcome.add(event)
+            for step in *(piece.kind for piece in event.pieces), event.ending:
+                if step and (not trace.turns or trace.turns[-1][0] is not step):
+                    trace.turns.append((step, trace.characters))
+        return b""

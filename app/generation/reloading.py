@@ -1,0 +1,50 @@
+"""Replace the config and all that was learned under it, while requests go on."""
+
+import asyncio
+
+from ...templates import sources
+from ...templates.errors import SourceError
+from ...templates.renderer import Renderer
+from ..config import Config, load_config
+from ..errors import SetupError
+from ..models.upstreams import Upstreams
+from ..settings import Settings
+from .runtime import Runtime
+
+_STUDY_SECONDS = 30.0
+
+
+async def reload(runtime: Runtime) -> Upstreams:
+    """Returns the upstreams that were replaced, to be closed once their requests are over. Raises SetupError."""
+    old = runtime.upstreams
+    names = {upstream.endpoint.url: upstream.names for upstream in old.all}
+    config, new = await asyncio.to_thread(_read_files, runtime.settings, [name for ns in names.values() for name in ns])
+    for upstream in new.all:
+        upstream.earlier_names = names.get(upstream.endpoint.url, [])
+    # The old set-up serves until the new one knows as much. A server that is down is not waited for.
+    down = {upstream.endpoint.url for upstream in old.all if upstream.is_down}
+    studies = [upstream.catalog.readiness() for upstream in new.all if upstream.endpoint.url not in down]
+    try:
+        await asyncio.wait_for(asyncio.gather(*studies), _STUDY_SECONDS)
+    except TimeoutError:
+        pass  # the studies go on, and requests wait for them as they do at the start
+    except BaseException:
+        await new.close()
+        raise
+    old.stop_watching()
+    runtime.config, runtime.upstreams = config, new
+    new.watch()
+    return old
+
+
+def _read_files(settings: Settings, models: list[str]) -> tuple[Config, Upstreams]:
+    config = load_config(settings.config)
+    # The folder's templates are otherwise read only when a model is studied, which is too late to refuse one.
+    try:
+        paths = {sources.match_in(settings.templates, name) for name in models} if settings.templates else set()
+        for path in filter(None, paths):
+            if (checkpoint := sources.load(str(path.absolute()))).template:
+                Renderer(checkpoint)
+    except (SourceError, OSError) as error:
+        raise SetupError(f"--templates: {error}") from None
+    return config, Upstreams(settings, config)
