@@ -49,7 +49,7 @@ class Proxy:
     async def _serve(self, client: ClientRequest, scope: Scope) -> None:
         route = self._router.route(client)
         is_service = route is self._router.others and f"{client.path}/".startswith(f"{service.PREFIX}/")
-        if is_service and (client.path != f"{service.PREFIX}/metrics" or self._has_key(client)):
+        if is_service and (not client.path.startswith(service.GUARDED) or self._has_key(client)):
             return await self._service(scope, client.receive, client.send)
         request_id.set(client.id)
         began = time.monotonic()

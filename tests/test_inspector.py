@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from offline import chunk
 from rigs.standin import Script
-from support import CALL, TEMPLATE, eventually, http, proxy_process, source_of
+from support import CALL, TEMPLATE, TOOLS, eventually, http, proxy_process, source_of
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\">"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -253,3 +253,37 @@ def test_it_says_when_the_proxy_goes_away(upstream, page):
         expect_status(page, "broke before the reply was complete")
     send(page)
     expect_status(page, "The proxy cannot be reached")
+
+
+def test_recent_requests_are_listed_and_opened_behind_the_key(start, upstream, page, tmp_path):
+    client = start(inspector=True, capture=tmp_path, api_key="right")
+    upstream.script = f"{HOSTILE}</think>{CALL}"
+    client.post(headers={"x-api-key": "right", "x-request-id": "ticket/1+1"}, model=HOSTILE, tools=TOOLS)
+    upstream.script = "Hm.</think>Two."
+    client.post(headers={"x-api-key": "right", "x-request-id": "second"})
+    eventually(lambda: len(list(tmp_path.glob("*.json"))) == 2)
+    visit(page, client)
+    expect(page.get_by_label("API key")).to_have_accessible_description("A key is needed.")
+    expect(page.locator("#recent")).to_be_hidden()
+
+    page.get_by_label("API key").fill("right")
+    expect(page.get_by_role("link")).to_have_text(["second", "ticket/1+1"])
+    page.get_by_role("link", name="ticket").click()
+    expect(page.locator("#reasoning")).to_have_text(HOSTILE)
+    shown = [page.text_content(name) for name in ("#state", "#calls", "tr[aria-current] a")]
+    assert shown == ["open", 'weather {"city": "Oslo"}', "ticket/1+1"]
+    assert "text goes to reasoning" in page.text_content("#decisions")
+    assert page.locator("img").count() == 0
+
+    for request_id, pane, text in ("second", "#answer", "Two."), ("gone", "#status", "no capture has the id"):
+        page.get_by_label("Request id").fill(request_id)
+        page.keyboard.press("Enter")
+        expect(page.locator(pane)).to_contain_text(text)
+
+
+def test_a_link_opens_a_capture_also_of_a_request_that_failed(start, upstream, page, tmp_path):
+    client = start(inspector=True, capture=tmp_path)
+    client.post(headers={"x-request-id": "refused"}, unknown_field=1)
+    eventually(lambda: list(tmp_path.glob("*.json")))
+    page.goto(f"{client.url}/thinkproxy/#refused")
+    expect_status(page, "status 400 · Extra inputs are not permitted")

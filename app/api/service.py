@@ -10,8 +10,11 @@ from starlette.types import Lifespan
 
 from ..generation.runtime import Runtime
 from .admission import Admission
+from .captures import capture_routes
 
 PREFIX = "/thinkproxy"
+#: Paths that begin so need the API key, if there is one.
+GUARDED = (f"{PREFIX}/metrics", f"{PREFIX}/captures")
 _PAGE = Path(__file__).with_name("page")
 _PAGE_HEADERS = {
     "content-security-policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
@@ -46,5 +49,7 @@ def service_routes(runtime: Runtime, admission: Admission, lifespan: Lifespan[Fa
             return Response((_PAGE / "index.html").read_bytes(), media_type="text/html", headers=_PAGE_HEADERS)
 
         app.mount(f"{PREFIX}/page", StaticFiles(directory=_PAGE, follow_symlink=True))
+        if folder := runtime.settings.capture:
+            app.include_router(capture_routes(folder, runtime.settings), prefix=PREFIX)
 
     return app

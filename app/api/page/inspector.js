@@ -1,6 +1,7 @@
 // The form: what it sends, and what is said beside its fields.
 import { byId } from "./pane.js";
 import { get, inspect, key } from "./proxy.js";
+import { closeCapture, idInAddress, listRecent, openCapture } from "./recent.js";
 import { Reply, introduce, say } from "./reply.js";
 
 const QUESTION = { plain: byId("message").defaultValue, withTool: "What is the weather in Oslo?" };
@@ -13,7 +14,7 @@ const CONTROLS = {
   reasoning_effort: "effort",
   thinking_token_budget: "budget",
 };
-const TYPING_PAUSE_MS = 400;
+const PAUSE_MS = 400;
 
 let running = null;
 let typing = 0;
@@ -45,6 +46,7 @@ async function send() {
   running?.abort();
   const mine = (running = new AbortController());
   const reply = new Reply();
+  closeCapture();
   for (const id of ["key", ...Object.values(CONTROLS)]) hint(id, "");
   byId("stop").disabled = false;
   say("Waiting for the upstream…");
@@ -59,6 +61,7 @@ async function send() {
     if (!mine.signal.aborted) showFailure(failure);
   }
   if (running === mine) finish();
+  setTimeout(listRecent, PAUSE_MS); // a capture is written just after its reply
 }
 
 function finish() {
@@ -83,11 +86,25 @@ async function listModels() {
   if (!isReached && !running) showFailure(failure);
 }
 
+async function showCapture() {
+  if (!idInAddress()) return;
+  if (running) finish();
+  await openCapture(idInAddress()).catch(showFailure);
+  byId("status").scrollIntoView({ block: "nearest" });
+}
+
+// All that depends on the key.
+function load() {
+  listModels();
+  listRecent();
+  showCapture();
+}
+
 function keyChanged() {
   if (byId("key-hint").textContent || byId("status").classList.contains("error")) say("");
   hint("key", "");
   clearTimeout(typing);
-  typing = setTimeout(listModels, TYPING_PAUSE_MS);
+  typing = setTimeout(load, PAUSE_MS);
 }
 
 function toolSwitched() {
@@ -108,6 +125,13 @@ byId("stop").addEventListener("click", () => {
   finish();
   say("Stopped.");
 });
+byId("find").addEventListener("submit", (event) => {
+  event.preventDefault();
+  history.pushState(null, "", `#${encodeURIComponent(valueOf("request-id").trim())}`);
+  showCapture();
+});
+addEventListener("hashchange", showCapture);
+byId("refresh").addEventListener("click", listRecent);
 byId("listed").addEventListener("change", () => (byId("model").value = valueOf("listed")));
 byId("model").addEventListener("input", () => (byId("listed").value = valueOf("model")));
 byId("key").addEventListener("input", keyChanged);
@@ -115,4 +139,4 @@ byId("tool").addEventListener("change", toolSwitched);
 for (const id of new Set(Object.values(CONTROLS))) byId(id).addEventListener("input", () => hint(id, ""));
 
 introduce();
-listModels();
+load();

@@ -39,7 +39,7 @@ export class Reply {
   constructor() {
     for (const pane of Object.values(panes)) pane.clear();
     for (const id of ["state", "meaning", "reasoning-time", "answer-time", "calls-time"]) byId(id).textContent = "";
-    byId("calls").hidden = byId("calls-title").hidden = true;
+    byId("calls").hidden = byId("calls-title").hidden = byId("why").hidden = true;
   }
 
   plan({ facts, has_template, hidden }) {
@@ -112,6 +112,11 @@ export class Reply {
   done({ ms, repairs }) {
     const repaired = repairs.length ? [`repairs: ${repairs.join(", ").replaceAll("_", " ")}`] : [];
     say([`Done in ${duration(ms)}`, ...this.#notes, ...repaired].join(" · "));
+  }
+
+  decisions(sentences) {
+    byId("decisions").replaceChildren(...sentences.map((sentence) => element("li", sentence)));
+    byId("why").hidden = !sentences.length;
   }
 
   #noteFirst(id, ms) {

@@ -1,0 +1,65 @@
+// The requests that --capture has kept: a list of the latest, and any one of them replayed into the panes.
+import { byId, element } from "./pane.js";
+import { get } from "./proxy.js";
+import { Reply, say } from "./reply.js";
+
+const FIELDS = { reasoning_content: "reasoning", reasoning: "reasoning", content: "content", tool_calls: "call" };
+
+let opened = null;
+
+// Stays hidden without --capture, and until the key is right.
+export async function listRecent() {
+  const { recent = [], failure } = await get("captures").catch((failure) => ({ failure }));
+  if (failure && !failure.status) return;
+  byId("recent").hidden = Boolean(failure) && failure.status !== 403;
+  byId("find").hidden = Boolean(failure);
+  byId("recent-note").textContent = failure?.message ?? (recent.length ? "" : "None has been captured yet.");
+  byId("recent-table").hidden = !recent.length;
+  byId("recent-rows").replaceChildren(...recent.map(rowOf));
+  markOpened();
+}
+
+function rowOf({ id, time, model, api, status, error, repairs }) {
+  const link = element("a", id, { href: `#${encodeURIComponent(id)}` });
+  const cells = [link, new Date(time).toLocaleTimeString(), model, api, [status, error].join(" "), repairs?.join(", ")];
+  const row = element("tr", "", { className: error || status >= 400 ? "failed" : "" });
+  row.dataset.id = id;
+  for (const cell of cells) row.insertCell().append(cell ?? "");
+  return row;
+}
+
+function markOpened() {
+  for (const row of byId("recent-rows").rows) row.ariaCurrent = row.dataset.id === opened ? "true" : null;
+}
+
+// The id in the page's address, which can be passed on as a link.
+export function idInAddress() {
+  return new URLSearchParams(`id=${location.hash.slice(1).replaceAll("+", "%2B")}`).get("id");
+}
+
+export function closeCapture() {
+  opened = null;
+  history.replaceState(null, "", location.pathname);
+  markOpened();
+}
+
+export async function openCapture(id) {
+  opened = id;
+  markOpened();
+  const reply = new Reply();
+  const report = await get(`captures?id=${encodeURIComponent(id)}`);
+  if (opened !== id) return;
+  const { prompt, error } = report;
+  reply.plan({ facts: { request: id, model: report.model ?? "none", server: report.server ?? "none" } });
+  if (prompt) reply.prompt({ ...prompt, before: prompt.ending.slice(0, prompt.ending.length - prompt.prefill.length) });
+  for (const { field, text } of report.raw_fields) reply.raw({ field: FIELDS[field], text });
+  if (report.reasoning) reply.reasoning({ text: report.reasoning });
+  if (report.content) reply.answer({ text: report.content });
+  for (const [number, call] of report.tool_calls.entries()) {
+    reply.call({ number, name: call.name, text: call.arguments });
+  }
+  const changed = Object.keys(report.changed).map((name) => `At the time, the client got another ${name} than this.`);
+  reply.decisions([...report.decisions, ...changed]);
+  const ending = error?.message ?? `finish reason: ${report.finish ?? "none"}`;
+  say(`Replayed from its capture · status ${report.status} · ${ending}`, Boolean(error));
+}
