@@ -36,6 +36,7 @@ class Advice:
     parser_off: str = "switch the server's reasoning parser off"
     parser_on: str = "switch on the server's reasoning parser for this model"
     keep_markers: str = "make the server keep special tokens"
+    tools_on: str = "switch on the server's tool calling for this model"
 
 
 @dataclass(frozen=True, kw_only=True)

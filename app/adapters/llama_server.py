@@ -37,6 +37,7 @@ class LlamaServer(Adapter):
             parser_off="start llama-server with --chat-template-file and a template that it recognises",
             parser_on="start llama-server with --jinja and a template that it recognises",
             keep_markers="start llama-server with --special",
+            tools_on="start llama-server with --jinja and a template that takes tools",
         ),
     )
 

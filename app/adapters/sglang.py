@@ -27,6 +27,7 @@ class SGLang(Adapter):
         advice=Advice(
             parser_off="start SGLang without --reasoning-parser",
             parser_on="start SGLang with the --reasoning-parser for this model",
+            tools_on="start SGLang with the --tool-call-parser for this model",
         ),
     )
 

@@ -23,6 +23,7 @@ class TrtllmServe(Adapter):
         advice=Advice(
             parser_off="start trtllm-serve without --reasoning_parser",
             parser_on="start trtllm-serve with the --reasoning_parser for this model",
+            tools_on="start trtllm-serve with the --tool_parser for this model",
         ),
     )
 

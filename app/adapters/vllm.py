@@ -30,6 +30,7 @@ class Vllm(Adapter):
         advice=Advice(
             parser_off="start vLLM without --reasoning-parser",
             parser_on="start vLLM with the --reasoning-parser for this model",
+            tools_on="start vLLM with --enable-auto-tool-choice and the --tool-call-parser for this model",
         ),
     )
 

@@ -1,6 +1,6 @@
 """Ask a server as a client would, and show two replies side by side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import httpx
 from rich import box
@@ -23,10 +23,13 @@ class Seen:
 
     reasoning: str = ""
     content: str = ""
-    calls: int = 0
+    #: Each call's name, then its arguments.
+    calls: list[str] = field(default_factory=list)
     finish: str | None = None
     error: str | None = None
     status: int | None = None  # of an error that the server reported
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
 
     def take(self, chunk: Json) -> None:
         if dig(chunk, "error"):
@@ -35,8 +38,14 @@ class Seen:
         fields = dig(choice, "delta") or dig(choice, "message") or {}
         self.reasoning += text_of(fields.get("reasoning_content") or fields.get("reasoning"))
         self.content += text_of(fields.get("content"))
-        self.calls += sum(bool(dig(call, "function", "name")) for call in fields.get("tool_calls") or ())
+        for call in fields.get("tool_calls") or ():
+            if name := dig(call, "function", "name"):
+                self.calls.append(f"{name} ")
+            if self.calls:
+                self.calls[-1] += text_of(dig(call, "function", "arguments"))
         self.finish = dig(choice, "finish_reason") or self.finish
+        self.prompt_tokens = dig(chunk, "usage", "prompt_tokens") or self.prompt_tokens
+        self.completion_tokens = dig(chunk, "usage", "completion_tokens") or self.completion_tokens
 
 
 async def ask(client: httpx.AsyncClient, url: str, request: Json) -> Seen:
@@ -55,7 +64,7 @@ async def ask(client: httpx.AsyncClient, url: str, request: Json) -> Seen:
     return seen
 
 
-def side_by_side(title: str, alone: Seen, proxied: Seen, verdicts: tuple[Text, Text] | None = None) -> Table:
+def side_by_side(title: str, alone: Seen, proxied: Seen) -> Table:
     table = Table(title=Text(title, "bold"), title_justify="left", box=box.ROUNDED, expand=True)
     table.add_column("", style="dim", no_wrap=True)
     for heading in "without the proxy", "with the proxy":
@@ -63,11 +72,9 @@ def side_by_side(title: str, alone: Seen, proxied: Seen, verdicts: tuple[Text, T
     table.add_row("reasoning", _cell(alone.reasoning), _cell(proxied.reasoning))
     table.add_row("content", _cell(alone.content), _cell(proxied.content))
     if alone.calls or proxied.calls:
-        table.add_row("tool calls", str(alone.calls), str(proxied.calls))
+        table.add_row("tool calls", _cell(", ".join(alone.calls)), _cell(", ".join(proxied.calls)))
     if alone.error or proxied.error:
         table.add_row("error", _cell(alone.error), _cell(proxied.error))
-    if verdicts:
-        table.add_row("verdict", *verdicts)
     return table
 
 

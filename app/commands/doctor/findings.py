@@ -1,0 +1,136 @@
+"""What the results say of a set-up: each problem, and its cure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ....parsers import PromptState
+from ...models.model import Model
+from .second_turn import SecondTurn
+from .trials import Wanted
+from .verdicts import Result, Verdict
+
+_REPORT_IT = "keep the request with `serve --capture DIR`, and report it"
+
+
+class Finding(NamedTuple):
+    problem: str
+    cure: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    model: Model
+    results: list[Result]
+    second_turn: SecondTurn
+    #: The settings under which the operator's template ends the prompt otherwise than the server. None: it has none.
+    differing: list[str] | None
+    deletes_end_marker: bool
+
+    @property
+    def ok(self) -> bool:
+        return not (self.deletes_end_marker or self.second_turn.error or any(result.fails for result in self.results))
+
+    @property
+    def saw_answer(self) -> bool:
+        return any(result.proxied.content.strip() or result.proxied.calls for result in self.results)
+
+    @property
+    def parser(self) -> str:
+        """Judged on ordinary replies, since a quoted marker trips even the right parser of many a model."""
+        ordinary = [result for result in self.results if result.trial.wanted is not Wanted.JSON]
+        files_reasoning = any(result.alone.reasoning for result in ordinary)
+        if not (files_reasoning or (self.model.facts.parses and not self.model.adapter.traits.parser_is_optional)):
+            return "wrong" if any(result.alone.reasoning for result in self.results) else "off"
+        if any(result.alone_verdict.is_wrong_split for result in ordinary):
+            return "wrong"
+        files_answers = any(result.alone.content.strip() or result.alone.calls for result in ordinary)
+        return "right" if files_reasoning and files_answers else "not shown"
+
+    @property
+    def template_disagrees(self) -> bool | None:
+        if self.differing is None or not (self.model.adapter.renders or self._misread):
+            return None
+        return bool(self.differing or self._misread)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self._refusals(), *self._of_template(), *self._of_parser(), *self._of_text(), *self._of_second_turn()]
+
+    @property
+    def _misread(self) -> Result | None:
+        """Where the server renders nothing for us, a leak after a prompt that looked closed shows a wrong template."""
+        leaks = (result for result in self.results if result.proxied_verdict is Verdict.LEAK)
+        return next((r for r in leaks if r.prompt.source == "local" and r.prompt.state is not PromptState.OPEN), None)
+
+    def _through_proxy(self, verdict: Verdict) -> Result | None:
+        return next((result for result in self.results if result.proxied_verdict is verdict), None)
+
+    def _refusals(self) -> Iterator[Finding]:
+        if broken := next((result for result in self.results if result.server_breaks), None):
+            problem = f"The server alone fails ({broken.title}): {broken.alone.error}"
+            yield Finding(problem, "look at its log, and check --upstream and --model")
+            return
+        for wanted, result in {r.trial.wanted: r for r in self.results if r.proxied.error}.items():
+            if not result.alone.error:
+                yield Finding(
+                    f"Only through the proxy, a request fails ({result.title}): {result.proxied.error}", _REPORT_IT
+                )
+            elif wanted is Wanted.CALL:
+                problem = f"Requests with tools are refused, also through the proxy: {result.proxied.error}"
+                yield Finding(problem, self.model.adapter.traits.advice.tools_on)
+            else:
+                yield Finding(f"The server refuses a JSON schema: {result.alone.error}", "send it none, or allow them")
+
+    def _of_template(self) -> Iterator[Finding]:
+        if self.differing:
+            problem = f"The local template ends the prompt otherwise than the server ({', '.join(self.differing)})."
+            yield Finding(problem, "leave out --template: this server renders its own prompts")
+        if self._misread:
+            problem = f"The model thought where the local template leaves no thought open ({self._misread.title})."
+            yield Finding(problem, "give the server's template and defaults with --template and --template-kwargs")
+        if any(result.prompt.source == "none" for result in self.results) and not self.model.profile.rendered:
+            yield Finding("There is no template, so a prefilled marker goes unseen.", "give one with --template")
+
+    def _of_parser(self) -> Iterator[Finding]:
+        advice = self.model.adapter.traits.advice
+        splits = [result for result in self.results if result.alone_verdict.is_wrong_split]
+        is_mended = not any(result.proxied_verdict.is_wrong_split for result in self.results)
+        mended = " The proxy repairs that." if is_mended else ""
+        if self.deletes_end_marker:
+            yield Finding("The server deletes the end marker, so thought and answer merge.", advice.keep_markers)
+        if self.parser == "wrong":
+            yield Finding(f"The server's parser is wrong for this model.{mended}", advice.parser_off)
+        if (lost := self._through_proxy(Verdict.LOST)) and lost.trial.wanted is Wanted.JSON:
+            problem = "The server's parser throws away the text before a quoted marker. No proxy can restore it."
+            yield Finding(problem, advice.parser_off)
+        elif splits and self.parser in ("right", "not shown"):
+            yield Finding(f"The server's parser trips on a marker that an answer quotes.{mended}", advice.parser_off)
+
+    def _of_text(self) -> Iterator[Finding]:
+        advice = self.model.adapter.traits.advice
+        if result := self._through_proxy(Verdict.END_TOKEN):
+            problem = f"Replies through the proxy end in an end-of-turn token ({result.title})."
+            if result.alone_verdict is Verdict.END_TOKEN:
+                yield Finding(problem, "make the server stop at that token, and leave special tokens out of its text")
+            else:
+                yield Finding(
+                    problem, "give the model's folder or hub id with --template, so that its tokens are known"
+                )
+        if result := self._through_proxy(Verdict.CALL_AS_TEXT):
+            yield Finding(f"A tool call reaches the client as text ({result.title}).", advice.tools_on)
+        if (lost := self._through_proxy(Verdict.LOST)) and lost.trial.wanted is Wanted.CALL:
+            yield Finding(f"A tool call is lost in the proxy ({lost.title}).", _REPORT_IT)
+
+    def _of_second_turn(self) -> Iterator[Finding]:
+        """A template that reads no past thought is no problem: its model was trained without them."""
+        turn, reads_thoughts = self.second_turn, self.model.profile.history is not None
+        if turn.error:
+            problem = f"A turn that brings a tool's result fails: {turn.error}"
+            yield Finding(problem, "give the server a template that takes tool calls and their results")
+        if reads_thoughts and turn.thought_reaches_prompt is False:
+            problem = "The template reads past thoughts, but the thought before a call does not reach the next prompt."
+            yield Finding(problem, "upgrade the server, or check that its template and defaults keep past thoughts")
+        if reads_thoughts and turn.prompt_extends_first is False:
+            problem = "A second prompt does not extend the first, so the server's prefix cache misses a part of it."
+            yield Finding(problem, "give the server a template that writes a past turn as the model wrote it")
