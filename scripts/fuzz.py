@@ -1,5 +1,6 @@
-"""Fuzz the splitter or the SSE reader: `python scripts/fuzz.py splitter|sse -max_total_time=60`. Needs atheris."""
+"""Fuzz a parser: `python scripts/fuzz.py splitter|calls|sse -max_total_time=60`. Needs atheris."""
 
+import json
 import re
 import sys
 
@@ -7,11 +8,35 @@ import atheris
 
 with atheris.instrument_imports(include=["thinkproxy"]):
     from thinkproxy.app.transport.sse import EventReader
-    from thinkproxy.parsers import Kind, PromptState, Splitter
+    from thinkproxy.parsers import Kind, Piece, PromptState, Splitter
     from thinkproxy.parsers.dialects import FAMILIES
+    from thinkproxy.parsers.tool_calls import WELL_KNOWN_CALLS, CallSplitter, CallSyntax, write_calls
 
 CALL = "\0"
-PLAIN = ["`", "``", " ", "\n", "\r\n", "{", "[", "a", "§", CALL, " " * 1023, "." * 63, "." * 500]
+PLAIN = ["`", '"', "``", " ", "\n", "\r\n", "{", "[", "a", "§", CALL, " " * 1023, "." * 63, "." * 500]
+SYNTAXES = [
+    *WELL_KNOWN_CALLS,
+    CallSyntax(shape="json", follows_text=True),
+    CallSyntax(shape="pythonic", section_start="[", call_start="{name}", separator=", ", section_end="]"),
+    CallSyntax(
+        shape="tagged",
+        call_start="<{name}>",
+        call_end="</{name}>",
+        argument_start="<{key}>",
+        argument_end="</{key}>",
+        item_key="i",
+    ),
+    CallSyntax(
+        shape="tagged",
+        call_start="<f {name}>",
+        call_end="</f>",
+        argument_start="<a {key}>",
+        argument_end="</a>",
+        strings="cdata",
+    ),
+]
+TOOLS = [{"function": {"name": "f", "parameters": {"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}}}}]
+ARGUMENTS = [{}, {"s": "a\n<"}, {"n": 1, "x": [{"y": None}]}, {"s": "x" * 2000}]
 
 
 def cut(data: atheris.FuzzedDataProvider, text: str) -> list[str]:
@@ -22,20 +47,33 @@ def cut(data: atheris.FuzzedDataProvider, text: str) -> list[str]:
     return parts
 
 
-def split(splitter: Splitter, parts: list[str], complete: bool) -> tuple[str, str, int]:
+def split(splitter: Splitter, parts: list[str], complete: bool) -> tuple[str, str, list[str]]:
+    """The reasoning, the answer, and each call's arguments."""
     pieces = []
     for part in parts:
         for text in re.split(f"({CALL})", part):
-            pieces += splitter.call("call") if text == CALL else splitter.feed(text)
-    reasoning = answer = ""
-    pieces += splitter.finish(complete=complete)
-    for piece in pieces:
-        if piece.kind is Kind.RETRACTION:
-            assert reasoning.endswith(piece.text)
-            reasoning = reasoning.removesuffix(piece.text)
-        reasoning += piece.text * (piece.kind is Kind.REASONING)
-        answer += piece.text * (piece.kind is Kind.ANSWER)
-    return reasoning, answer, sum(piece.kind is Kind.CALL for piece in pieces)
+            if text == CALL:
+                pieces += splitter.call("parsed by the server")
+            elif kind := splitter.pass_plain(text):
+                pieces.append(Piece(kind, text))
+            else:
+                pieces += splitter.feed(text)
+    reasoning, answer, calls = "", "", []
+    for kind, text, call in pieces + splitter.finish(complete=complete):
+        if kind is Kind.RETRACTION:
+            assert reasoning.endswith(text)
+            reasoning = reasoning.removesuffix(text)
+        elif kind is Kind.REASONING:
+            reasoning += text
+        elif kind is Kind.ANSWER:
+            answer += text
+        elif isinstance(call, str):
+            calls.append(call)
+        else:
+            assert call.name in ("", "f")
+            calls.append(("" if call.name else calls.pop()) + call.arguments)
+            assert not call.ended or isinstance(json.loads(calls[-1]), dict)
+    return reasoning, answer, calls
 
 
 def splitter(raw: bytes) -> None:
@@ -44,12 +82,32 @@ def splitter(raw: bytes) -> None:
     dialect, state = data.PickValueInList(list(FAMILIES)).dialect, data.PickValueInList(list(PromptState))
     known = dialect if state is PromptState.OPEN or data.ConsumeBool() else None
     options = {"constraint": data.PickValueInList([None, "json", "other"]), "promote": data.ConsumeBool()}
-    atoms = [*PLAIN, *dialect.markers, *(marker[:4] for marker in dialect.markers)]
+    atoms = [*PLAIN, *dialect.markers, *dialect.bare_starts, *(marker[:4] for marker in dialect.markers)]
     complete, count = data.ConsumeBool(), data.ConsumeIntInRange(0, 24)
     text = "".join(data.PickValueInList(atoms) for _ in range(count))
     whole = split(Splitter(known, state, **options), [text], complete)
     assert split(Splitter(known, state, **options), cut(data, text), complete) == whole, (text, state, options)
     assert (whole[0] + whole[1]).count("§") == text.count("§"), (text, state, options)
+
+
+def calls(raw: bytes) -> None:
+    """Any cut gives the same calls, each names an offered tool and holds JSON, and text that is no call stays."""
+    data = atheris.FuzzedDataProvider(raw)
+    dialect, state = data.PickValueInList(list(FAMILIES)).dialect, data.PickValueInList(list(PromptState))
+    syntax, complete, streams = data.PickValueInList(SYNTAXES), data.ConsumeBool(), data.ConsumeBool()
+    atoms = [atom for atom in PLAIN if atom != CALL] + ["```", "\\", ",", *dialect.markers, *syntax.markers]
+    text = ""
+    for _ in range(data.ConsumeIntInRange(0, 12)):
+        call = write_calls(syntax, [(data.PickValueInList(["f", "g"]), data.PickValueInList(ARGUMENTS))])
+        place = data.ConsumeIntInRange(0, len(call))
+        text += data.PickValueInList([call, call[:place], call[place:], data.PickValueInList(atoms)])
+    whole, in_parts = (
+        split(CallSplitter(dialect, state, syntaxes=[syntax], tools=TOOLS, streams=streams), parts, complete)
+        for parts in ([text], cut(data, text))
+    )
+    assert in_parts == whole, (text, dialect, state, syntax, complete, streams)
+    if not whole[2]:
+        assert (whole[0] + whole[1]).count("§") == text.count("§"), (text, dialect, state, syntax, complete)
 
 
 def sse(raw: bytes) -> None:
@@ -69,5 +127,5 @@ def sse(raw: bytes) -> None:
 
 
 if __name__ == "__main__":
-    atheris.Setup([sys.argv[0], *sys.argv[2:]], {"splitter": splitter, "sse": sse}[sys.argv[1]])
+    atheris.Setup([sys.argv[0], *sys.argv[2:]], {"splitter": splitter, "calls": calls, "sse": sse}[sys.argv[1]])
     atheris.Fuzz()

@@ -56,6 +56,10 @@ def random_cut(rng, text):
             "Use <think> and </think>.",
         ),
         (OPEN, "Strip `</think>` first.</think>Hi", "Strip `</think>` first.", "Hi"),
+        (OPEN, 'Split on "</think>" first.</think>Hi', 'Split on "</think>" first.', "Hi"),
+        (OPEN, "Say 'yes'</think>'Yes' it is.", "Say 'yes'", "'Yes' it is."),
+        (OPEN, "Say 'yes'</think>\"Yes\"", "Say 'yes'", '"Yes"'),
+        (OPEN, 'Say "yes"\n</think>"Yes"', 'Say "yes"', '"Yes"'),
         (OPEN, "They want `len`</think>`len(x)`", "They want `len`", "`len(x)`"),
         (OPEN, "A ` here.</think>Use `x`.", "A ` here.", "Use `x`."),
         (OPEN, "A ` here.</think>" + "." * 64 + "` ", "A ` here.", "." * 64 + "` "),
@@ -78,6 +82,12 @@ def test_rules(state, text, reasoning, answer):
     ("family", "state", "text", "reasoning", "answer"),
     [
         ("Gemma 4", CLOSED, "One.<|channel>thought\nMore.<channel|>Two.", "More.", "One.Two."),
+        ("Gemma 4", UNDECIDED, "thought\n<channel|>It rains.", "", "It rains."),
+        ("Gemma 4", CLOSED, "thought\nPlan.<channel|>Hi", "Plan.", "Hi"),
+        ("Gemma 4", CLOSED, "thought\n\nis a noun.\n", "", "thought\n\nis a noun.\n"),
+        ("Gemma 4", CLOSED, "thought\n", "", "thought\n"),
+        ("Gemma 4", CLOSED, "thoughtful <channel|>", "", "thoughtful <channel|>"),
+        ("Gemma 4", OPEN, "Hm.<channel|>thought\nA<channel|>", "Hm.", "thought\nA<channel|>"),
         ("Cohere", OPEN, "Hm.<|END_THINKING|><|START_TEXT|>Hi<|END_TEXT|>", "Hm.", "Hi"),
         ("Kimi K3", CLOSED, "Hi<|close|>response<|sep|><|close|>message<|sep|>", "", "Hi"),
         ("Hunyuan A13B", CLOSED, "<answer>\na </answer> b\n</answer>\n", "", "a </answer> b"),
@@ -129,12 +139,20 @@ def test_an_unclosed_thought_stays_one_unless_the_model_ended_it():
     assert any_cut("Hello!", promote=False) == ("Hello!", "")
 
 
-@pytest.mark.parametrize(("after", "delivered"), [(" So.", ["call"]), (" No.</think>Hi", [])])
-def test_a_call_in_the_thought_is_a_draft_if_an_end_marker_follows(after, delivered):
+@pytest.mark.parametrize(
+    ("after", "delivered"), [(" So.", ["call"]), ("\n</think>\n", ["call"]), (" No.</think>", []), ("</think>Hi", [])]
+)
+def test_a_call_in_the_thought_is_a_draft_unless_it_is_the_last_word_or_no_end_marker_follows(after, delivered):
     splitter = Splitter(THINK, OPEN)
     pieces = splitter.feed("Maybe") + splitter.call("call") + splitter.feed(after)
     assert Kind.CALL not in [piece.kind for piece in pieces]
     assert [piece.call for piece in splitter.finish() if piece.kind is Kind.CALL] == delivered
+
+
+def test_an_answer_that_begins_like_a_bare_start_marker_is_never_streamed_as_a_thought():
+    splitter = Splitter(NAMED["Gemma 4"], CLOSED)
+    pieces = splitter.feed("thought\nis a") + splitter.finish(complete=False)
+    assert pieces == [Piece(Kind.ANSWER, "thought\nis a")]
 
 
 def test_what_is_held_back_is_bounded():
@@ -146,6 +164,7 @@ def test_what_is_held_back_is_bounded():
 
 def random_output(rng, dialect):
     atoms = [*dialect.markers, *(marker[: len(marker) // 2] for marker in dialect.markers)]
+    atoms += [*dialect.bare_starts, '"', '"']
     atoms += ["`", "`", "``", " ", "\n", "\n\n", "{", "思", "\u2028"] * 2 + [
         " " * (MAX_BLANK - 1),
         "." * 60,
@@ -157,7 +176,7 @@ def random_output(rng, dialect):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 def test_the_cut_never_matters_and_no_text_is_lost(family):
     rng, dialect = random.Random(family.name), family.dialect
-    markers = "|".join(map(re.escape, sorted(dialect.markers, key=len, reverse=True)))
+    markers = "|".join(map(re.escape, sorted(dialect.markers + dialect.bare_starts, key=len, reverse=True)))
     for _ in range(500):
         text, state = random_output(rng, dialect), rng.choice(list(PromptState))
         options = {"complete": rng.random() < 0.7, "constraint": rng.choice([None, None, "json"])}

@@ -68,7 +68,8 @@ def form(text: str, *, captures: bool = False, types: Iterable[str] = ()) -> Ato
         for j, unit in enumerate(_JOINT.split(fixed[: namespace.start()] if namespace else fixed)):
             atoms += (SPACE if j or (i and unit.startswith(("<", "["))) else []) + literal(unit)
         if placeholder == "type":
-            value = either([*map(literal, sorted(types, key=len, reverse=True)), run(_VALUES["word"])])
+            unknown = [run(_VALUES["word"])] if fixed else []  # right after a key, it would eat the key
+            value = either([*map(literal, sorted(types, key=len, reverse=True)), *unknown])
         elif placeholder == "key" and not atoms:
             value = run(r"[\w.-]{1,128}")  # with nothing before it, only a plain word passes for a key
         elif placeholder:

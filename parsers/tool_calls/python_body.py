@@ -9,6 +9,7 @@ from .cursor import MAX_DEPTH, Cursor, NoCall, Step
 from .patterns import Pattern, either, literal
 
 _CODE = re.compile(r"""[^()\[\]{}"'<`]+""")
+_KEY = re.compile(r"(\A|,)\s*+([\w$.-]++)\s*+=")
 _IN_STRING = re.compile(r"""[^"'\\\n]+""")
 _QUOTE = Pattern(either(map(literal, ('"""', "'''", '"', "'"))))
 _CLOSERS = {quote: Pattern(literal(quote)) for quote in ('"""', "'''", '"', "'")}
@@ -19,22 +20,30 @@ _KNOWN_ESCAPES = "\n\\'\"abfnrtvxNuU01234567"
 
 def read_keywords(cursor: Cursor) -> Step[str]:
     """From `(` to its `)`, as a JSON object."""
-    source: list[str] = []
-    depth = 0
-    while depth or not source:
-        following = yield from cursor.copy_run(_CODE, source.append)
+    source, keys, depth = [cursor.skip()], list[str](), 1
+
+    def stand_in(found: re.Match[str]) -> str:
+        """A key need not be a name that Python allows: "from" is a common one."""
+        keys.append(found[2])
+        return f"{found[1]}_{len(keys)}="
+
+    while depth:
+        parts: list[str] = []
+        following = yield from cursor.copy_run(_CODE, parts.append)
+        code = "".join(parts)
+        source.append(_KEY.sub(stand_in, code) if depth == 1 else code)
         if following in "\"'":
-            source.append((yield from _string(cursor, is_raw=source[-1].endswith(("r", "R")))))
+            source.append((yield from _string(cursor, is_raw=code.endswith(("r", "R")))))
             continue
         depth += 1 if following in "([{" else -1
-        if following in "<`" or depth > MAX_DEPTH:
+        if following in "<`" or depth > MAX_DEPTH:  # markup, so the call has broken off
             raise NoCall
         source.append(cursor.skip())
     try:
         call = _parse("f" + "".join(source))
         if not isinstance(call, ast.Call) or call.args or not all(keyword.arg for keyword in call.keywords):
             raise NoCall
-        return _dumps({keyword.arg: _value(keyword.value) for keyword in call.keywords})
+        return _dumps({key: _value(keyword.value) for key, keyword in zip(keys, call.keywords, strict=True)})
     except ValueError:
         raise NoCall from None
 
@@ -88,4 +97,6 @@ def _value(node: ast.expr | None) -> Any:
 
 
 def _dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    # Models spell an emoji as in JSON, with two escapes, which Python does not join.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

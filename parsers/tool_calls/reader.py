@@ -25,7 +25,7 @@ class Call:
     id: str = ""
     fragments: list[str] = field(default_factory=list)  # of its arguments, not yet delivered
     announced: bool = False
-    closed: bool = False  # its body was read to the end
+    size: int = 0  # of the markup up to its end, once that is known
 
 
 class Reader:
@@ -39,14 +39,10 @@ class Reader:
     ) -> None:
         self.cursor = cursor
         self.calls: list[Call] = []
-        #: If the output were cut off here, what is unread would be of no use to anyone.
+        #: What a limit cuts off here is dropped: it is only a call's opening, or it follows a whole call.
         self.is_remnant = False
         self._tools, self._accept = tools, accept
         self.steps = self._markup(starts)
-
-    @property
-    def names_tools(self) -> bool:
-        return bool(self.calls) and all(call.name in self._tools.parameters for call in self.calls)
 
     def _markup(self, starts: Sequence[tuple[Grammar, Start]]) -> Step[None]:
         cursor = self.cursor
@@ -81,15 +77,23 @@ class Reader:
             if not start.is_bare:
                 self._accept()
                 self.is_remnant = True
-            if grammar.section_end and (yield from cursor.take(grammar.section_end)) and not start.is_bare:
-                self._accept()
-            head = yield from cursor.take(grammar.next_call)
+            head = yield from self._next_head(grammar)
+            if not head and grammar.section_end and (yield from cursor.take(grammar.section_end)):
+                if not start.is_bare:
+                    self._accept()
+                head = yield from self._next_head(grammar)
         # Without a marker, only their place tells calls from an example: they end the turn.
         if start.is_bare and not (yield from self._at_turns_end(grammar)):
             raise NoCall
         while (yield from cursor.take(grammar.turn_end)):
             pass
         self._accept()
+
+    def _next_head(self, grammar: Grammar) -> Step[re.Match[str] | None]:
+        for pattern in grammar.next_calls:
+            if head := (yield from self.cursor.take(pattern)):
+                return head
+        return None
 
     def _call(self, grammar: Grammar, start: Start, head: re.Match[str]) -> Step[None]:
         cursor, syntax, found = self.cursor, grammar.syntax, head.groupdict()
@@ -98,25 +102,28 @@ class Reader:
             call.id = fill(syntax.id_form, **found)
         self.calls.append(call)
         # A call of an unknown tool is read to its end all the same, so that no call is found inside it.
-        if call.name and not (self.names_tools or start.is_distinct):
+        if call.name and not (call.name in self._tools.parameters or start.is_distinct):
             raise NoCall
-        if syntax.shape == "tagged" and head[0].endswith('"/>'):
+        if "whole" in found:
             call.fragments.append("{}")
         else:
-            if syntax.shape == "json":
-                yield from self._object(syntax, call, is_bare=start.is_bare)
-            elif syntax.shape == "name-json":
-                yield from JsonReader(cursor, syntax.string_quote).value(call.fragments.append)
-            elif syntax.shape == "pythonic":
-                call.fragments.append((yield from read_keywords(cursor)))
-            else:
-                yield from TaggedReader(
-                    cursor, grammar, self._tools.schema(call.name), call.fragments.append
-                ).arguments()
+            yield from self._body(grammar, start, call)
             yield from self._call_end(grammar)
-        if not self.names_tools:
+        if call.name not in self._tools.parameters:
             raise NoCall
-        call.closed = True
+        call.size = cursor.size
+
+    def _body(self, grammar: Grammar, start: Start, call: Call) -> Step[None]:
+        cursor, syntax, write = self.cursor, grammar.syntax, call.fragments.append
+        match syntax.shape:
+            case "json":
+                yield from self._object(syntax, call, is_bare=start.is_bare)
+            case "name-json":
+                yield from JsonReader(cursor, syntax.string_quote).value(write)
+            case "tagged":
+                yield from TaggedReader(cursor, grammar, self._tools.schema(call.name), write).arguments()
+            case "pythonic":
+                write((yield from read_keywords(cursor)))
 
     def _call_end(self, grammar: Grammar) -> Step[None]:
         if grammar.call_end:
@@ -133,19 +140,12 @@ class Reader:
 
     def _object(self, syntax: CallSyntax, call: Call, *, is_bare: bool) -> Step[None]:
         """The shape json: an object that holds the name and the arguments, in either order."""
-        reader, extra, seen = JsonReader(self.cursor), dict(syntax.extra_keys), set()
+        reader, seen = JsonReader(self.cursor), set()
 
         def member() -> Step[None]:
             key = yield from reader.key()
-            if key in extra or (syntax.name_key and key in _HARMLESS_KEYS and key != syntax.name_key):
-                role = "id" if extra.get(key) == "{id}" else key + " is ignored"
-            elif key == syntax.name_key:
-                role = "name"
-            elif not syntax.name_key or key in (syntax.arguments_key, *_ARGUMENTS_KEYS):
-                role = "arguments"
-            else:
-                raise NoCall
-            if role in seen:
+            role = _role(syntax, key)
+            if role in seen and role != "other":
                 raise NoCall
             seen.add(role)
             if role == "arguments":
@@ -153,7 +153,7 @@ class Reader:
                 yield from self._arguments(reader, call)
             elif role == "name":
                 call.name = yield from _string(reader)
-                if is_bare and not self.names_tools:
+                if is_bare and call.name not in self._tools.parameters:
                     raise NoCall
             elif role == "id":
                 call.id = yield from _string(reader)
@@ -178,6 +178,22 @@ class Reader:
         yield from JsonReader(inner).value(call.fragments.append)
         if inner.position < len(inner.text):
             raise NoCall
+
+
+def _role(syntax: CallSyntax, key: str) -> str:
+    """What a key of a call's object holds."""
+    extra = dict(syntax.extra_keys)
+    if key in extra:
+        return "id" if extra[key] == "{id}" else "other"
+    if not syntax.name_key:
+        return "arguments"
+    if key == syntax.name_key:
+        return "name"
+    if key in (syntax.arguments_key, *_ARGUMENTS_KEYS):
+        return "arguments"
+    if key in _HARMLESS_KEYS:
+        return "other"
+    raise NoCall  # it may be a tool's definition, say
 
 
 def _string(reader: JsonReader) -> Step[str]:

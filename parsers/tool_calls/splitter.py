@@ -11,22 +11,25 @@ unless it was made in a thought, where it may yet turn out to be a draft.
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from ..dialects import Dialect
+from ..doubts import Doubt
 from ..markers import BLANK, Markers, back_over_blank
-from ..pieces import CALL, RETRACTION, Piece, ReadCall
+from ..pieces import CALL, Piece, ReadCall
 from ..prompt import PromptState
 from ..quoting import Code
 from ..splitter import Constraint, Splitter
 from .cursor import Cursor, NoCall
 from .grammar import Grammar, Start, grammar_of
-from .reader import Reader
+from .reader import Call, Reader
 from .schema import Tools
 from .syntax import CallSyntax
 
 MAX_HELD = 2048
 
+_ADDRESS = re.compile(r"\w+=")
 _Starts = list[tuple[Grammar, Start]]
 
 
@@ -39,7 +42,7 @@ class _Openers:
         self.in_text: _Starts = [
             (grammar, start)
             for grammar, start in self.starts
-            if (grammar.syntax.follows_text if start.is_bare else not (has_headers and start.opener[0].islower()))
+            if (grammar.syntax.follows_text if start.is_bare else not (has_headers and _ADDRESS.match(start.opener)))
         ]
         self.begin_with_name = any(not start.opener for _, start in self.starts)
         self.all = Markers(_openers(self.starts, names))
@@ -174,7 +177,7 @@ class CallSplitter(Splitter):
         if not markup and not self._reader.calls:
             return
         super()._read("", final=True)
-        calls, self._reader.calls = self._pieces(self._reader, whole=True), []
+        calls, self._reader.calls = [_piece(call, ended=True) for call in self._reader.calls], []
         if not self.thinking:
             self._set_blank_aside()
             self._deliver(calls)
@@ -189,15 +192,19 @@ class CallSplitter(Splitter):
 
     def _stream(self, reader: Reader) -> bool:
         """Deliver what there is of a long call. Whether it streams."""
-        if not (reader.calls and reader.calls[0].announced):
-            if not (self._streams and reader.cursor.size > MAX_HELD and reader.names_tools):
+        if not (self._streams and reader.calls):
+            return False
+        call = reader.calls[0]
+        if not call.announced:
+            if (call.size or reader.cursor.size) <= MAX_HELD or call.name not in self._tools.parameters:
                 return False
             if self._may_be_between or not self.thinking:
                 super()._read("", final=True)
             if self.thinking:
                 return False
             self._set_blank_aside()
-        self._deliver(self._pieces(reader, whole=False))
+        if call.fragments or not call.announced:
+            self._deliver([_piece(call, ended=False)])
         return True
 
     def _reject(self, reader: Reader) -> tuple[str, int]:
@@ -217,20 +224,6 @@ class CallSplitter(Splitter):
         self._pass(passed)
         return cursor.text, cursor.position
 
-    def _pieces(self, reader: Reader, *, whole: bool) -> list[Piece]:
-        """What is new of the reader's calls. They get their numbers when they leave."""
-        pieces = []
-        for call in reader.calls:
-            if call.name not in self._tools.parameters:
-                break
-            ended = whole or (call.closed and call is not reader.calls[-1])
-            if call.fragments or ended or not call.announced:
-                name, id = ("", "") if call.announced else (call.name, call.id)
-                pieces.append(Piece(CALL, "", ReadCall(0, name, "".join(call.fragments), id, ended)))
-                call.announced = True
-                call.fragments.clear()
-        return pieces
-
     def _set_blank_aside(self) -> None:
         if self._gap is None:
             self._gap = self._blank
@@ -238,7 +231,7 @@ class CallSplitter(Splitter):
 
     # What `Splitter` does, with additions.
 
-    def _begin_thought(self, doubt: Any) -> None:
+    def _begin_thought(self, doubt: Doubt | None) -> None:
         self._code = Code()
         super()._begin_thought(doubt)
 
@@ -262,12 +255,27 @@ class CallSplitter(Splitter):
 
     def _drain(self) -> list[Piece]:
         """Number the calls, and join the text that looking for openers has cut up."""
-        pieces: list[Piece] = []
-        for piece in super()._drain():
+        pieces = super()._drain()
+        for place, piece in enumerate(pieces):
             if isinstance(call := piece.call, ReadCall):
                 self._count += bool(call.name)
-                piece = Piece(CALL, "", ReadCall(self._count - 1, *call[1:]))
-            elif pieces and piece.kind is pieces[-1].kind and piece.kind not in (CALL, RETRACTION):
-                piece = Piece(piece.kind, pieces.pop().text + piece.text)
-            pieces.append(piece)
-        return pieces
+                pieces[place] = Piece(CALL, "", ReadCall(self._count - 1, *call[1:]))
+        return _joined(pieces) if len(pieces) > 1 else pieces
+
+
+def _piece(call: Call, *, ended: bool) -> Piece:
+    """What is new of a call. It gets its number when it leaves, since a draft must not use one up."""
+    name, id = ("", "") if call.announced else (call.name, call.id)
+    arguments, call.announced = "".join(call.fragments), True
+    call.fragments.clear()
+    return Piece(CALL, "", ReadCall(0, name, arguments, id, ended))
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    joined: list[Piece] = []
+    for kind, alike in groupby(pieces, key=lambda piece: piece.kind):
+        if kind is CALL:
+            joined += alike
+        else:
+            joined.append(Piece(kind, "".join(piece.text for piece in alike)))
+    return joined

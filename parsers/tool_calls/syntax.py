@@ -37,6 +37,8 @@ class CallSyntax:
     section_per_call: bool = False
     #: Further spellings of `section_start` and `call_start` together. They are read, never written.
     other_starts: tuple[str, ...] = ()
+    #: A whole call without arguments, where that is not just a call with an empty body.
+    empty_call: str = ""
     #: Tokens that end a turn with calls, which some servers leave in the text.
     turn_ends: tuple[str, ...] = ()
     #: Calls that begin with no marker may come after text. Otherwise they must be the whole answer.
@@ -84,6 +86,8 @@ class CallSyntax:
             raise ValueError(f"type_names holds {min(unknown)!r}, which is no JSON type")
         if self.item_key and "{key}" not in self.argument_end:
             raise ValueError("item_key needs an argument_end that holds {key}")
+        if self.empty_call and not all(part.strip() for part in self.empty_call.partition("{name}")):
+            raise ValueError("empty_call must hold {name}, with a delimiter on each side")
         if self.builtin_tools and self.shape == "json":
             raise ValueError("builtin_tools needs a shape in which the name comes first")
         if not all(text.strip() for text in (*self.other_starts, *self.turn_ends)):
@@ -94,6 +98,7 @@ class CallSyntax:
         """The literal delimiters. One may hold several special tokens. Reading does not need `turn_ends`."""
         forms = (self.section_start, self.call_start, *self.other_starts, self.argument_start, self.argument_end)
         forms += (self.argument_separator, self.string_quote, self.call_end, self.separator, self.section_end)
+        forms += (self.empty_call,)
         literals = (literal.strip() for form in forms for literal in PLACEHOLDER.split(form)[::2])
         return tuple(dict.fromkeys(filter(None, literals)))
 

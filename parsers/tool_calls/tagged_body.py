@@ -2,7 +2,7 @@
 
 Most such syntaxes have no escaping, so a value may hold any delimiter. It ends at the first of these:
 
-- its closer, followed by a new key or by the call's end;
+- its closer, followed by another key or by the call's end;
 - where the model forgot the closer: a key that the schema declares and the call lacks, or the call's end followed
   by another call or by nothing.
 
@@ -49,7 +49,7 @@ class _Patterns:
         self.cdata_end = Pattern(literal(CDATA_END) + ahead(closer))
 
         self.early_opener = Pattern(literal(padding) + opener)
-        self.early_end = Pattern(optional(literal(padding)) + form(syntax.call_end) + grammar.after_last_value)
+        self.early_end = Pattern(optional(literal(padding)) + form(syntax.call_end) + grammar.certain_sequel)
         self.quoted_start = Pattern(form(syntax.call_start) + any_opener)
         self.quoted_end = Pattern(closer + call_end)
 

@@ -32,8 +32,13 @@ def write_calls(syntax: CallSyntax, calls: Sequence[tuple[str, Mapping[str, Any]
         values = _placeholders(name, index)
         before = syntax.section_start if index == 0 or syntax.section_per_call else ""
         after = syntax.section_end if index == len(calls) - 1 or syntax.section_per_call else ""
-        body = _body(syntax, values, arguments)
-        texts.append(fill(before + syntax.call_start, **values) + body + fill(syntax.call_end + after, **values))
+        if syntax.empty_call and not arguments:
+            call = fill(syntax.empty_call, **values)
+        else:
+            call = (
+                fill(syntax.call_start, **values) + _body(syntax, values, arguments) + fill(syntax.call_end, **values)
+            )
+        texts.append(fill(before, **values) + call + fill(after, **values))
     return syntax.separator.join(texts)
 
 

@@ -29,6 +29,10 @@ def divide(before: str, between: str, after: str) -> tuple[str, str, str]:
     if end > start:  # both claim the same text, because delimiters resemble each other
         places = [place for place in accumulate(map(len, _UNIT.findall(between)), initial=0) if start <= place <= end]
         natural = [place for place in places if _is_boundary(between, place)]
+        if between.startswith(after):  # nothing but an item's end follows the last one
+            natural.append(end)
+        if between.endswith(before):
+            natural.append(start)
         end = start = natural[0] if natural else places[(len(places) - 1) // 2]
     return between[:end], between[end:start], between[start:]
 

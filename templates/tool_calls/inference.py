@@ -8,10 +8,10 @@ import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...parsers.tool_calls import CallSyntax
+from ...parsers.tool_calls import CallSyntax, write_calls
 from ...parsers.tool_calls.syntax import JSON_TYPES, fill
 from .delimiters import TAG, closers_for, divide, shared_end, shared_start
-from .samples import ARGUMENTS, IDS, KEYS, MARKUP, NAMES, NUMBER, TYPED, VALUES
+from .samples import ARGUMENTS, CALLS, IDS, KEYS, MARKUP, NAMES, NUMBER, TYPED, VALUES, reads
 
 _K1, _K2, _V1, _V2 = *KEYS, *VALUES
 _BARE_KEYS = re.compile(rf"\{{\s*{_K1}\s*:\s*(\S+?){_V1}\1\s*,\s*{_K2}\s*:\s*\1{_V2}\1\s*\}}")
@@ -27,8 +27,8 @@ class _Body(NamedTuple):
     fields: dict[str, Any]  # of the syntax
 
 
-def infer(text: str, count: int, *, id_form: str = "") -> CallSyntax | None:
-    """`text` holds the first `count` sample calls. `id_form` is assumed if it shows their ids in place of names."""
+def infer(text: str, count: int) -> CallSyntax | None:
+    """`text` holds the first `count` sample calls."""
     first = _find_body(text, 0)
     last = _find_body(text, first.end) if first and count > 1 else first
     if first is None or last is None:
@@ -38,8 +38,6 @@ def infer(text: str, count: int, *, id_form: str = "") -> CallSyntax | None:
         pairs = zip(fields["extra_keys"], last.fields.get("extra_keys", ()), strict=False)
         fields["extra_keys"] = tuple((key, _numbered([one, two])[0]) for (key, one), (_, two) in pairs)
     around = [_as_form(part) for part in (text[: first.start], text[first.end : last.start], text[last.end :])]
-    if NAMES[0] not in text:
-        around = [part.replace("{id}", id_form) for part in around]
     head, between, tail = _numbered(around)
 
     if fields["shape"] == "tagged":
@@ -134,6 +132,22 @@ def _with_own_sections(syntax: CallSyntax) -> CallSyntax:
         call_end=syntax.call_end[:end],
         section_end=syntax.call_end[end:],
         section_per_call=True,
+    )
+
+
+def with_empty_call(syntax: CallSyntax, text: str) -> CallSyntax:
+    """Complete a syntax from the text of a call without arguments, if that has a form of its own."""
+    empty = [(NAMES[0], dict[str, Any]())]
+    if reads(syntax, text, empty):
+        return syntax
+    form = _as_form(text).rstrip().removeprefix(syntax.section_start).removesuffix(syntax.section_end.rstrip())
+    try:
+        completed = replace(syntax, empty_call=form)
+    except ValueError:
+        return syntax
+    # A form that is only the beginning of a call would make calls of mere mentions.
+    return (
+        completed if reads(completed, text, empty) and reads(completed, write_calls(syntax, CALLS), CALLS) else syntax
     )
 
 

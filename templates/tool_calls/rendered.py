@@ -13,10 +13,8 @@ from ..errors import RenderError
 from ..messages import Json
 from ..probes import ANSWER, QUESTION, RESULT, Prober, assistant, user
 from .delimiters import TAG, shared_end, shared_start
-from .inference import infer, with_value_spelling
+from .inference import infer, with_empty_call, with_value_spelling
 from .samples import CALLS, IDS, NAMES, TOOLS, TYPED, VALUES, Calls, reads
-
-_NAMING_ID = "functions.{name}:{index}"  # what a template that prints only the id expects to find in it
 
 
 class _Manner(NamedTuple):
@@ -75,10 +73,12 @@ class Rehearsal:
         two = self._without_header(self._turn(manner, CALLS))[1]
         for calls, turn in (CALLS, two[skipped:]), (CALLS[:1], one[skipped:]):
             turn, turn_ends = self._without_ending(manner, turn)
-            syntax = infer(turn, len(calls), id_form=_NAMING_ID)
+            syntax = infer(turn, len(calls))
             if syntax and syntax.shape == "tagged":
                 syntax = with_value_spelling(syntax, self._turn(manner, [(NAMES[0], TYPED)]))
             if syntax and reads(syntax, turn, calls):
+                empty = self._without_header(self._turn(manner, [(NAMES[0], {})]))[1]
+                syntax = with_empty_call(syntax, self._without_ending(manner, empty[skipped:])[0])
                 turn_ends = tuple(dict.fromkeys(syntax.turn_ends + turn_ends))
                 follows_text &= grammar_of(syntax).starts[0].is_bare
                 return replace(syntax, turn_ends=turn_ends, prefill_lead=lead, follows_text=follows_text)
@@ -88,7 +88,11 @@ class Rehearsal:
         """A turn with these calls, from where it parts from the prompt. Empty if it does not show them."""
         text = manner.render(_conversation(manner, calls)) or ""
         text, prompt = text.rpartition(QUESTION)[2], self._prompt.rpartition(QUESTION)[2]
-        return text[len(shared_start(prompt, text)) :] if VALUES[0] in text else ""
+        text = text[len(shared_start(prompt, text)) :]
+        if NAMES[0] not in text:  # a template that prints only the id expects the name in it, in this customary form
+            for index, (id, name) in enumerate(zip(IDS, NAMES, strict=True)):
+                text = text.replace(id, f"functions.{name}:{index}")
+        return text if (VALUES[0] if calls[0][1] else NAMES[0]) in text else ""
 
     def _without_header(self, turn: str) -> tuple[str, str]:
         """Drop an empty thought or answer. Also gives what of it a prefill needs."""
