@@ -148,6 +148,15 @@ def test_a_template_that_shows_calls_only_beside_a_null_content():
     assert (profile.calls.call_start, profile.renders_calls) == ("⟦do⟧", False)
 
 
+def test_a_template_that_leaves_a_lone_call_unended():
+    lone = source(
+        "<c>{{ name }}<a>{{ json }}</a></c>", "<all>", after="{{ '</all><|stop|>' if m.tool_calls[1:] }}", stop=""
+    )
+    syntax = learn(lone).calls
+    for calls in TURNS:
+        assert any_cut(output(lone, calls), syntaxes=[syntax]) == ("", "", calls)
+
+
 def test_a_template_that_shows_only_the_id_gets_the_name_in_it():
     syntax = learn(source("<|c|>{{ c.id }}<|a|>{{ json }}<|e|>")).calls
     assert any_cut('<|c|>functions.find:7<|a|>{"city": "Bern"}<|e|>', syntaxes=[syntax])[2] == [BERN]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...parsers.tool_calls import CallSyntax, write_calls
 from ...parsers.tool_calls.syntax import JSON_TYPES, fill
 from .delimiters import TAG, closers_for, divide, shared_end, shared_start
-from .samples import ARGUMENTS, CALLS, IDS, KEYS, MARKUP, NAMES, NUMBER, TYPED, VALUES, reads
+from .samples import ARGUMENTS, CALLS, EMPTY, IDS, KEYS, MARKUP, NAMES, NUMBER, TYPED, VALUES, reads
 
 _K1, _K2, _V1, _V2 = *KEYS, *VALUES
 _BARE_KEYS = re.compile(rf"\{{\s*{_K1}\s*:\s*(\S+?){_V1}\1\s*,\s*{_K2}\s*:\s*\1{_V2}\1\s*\}}")
@@ -136,10 +136,7 @@ def _with_own_sections(syntax: CallSyntax) -> CallSyntax:
 
 
 def with_empty_call(syntax: CallSyntax, text: str) -> CallSyntax:
-    """Complete a syntax from the text of a call without arguments, if that has a form of its own."""
-    empty = [(NAMES[0], dict[str, Any]())]
-    if reads(syntax, text, empty):
-        return syntax
+    """Complete a syntax from the text of a call without arguments, which has a form of its own."""
     form = _as_form(text).rstrip().removeprefix(syntax.section_start).removesuffix(syntax.section_end.rstrip())
     try:
         completed = replace(syntax, empty_call=form)
@@ -147,7 +144,7 @@ def with_empty_call(syntax: CallSyntax, text: str) -> CallSyntax:
         return syntax
     # A form that is only the beginning of a call would make calls of mere mentions.
     return (
-        completed if reads(completed, text, empty) and reads(completed, write_calls(syntax, CALLS), CALLS) else syntax
+        completed if reads(completed, text, EMPTY) and reads(completed, write_calls(syntax, CALLS), CALLS) else syntax
     )
 
 

@@ -14,7 +14,7 @@ from ..messages import Json
 from ..probes import ANSWER, QUESTION, RESULT, Prober, assistant, user
 from .delimiters import TAG, shared_end, shared_start
 from .inference import infer, with_empty_call, with_value_spelling
-from .samples import CALLS, IDS, NAMES, TOOLS, TYPED, VALUES, Calls, reads
+from .samples import CALLS, EMPTY, IDS, NAMES, TOOLS, TYPED, VALUES, Calls, parse, reads
 
 
 class _Manner(NamedTuple):
@@ -77,11 +77,16 @@ class Rehearsal:
             if syntax and syntax.shape == "tagged":
                 syntax = with_value_spelling(syntax, self._turn(manner, [(NAMES[0], TYPED)]))
             if syntax and reads(syntax, turn, calls):
-                empty = self._without_header(self._turn(manner, [(NAMES[0], {})]))[1]
-                syntax = with_empty_call(syntax, self._without_ending(manner, empty[skipped:])[0])
-                turn_ends = tuple(dict.fromkeys(syntax.turn_ends + turn_ends))
-                follows_text &= grammar_of(syntax).starts[0].is_bare
-                return replace(syntax, turn_ends=turn_ends, prefill_lead=lead, follows_text=follows_text)
+                syntax = replace(
+                    syntax,
+                    turn_ends=tuple(dict.fromkeys(syntax.turn_ends + turn_ends)),
+                    prefill_lead=lead,
+                    follows_text=follows_text and grammar_of(syntax).starts[0].is_bare,
+                )
+                empty = self._without_header(self._turn(manner, EMPTY))[1][skipped:]
+                if EMPTY[0] in parse(syntax, empty):
+                    return syntax
+                return with_empty_call(syntax, self._without_ending(manner, empty)[0])
         return None
 
     def _turn(self, manner: _Manner, calls: Calls) -> str:
@@ -153,5 +158,5 @@ def _first_sample(text: str) -> int:
 def _up_to_next_turn(text: str, prompt: str) -> str:
     """Drop the next turn's header, if the assistant's turn ends with the same token as the user's."""
     end = "".join(TAG.findall(prompt.rpartition(QUESTION)[2])[:1])
-    last = max(text.rfind(sample) for sample in (*VALUES, ANSWER))
+    last = max(text.rfind(sample) for sample in (*NAMES, *VALUES, ANSWER))
     return text[: text.index(end, last) + len(end)] if end and end in text[last:] else text

@@ -16,6 +16,7 @@ KEYS = ("azqxkey", "bzqxkey")  # in order, since some templates sort them
 VALUES = ("Vzqx", "Wzqx")
 ARGUMENTS = dict(zip(KEYS, VALUES, strict=True))
 CALLS: Calls = [(name, ARGUMENTS) for name in NAMES]
+EMPTY: Calls = [(NAMES[0], {})]
 
 NUMBER, MARKUP = 7531, "Xzqx<&\nYzqx"
 #: A value of each JSON type, under a key that names the type. The integer comes second.
@@ -46,8 +47,13 @@ TOOLS = [
 ]
 
 
+def parse(syntax: CallSyntax, text: str) -> list[tuple[str, Json] | str]:
+    """The calls that the parser finds, and the text that it leaves."""
+    splitter = CallSplitter(syntaxes=[syntax], tools=TOOLS, streams=False)
+    pieces = splitter.feed(text) + splitter.finish()
+    return [(call.name, json.loads(call.arguments)) if call else left for _, left, call in pieces]
+
+
 def reads(syntax: CallSyntax, text: str, calls: Calls) -> bool:
     """Whether the parser finds these calls in the text, and nothing else."""
-    splitter = CallSplitter(syntaxes=[syntax], tools=TOOLS, streams=False)
-    found = [piece.call for piece in splitter.feed(text) + splitter.finish()]
-    return all(found) and [(call.name, json.loads(call.arguments)) for call in found] == list(calls)
+    return parse(syntax, text) == list(calls)
