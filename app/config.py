@@ -70,6 +70,8 @@ class Sampling(_Table):
 
 class Alias(Sampling):
     model: str
+    #: Its settings beat the request's.
+    force: bool = False
     thinking: bool | None = None
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     thinking_budget: int | None = Field(None, ge=0)

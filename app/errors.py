@@ -11,6 +11,18 @@ from .logs import log
 Headers = list[tuple[bytes, bytes]]
 
 _MAX_QUOTED = 500
+_OVERFLOW = re.compile(
+    r"maximum context length|longer than the (maximum model length|model's context length)"  # vLLM and SGLang
+    r"|exceeds the maximum allowed length"  # SGLang
+    r"|exceeds the available context size|larger than the max context size|Context size has been exceeded"  # llama
+    r"|(should not exceed|greater than) max_(num_tokens|seq_len|input_len)|exceeds maximum input length"  # trtllm
+    r"|`default_max_tokens` \(-?\d+\) must be greater than 0"
+    r"|exceeds? (the )?context (window|length)|context_length_exceeded|prompt is too long",
+    re.I,
+)
+_WINDOW = re.compile(
+    r"(?:length is|length of|(?:context|allowed|maximum input) \w+ \(|max_(?:num_tokens|seq_len) \() ?(\d{1,9})"
+)
 
 
 class SetupError(ValueError):
@@ -38,6 +50,18 @@ class ApiError(Exception):
     def body(self) -> Json:
         """In OpenAI's shape."""
         return {"error": self.fields}
+
+
+class ContextOverflow(ApiError):
+    """The conversation no longer fits. An agent that is told so in its API's words compacts it and goes on."""
+
+    def sizes(self) -> tuple[int, int] | None:
+        """The tokens that were asked for and those that fit, where the server's message gives both exactly."""
+        text = self.message[:_MAX_QUOTED]
+        if not (window := _WINDOW.search(text)) or "characters" in text or "at least" in text:
+            return None
+        wanted = max(map(int, re.findall(r"\d{1,9}", text)))
+        return (wanted, int(window[1])) if wanted > int(window[1]) else None
 
 
 def bad_field(name: str, expected: str) -> ApiError:
@@ -72,7 +96,12 @@ def upstream_error(status: int | None, reply: Any, headers: Headers | None = Non
     if not message:
         message = f"The upstream answered with status {status} and no message."
     text = message if isinstance(message, str) else dumps(message).decode()
-    error = ApiError(status, text, "upstream_error", headers=headers or [])
-    if isinstance(inner, dict):
-        error.fields |= {key: value for key, value in inner.items() if key not in ("object", "message", "detail")}
+    fields = inner if isinstance(inner, dict) else {}
+    fields = {key: value for key, value in fields.items() if key not in ("object", "message", "detail")}
+    if status != 429 and _OVERFLOW.search(text, 0, _MAX_QUOTED):
+        error: ApiError = ContextOverflow(400, text, "upstream_error", headers=headers or [])  # clients repeat a 500
+        fields["code"] = "context_length_exceeded"
+    else:
+        error = ApiError(status, text, "upstream_error", headers=headers or [])
+    error.fields |= fields
     return error

@@ -60,6 +60,20 @@ class Settings(BaseSettings):
     )
     answer_reserve: int = _option(0, "TOKENS", "Reasoning", "End the thought this long before max_tokens.", ge=0)
 
+    store: str = _option(
+        "memory", "STORE", "Memory", "For thoughts and stored responses: memory, off or a redis:// URL.", repr=False
+    )
+    store_size: int = _option(64 << 20, "BYTES", "Memory", "The most that the memory store holds, per worker.", gt=0)
+    store_ttl: int = _option(86400, "SECONDS", "Memory", "How long an entry outlives its last use.", gt=0)
+    secret: str | None = _option(
+        None,
+        "TEXT",
+        "Memory",
+        "Seals thoughts. Give replicas the same. Default: made at start.",
+        repr=False,
+        min_length=1,
+    )
+
     host: str = _option("127.0.0.1", "HOST", "Serving", "The address to listen on.")
     port: int = _option(8400, "PORT", "Serving", "The port to listen on.", ge=1, le=65535)
     workers: int = _option(1, "N", "Serving", "Processes to serve with.", ge=1)
@@ -96,6 +110,13 @@ class Settings(BaseSettings):
         if not (text and isinstance(text, str)):
             return text
         return " ".join(dict.fromkeys(map(root_url, re.split(r"[\s,]+(?=https?://)", text.strip(), flags=re.I))))
+
+    @field_validator("store")
+    @classmethod
+    def _known_store(cls, text: str) -> str:
+        if text not in ("memory", "off") and not text.startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("give memory, off, or a URL such as redis://127.0.0.1:6379")
+        return text
 
     @field_validator("template_kwargs", mode="before")
     @classmethod
@@ -166,5 +187,9 @@ def _explain(problem: Mapping[str, Any]) -> str:
     option = f"{flag(name)} (or {ENV_PREFIX}{name.upper()})"
     if problem["type"] == "extra_forbidden":
         return f"there is no option named {name}"
-    given = "" if name.endswith("key") or "@" in str(problem["input"]) else f" is {str(problem['input'])!r}"
+    given = (
+        ""
+        if name.endswith(("key", "secret", "store")) or "@" in str(problem["input"])
+        else f" is {str(problem['input'])!r}"
+    )
     return f"{option}{given}: {problem['msg'].removeprefix('Value error, ')}"

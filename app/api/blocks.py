@@ -11,7 +11,10 @@ from ..errors import ApiError
 from ..generation.completion import Completion
 from ..generation.events import CallPart, Event, Update
 from ..generation.ids import new_id
+from ..generation.pipeline import Pipeline
 from ..jsonio import Json, dig, dumps, loads
+from ..memory.locker import Locker
+from ..planning.intent import Intent
 from ..settings import Settings
 from ..transport.sse import named_event
 from .arguments import ObjectEnd
@@ -24,6 +27,8 @@ class Block:
     parts: list[str] = field(default_factory=list)
     call_id: str = ""
     name: str = ""
+    #: A thought that the client may have only under seal. It has no parts.
+    hidden_thought: str = ""
     _end: ObjectEnd = field(default_factory=ObjectEnd)
     _parts_seen = 0
     _may_close = False
@@ -58,8 +63,13 @@ class BlockFormat(Format):
 
     always_beats = translates = True
 
-    def __init__(self, body: Json, settings: Settings) -> None:
+    def __init__(self, body: Json, settings: Settings, sealing: Locker | None) -> None:
+        """`sealing` is given where the client has asked for sealed thoughts."""
         super().__init__(body, settings)
+        self.sealing = sealing
+        self._seals_hidden = False
+        self._pipeline: Pipeline | None = None
+        self._sealed_size = 0
         self.model = body.get("model") if isinstance(body.get("model"), str) else ""
         self.finish: str | None = None
         self.stop_string: str | None = None
@@ -84,6 +94,12 @@ class BlockFormat(Format):
     @abstractmethod
     def result(self) -> Json:
         """The reply as one object, once all blocks are closed."""
+
+    def note_intent(self, intent: Intent) -> None:
+        self._seals_hidden = intent.hidden and self.sealing is not None
+
+    def note_pipeline(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline if self._seals_hidden else None
 
     def emit(self, event: Json) -> None:
         if self._streams:
@@ -124,6 +140,7 @@ class BlockFormat(Format):
             raise ApiError(502, f"The upstream ended the reply with finish reason {self.finish!r}.", "upstream_error")
 
     def close_blocks(self) -> None:
+        self._add_hidden_thought()
         if self._blank and not self.made_calls:
             self._waiting.append(Block(ANSWER, self._blank))
         self._blank = []
@@ -138,6 +155,8 @@ class BlockFormat(Format):
     def _add(self, piece: Piece) -> None:
         if piece.kind is RETRACTION or not (piece.text or piece.call):
             return
+        if self._pipeline:
+            self._add_hidden_thought()
         block, text = self._call_block(piece.call) if piece.kind is CALL else self._text_block(piece)
         if block and text:
             block.parts.append(text)
@@ -145,6 +164,14 @@ class BlockFormat(Format):
                 self.grew(block, text)
         while self._waiting and self._may_open(self._waiting[0]):
             self._switch_to(self._waiting.popleft())
+
+    def _add_hidden_thought(self) -> None:
+        """It comes in no event. What the record has gained gets a block of its own, before what it led to."""
+        for choice in self._pipeline.choices if self._pipeline else ():
+            thought = choice.record.thought
+            if choice.index == 0 and thought.size > self._sealed_size:
+                text, self._sealed_size = str(thought)[self._sealed_size :], thought.size
+                self._waiting.append(Block(REASONING, hidden_thought=text.removeprefix("\n")))
 
     def _call_block(self, part: CallPart) -> tuple[Block, str]:
         if part.number not in self._calls:

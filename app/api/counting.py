@@ -2,17 +2,19 @@
 
 from ..errors import ApiError
 from ..generation.runtime import Runtime
+from ..memory.locker import Locker
 from ..transport.lookups import Unavailable
 from .client_request import ClientRequest
 from .exchange import turn_for
 from .format import Format
+from .revision import Revision
 from .translation import Untranslatable
 
 
-async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format) -> int:
+async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format, locker: Locker) -> int:
     """Counts the prompt that the request would be sent with, media aside."""
     turn = turn_for(runtime, client, form)
-    plan = await turn.prepare()
+    plan = await turn.prepare(Revision(turn.intent, locker, runtime.settings).intent_for)
     adapter = turn.model.adapter
     try:
         tokens = await adapter.prompt_tokens(turn.ask, plan.body)

@@ -9,9 +9,11 @@ from ..generation.completion import Completion
 from ..generation.events import Encoder
 from ..generation.runtime import Runtime
 from ..generation.turn import Turn
+from ..memory.locker import Locker
 from ..planning.intent import read_intent
 from .client_request import ClientRequest, reply_headers
 from .format import Format
+from .revision import Revision
 
 _QUIET_SECONDS = 15.0
 _STREAM_HEADERS = {
@@ -34,9 +36,10 @@ def turn_for(runtime: Runtime, client: ClientRequest, form: Format) -> Turn:
 class Exchange:
     """Takes a turn's bytes to its client."""
 
-    def __init__(self, runtime: Runtime, client: ClientRequest, form: Format) -> None:
+    def __init__(self, runtime: Runtime, client: ClientRequest, form: Format, locker: Locker) -> None:
         self._client, self._form = client, form
         self.turn = turn_for(runtime, client, form)
+        self._revision = Revision(self.turn.intent, locker, runtime.settings)
         self._streams = self.turn.intent.streams
         self._opening = form.begin() if self._streams else b""
         self._wrote_at = time.monotonic()
@@ -51,20 +54,27 @@ class Exchange:
         client, form = self._client, self._form
         if not self._streams:
             await self._run_turn(completion := Completion())
-            await client.respond(200, form.whole(completion), self._headers())
+            reply = form.whole(completion)
+            await form.save()
+            await client.respond(200, reply, self._headers())
             return
         beating = asyncio.create_task(self._beat(self._interval)) if self._interval else None
         try:
             await self._run_turn(form)
         except Exception as error:
-            if not client.status:
+            if not (client.status or (isinstance(error, ApiError) and form.fails_in_stream(error))):
                 raise
             self.error = as_api_error(error)
         finally:
             if beating:
                 beating.cancel()
         await self.begin()
-        await client.end(form.fail(self.error) if self.error else form.end())
+        if self.error:
+            await client.end(form.fail(self.error))
+            return
+        ending = form.end()
+        await form.save()
+        await client.end(ending)
 
     async def begin(self) -> None:
         if self._streams and not self._client.status:
@@ -82,12 +92,14 @@ class Exchange:
         await self._client.send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def _run_turn(self, encoder: Encoder) -> None:
-        turn = self.turn
+        turn, revision, pipeline = self.turn, self._revision, None
         try:
-            self._form.note_plan(await turn.prepare())
-            await turn.run(turn.pipeline_for(encoder), self)
+            self._form.note_plan(await turn.prepare(revision.intent_for))
+            self._form.note_pipeline(pipeline := turn.pipeline_for(encoder))
+            await turn.run(pipeline, revision.keeping_thoughts(pipeline, self))
         except ApiError as error:
-            if not turn.fall_back(error):
+            was_refused = pipeline is not None and not pipeline.choices
+            if not (turn.fall_back(error) or (was_refused and revision.gives_way(error, turn.model))):
                 raise
             await self._run_turn(encoder)
         finally:
@@ -106,5 +118,7 @@ class Exchange:
         return headers
 
     def _ignored(self) -> list[str]:
-        names = [*self._form.ignored, *self.turn.ignored][:_MAX_IGNORED]
+        turn = self.turn
+        unheeded = [*self._form.ignored, *turn.intent.overruled, *self._revision.ignored, *turn.ignored]
+        names = list(dict.fromkeys(unheeded))[:_MAX_IGNORED]
         return list(dict.fromkeys(re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in names))

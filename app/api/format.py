@@ -1,12 +1,14 @@
 """What a client format does: read a request into a chat request, and write the turn's events as its reply."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from ..errors import ApiError, Headers
 from ..generation.completion import Completion
 from ..generation.events import Encoder
+from ..generation.pipeline import Pipeline
 from ..jsonio import Json
+from ..memory.locker import Locker
 from ..planning.intent import Intent
 from ..planning.plan import Plan
 from ..settings import Settings
@@ -27,6 +29,16 @@ class Format(Encoder, ABC):
         #: What the translation had to leave out.
         self.ignored: list[str] = []
 
+    @classmethod
+    async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
+        """Create one, with what the client has left in the proxy's memory."""
+        return cls(body, settings)
+
+    @staticmethod
+    def fails_in_stream(error: ApiError) -> bool:
+        """Whether a stream must be begun for this error, although it could still be the reply."""
+        return False
+
     @staticmethod
     def error_body(error: ApiError) -> Json:
         return error.body
@@ -40,6 +52,12 @@ class Format(Encoder, ABC):
 
     def note_plan(self, plan: Plan) -> None:
         """Called before any event is encoded. Heartbeats may have come first."""
+
+    def note_pipeline(self, pipeline: Pipeline) -> None:
+        """Called before the pipeline is fed."""
+
+    async def save(self) -> None:
+        """Called when a good reply is complete, before the client has its end."""
 
     @abstractmethod
     def whole(self, completion: Completion) -> Json: ...

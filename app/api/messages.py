@@ -1,14 +1,17 @@
 """Anthropic's Messages API."""
 
+from typing import Self
+
 from ...parsers.splitter import ANSWER, CALL, REASONING
-from ..errors import ApiError, Headers
+from ..errors import ApiError, ContextOverflow, Headers
 from ..generation.ids import new_id
-from ..jsonio import Json
+from ..jsonio import Json, dig
+from ..memory.locker import Locker
 from ..settings import Settings
 from .blocks import Block, BlockFormat
 from .messages_request import MessagesRequest
 
-_SIGNATURE = "dGhpbmtwcm94eQ=="  # clients insist on one; nothing checks it
+_SIGNATURE = "dGhpbmtwcm94eQ=="  # clients insist on one, also where the block itself holds the thought
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -29,18 +32,23 @@ _DELTAS = {
 class Messages(BlockFormat):
     name = "messages"
 
-    def __init__(self, body: Json, settings: Settings) -> None:
-        super().__init__(body, settings)
-        translated = MessagesRequest(body)
+    def __init__(self, body: Json, settings: Settings, locker: Locker | None = None) -> None:
+        super().__init__(body, settings, sealing=locker if dig(body, "thinking", "display") == "omitted" else None)
+        translated = MessagesRequest(body, locker)
         self.request, self.ignored = translated.chat, translated.ignored
         self._id = new_id("msg_")
         self._content: list[Json] = []
         self._has_broken_call = False
 
+    @classmethod
+    async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
+        return cls(body, settings, locker)
+
     @staticmethod
     def error_body(error: ApiError) -> Json:
         kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
-        return {"type": "error", "error": {"type": kind, "message": error.message}}
+        message = _too_long(error) if isinstance(error, ContextOverflow) else error.message
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
     @staticmethod
     def upstream_headers(headers: Headers) -> Headers:
@@ -88,8 +96,10 @@ class Messages(BlockFormat):
 
     def closed(self, block: Block) -> None:
         if block.kind is REASONING:
-            self._content[-1] |= {"thinking": block.text, "signature": _SIGNATURE}
-            self._block_event("delta", {"delta": {"type": "signature_delta", "signature": _SIGNATURE}})
+            hidden = block.hidden_thought
+            signature = self.sealing.seal_thought(hidden) if self.sealing and hidden else _SIGNATURE
+            self._content[-1] |= {"thinking": block.text, "signature": signature}
+            self._block_event("delta", {"delta": {"type": "signature_delta", "signature": signature}})
         elif block.kind is ANSWER:
             self._content[-1]["text"] = block.text
         elif isinstance(arguments := block.arguments(), dict):
@@ -122,3 +132,10 @@ class Messages(BlockFormat):
         if thought := self.tokens("completion_tokens_details", "reasoning_tokens"):
             usage["output_tokens_details"] = {"thinking_tokens": thought}
         return usage | ({"cache_read_input_tokens": cached} if cached else {})
+
+
+def _too_long(error: ContextOverflow) -> str:
+    """Claude Code compacts on these words, and reads from the two numbers by how much."""
+    sizes = error.sizes()
+    counted = f"{sizes[0]} tokens > {sizes[1]} maximum. " if sizes else ""
+    return f"prompt is too long: {counted}{error.message}"

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ..jsonio import Json, dig, dumps
+from ..memory.locker import Locker
 from .translation import (
     Conversation,
     Untranslatable,
@@ -12,6 +13,7 @@ from .translation import (
     image_part,
     named_choice,
     need,
+    note_part,
     objects,
     text_part,
 )
@@ -60,7 +62,8 @@ _ONLY_REMINDERS = re.compile(r"(?>\s*<system-reminder>.*?</system-reminder>)+\s*
 
 
 class MessagesRequest:
-    def __init__(self, body: Json) -> None:
+    def __init__(self, body: Json, locker: Locker | None = None) -> None:
+        self._locker = locker
         self.ignored: list[str] = [name for name in ("mcp_servers", "container") if body.get(name)]
         self.chat = chat = base_request(body, _DEFINED, _SAME_IN_CHAT)
         if body.get("stop_sequences"):
@@ -100,26 +103,27 @@ class MessagesRequest:
 
     def _messages(self, body: Json) -> list[Json]:
         conversation = Conversation()
-        conversation.instruct(_without_billing(_parts(body.get("system"), "system")))
+        conversation.instruct(_without_billing(self._parts(body.get("system"), "system")))
         for message in objects(need(body.get("messages"), list, "messages"), "messages"):
             role, blocks = message.get("role"), _blocks(message.get("content"), "messages.content")
             if role == "assistant":
                 for block in blocks:
                     self._add_assistant_block(conversation, block)
             elif role == "user":
-                _add_user_blocks(conversation, blocks)
+                self._add_user_blocks(conversation, blocks)
             elif role == "system":
-                conversation.instruct(_without_billing(_parts(blocks, "messages.content")))
+                conversation.instruct(_without_billing(self._parts(blocks, "messages.content")))
             else:
                 raise Untranslatable("messages.role", "must be user or assistant")
-        return conversation.finish()
+        return conversation.messages
 
     def _add_assistant_block(self, conversation: Conversation, block: Json) -> None:
         kind = str(block.get("type"))
         if kind == "text":
             conversation.say(need(block.get("text"), str, "messages.content.text"))
         elif kind == "thinking":
-            conversation.think(need(block.get("thinking"), str, "messages.content.thinking"))
+            shown = need(block.get("thinking"), str, "messages.content.thinking")
+            conversation.think(shown or (self._locker.open_thought(block.get("signature")) if self._locker else ""))
         elif kind == "tool_use":
             call_id, name = (need(block.get(key), str, f"messages.content.{key}") for key in ("id", "name"))
             conversation.call(call_id, name, dumps(block.get("input") or {}).decode())
@@ -128,49 +132,49 @@ class MessagesRequest:
         elif kind != "redacted_thinking":
             raise Untranslatable("messages.content", f"has a block of type {kind!r}, which chat cannot express")
 
+    def _add_user_blocks(self, conversation: Conversation, blocks: list[Json]) -> None:
+        results = [block for block in blocks if block.get("type") == "tool_result"]
+        for block in results:
+            self._add_result(conversation, block)
+        parts = self._parts([block for block in blocks if block.get("type") != "tool_result"], "messages.content")
+        if results and parts and all(_ONLY_REMINDERS.fullmatch(part.get("text", "")) for part in parts):
+            conversation.instruct(parts)  # as the user's words, they would end the tool loop
+        else:
+            conversation.user(parts)
+
+    def _add_result(self, conversation: Conversation, block: Json) -> None:
+        parts = self._parts(block.get("content"), "messages.content.content")
+        if block.get("is_error") and not any("error" in part.get("text", "")[:64].lower() for part in parts):
+            parts.insert(0, text_part("Error:", ""))  # chat has no flag for it
+        conversation.result(need(block.get("tool_use_id"), str, "messages.content.tool_use_id"), parts)
+
+    def _parts(self, content: Any, param: str) -> list[Json]:
+        parts = []
+        for block in _blocks(content, param):
+            kind, source = block.get("type"), dig(block, "source", "type")
+            if kind == "text":
+                parts.append(text_part(block.get("text"), f"{param}.text"))
+            elif kind == "image" and source == "base64":
+                parts.append(
+                    image_part(f"data:{block['source'].get('media_type')};base64,{block['source'].get('data')}")
+                )
+            elif kind == "image" and source == "url":
+                parts.append(image_part(need(block["source"].get("url"), str, f"{param}.source.url")))
+            elif kind == "document" and source == "text":
+                parts.append(text_part(block["source"].get("data"), f"{param}.source.data"))
+            elif kind == "search_result" or (kind == "document" and source == "content"):
+                parts += self._parts(block.get("content") or dig(block, "source", "content"), param)
+            elif kind == "tool_reference":
+                parts.append(text_part(block.get("tool_name"), f"{param}.tool_name"))
+            else:
+                self.ignored.append(need(kind, str, f"{param}.type"))
+                parts.append(note_part(str(kind), block.get("title")))
+        return parts
+
 
 def _without_billing(parts: list[Json]) -> list[Json]:
     return [part | {"text": _BILLING_LINE.sub("", part["text"])} if "text" in part else part for part in parts]
 
 
-def _add_user_blocks(conversation: Conversation, blocks: list[Json]) -> None:
-    results = [block for block in blocks if block.get("type") == "tool_result"]
-    for block in results:
-        _add_result(conversation, block)
-    parts = _parts([block for block in blocks if block.get("type") != "tool_result"], "messages.content")
-    if results and parts and all(_ONLY_REMINDERS.fullmatch(part.get("text", "")) for part in parts):
-        conversation.instruct(parts)  # as the user's words, they would end the tool loop
-    else:
-        conversation.user(parts)
-
-
-def _add_result(conversation: Conversation, block: Json) -> None:
-    parts = _parts(block.get("content"), "messages.content.content")
-    if block.get("is_error") and not any("error" in part.get("text", "")[:64].lower() for part in parts):
-        parts.insert(0, text_part("Error:", ""))  # chat has no flag for it
-    conversation.result(need(block.get("tool_use_id"), str, "messages.content.tool_use_id"), parts)
-
-
 def _blocks(content: Any, param: str) -> list[Json]:
     return [text_part(content, param)] if isinstance(content, str) else objects(content, param)
-
-
-def _parts(content: Any, param: str) -> list[Json]:
-    parts = []
-    for block in _blocks(content, param):
-        kind, source = block.get("type"), dig(block, "source", "type")
-        if kind == "text":
-            parts.append(text_part(block.get("text"), f"{param}.text"))
-        elif kind == "image" and source == "base64":
-            parts.append(image_part(f"data:{block['source'].get('media_type')};base64,{block['source'].get('data')}"))
-        elif kind == "image" and source == "url":
-            parts.append(image_part(need(block["source"].get("url"), str, f"{param}.source.url")))
-        elif kind == "document" and source == "text":
-            parts.append(text_part(block["source"].get("data"), f"{param}.source.data"))
-        elif kind == "search_result" or (kind == "document" and source == "content"):
-            parts += _parts(block.get("content") or dig(block, "source", "content"), param)
-        elif kind == "tool_reference":
-            parts.append(text_part(block.get("tool_name"), f"{param}.tool_name"))
-        else:
-            raise Untranslatable(param, f"has a block of type {kind!r} that chat cannot express")
-    return parts

@@ -1,26 +1,44 @@
 """The Responses API."""
 
 import time
-from typing import Any
+from typing import Any, Self
 
 from ...parsers.splitter import ANSWER, REASONING
-from ..errors import ApiError
+from ..errors import ApiError, ContextOverflow
 from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps
+from ..memory.locker import Locker
+from ..memory.responses import StoredResponses, Thread
 from ..settings import Settings
 from .blocks import Block, BlockFormat
 from .responses_request import ResponsesRequest, Tool
+from .stored import resolve_input
 
-_ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p", "truncation")
+_ECHOED = (
+    "instructions",
+    "max_output_tokens",
+    "metadata",
+    "previous_response_id",
+    "reasoning",
+    "temperature",
+    "text",
+    "top_p",
+    "truncation",
+)
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter", "abort": None}
 
 
 class Responses(BlockFormat):
     name = "responses"
 
-    def __init__(self, body: Json, settings: Settings) -> None:
-        super().__init__(body, settings)
-        translated = ResponsesRequest(body)
+    def __init__(self, body: Json, settings: Settings, locker: Locker | None = None) -> None:
+        wants_seals = isinstance(included := body.get("include"), list) and "reasoning.encrypted_content" in included
+        super().__init__(body, settings, sealing=locker if wants_seals else None)
+        translated = ResponsesRequest(body, locker)
+        stores = locker and locker.has_store and body.get("store") is not False
+        self._stored = StoredResponses(locker) if locker and stores else None
+        #: What is stored beside the response: the request's own items, and what they continue.
+        self._input: tuple[list[Json], Thread] = [], Thread()
         self.request, self.ignored, self._tools = translated.chat, translated.ignored, translated.tools
         asked = dig(body, "reasoning", "summary") or dig(body, "reasoning", "generate_summary")
         self._as_summary = asked not in (None, "none")
@@ -33,9 +51,27 @@ class Responses(BlockFormat):
             "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
             "tool_choice": body.get("tool_choice") or "auto",
             "tools": body.get("tools") or [],
-            "store": False,
+            "store": self._stored is not None,
         } | {name: body.get(name) for name in _ECHOED}
         dumps([self._head])  # too deep a value must be refused before the stream begins
+
+    @classmethod
+    async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
+        given, thread = await resolve_input(body, StoredResponses(locker))
+        if items := thread.earlier_items + thread.last_turn + given:
+            body = body | {"input": items}
+        form = cls(body, settings, locker)
+        if form._stored:
+            form._input = given, thread
+        return form
+
+    async def save(self) -> None:
+        if self._stored:
+            await self._stored.save(self.result(), *self._input)
+
+    @staticmethod
+    def fails_in_stream(error: ApiError) -> bool:
+        return isinstance(error, ContextOverflow)  # Codex looks for it only in `response.failed`
 
     def begin(self) -> bytes:
         self._event("created", response=self._response("in_progress"))
@@ -47,7 +83,7 @@ class Responses(BlockFormat):
             self._event("in_progress", response=self._response("in_progress"))
         elif self._items[-1]["type"] == "custom_tool_call":
             self._item_event("custom_tool_call_input.delta", delta="")
-        else:
+        elif not self.current.hidden_thought:
             self.grew(self.current, "")
         return self.emitted()
 
@@ -60,10 +96,10 @@ class Responses(BlockFormat):
     def fail(self, error: ApiError) -> bytes:
         self.finish = "abort"
         self.close_blocks()
-        code = (
-            "rate_limit_exceeded" if error.status == 429 else "invalid_prompt" if error.status < 500 else "server_error"
-        )
-        self._event("failed", response=self._response("failed") | {"error": {"code": code, "message": error.message}})
+        problem = {"code": _error_code(error), "message": error.message}
+        if isinstance(error, ContextOverflow):  # OpenAI's SDKs raise only for an event that has `error`
+            self._emit_in_turn({"type": "error", **problem, "param": "input", "error": error.fields})
+        self._event("failed", response=self._response("failed") | {"error": problem})
         return self.emitted()
 
     def result(self) -> Json:
@@ -89,7 +125,7 @@ class Responses(BlockFormat):
             item |= {"namespace": tool.namespace} if tool.namespace else {}
         self._items.append(item | {"status": "in_progress"})
         self._event("output_item.added", output_index=len(self._items) - 1, item=self._items[-1])
-        if block.kind in (REASONING, ANSWER):
+        if block.kind in (REASONING, ANSWER) and not block.hidden_thought:
             self._text_event(block, "part", "added", part=self._part(block, ""))
 
     def grew(self, block: Block, text: str) -> None:
@@ -100,11 +136,10 @@ class Responses(BlockFormat):
 
     def closed(self, block: Block) -> None:
         item, text = self._items[-1], block.text
+        if block.kind is REASONING and self.sealing:
+            item["encrypted_content"] = self.sealing.seal_thought(block.hidden_thought or text)
         if block.kind in (REASONING, ANSWER):
-            part = self._part(block, text)
-            item["summary" if part["type"] == "summary_text" else "content"] = [part]
-            self._text_event(block, "text", "done", text=text)
-            self._text_event(block, "part", "done", part=part)
+            self._close_text(block, item)
         elif self._tool(block).takes_text:
             item["input"] = given if isinstance(given := dig(block.arguments(), "input"), str) else text
             self._item_event("custom_tool_call_input.delta", delta=item["input"])
@@ -117,6 +152,13 @@ class Responses(BlockFormat):
         is_cut_short = self.finish in _INCOMPLETE and self.is_last_block
         item["status"] = "incomplete" if is_cut_short or block.is_broken_call() else "completed"
         self._event("output_item.done", output_index=len(self._items) - 1, item=item)
+
+    def _close_text(self, block: Block, item: Json) -> None:
+        if not block.hidden_thought:
+            part = self._part(block, block.text)
+            item["summary" if part["type"] == "summary_text" else "content"] = [part]
+            self._text_event(block, "text", "done", text=part["text"])
+            self._text_event(block, "part", "done", part=part)
 
     def _tool(self, block: Block) -> Tool:
         return self._tools.get(block.name) or Tool(block.name)
@@ -141,7 +183,11 @@ class Responses(BlockFormat):
         self._event(name, item_id=self._items[-1]["id"], output_index=len(self._items) - 1, **fields)
 
     def _event(self, name: str, /, **fields: Any) -> None:
-        self.emit({"type": f"response.{name}", "sequence_number": self._sequence, **fields})
+        self._emit_in_turn({"type": f"response.{name}", **fields})
+
+    def _emit_in_turn(self, event: Json) -> None:
+        event["sequence_number"] = self._sequence
+        self.emit(event)
         self._sequence += 1
 
     def _response(self, status: str) -> Json:
@@ -160,3 +206,11 @@ class Responses(BlockFormat):
             "output_tokens_details": {"reasoning_tokens": self.tokens("completion_tokens_details", "reasoning_tokens")},
             "total_tokens": prompt + made,
         }
+
+
+def _error_code(error: ApiError) -> str:
+    if isinstance(error, ContextOverflow):
+        return "context_length_exceeded"
+    if error.status == 429:
+        return "rate_limit_exceeded"
+    return "invalid_prompt" if error.status < 500 else "server_error"

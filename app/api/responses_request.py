@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..jsonio import Json, dig, dumps
+from ..memory.locker import Locker
 from .translation import (
     Conversation,
     Untranslatable,
@@ -12,11 +13,12 @@ from .translation import (
     image_part,
     named_choice,
     need,
+    note_part,
     objects,
     text_part,
 )
 
-_STATEFUL = ("previous_response_id", "conversation", "background", "prompt")
+_STATEFUL = ("conversation", "background", "prompt")
 _SAME_IN_CHAT = ("model", "temperature", "top_p")
 _DEFINED = frozenset(
     (*_STATEFUL, *_SAME_IN_CHAT, "input", "instructions", "max_output_tokens", "parallel_tool_calls", "reasoning")
@@ -32,6 +34,7 @@ _DEFINED = frozenset(
         "max_tool_calls",
         "metadata",
         "moderation",
+        "previous_response_id",
         "prompt_cache_key",
         "prompt_cache_options",
         "prompt_cache_retention",
@@ -63,12 +66,14 @@ class Tool:
 
 
 class ResponsesRequest:
-    def __init__(self, body: Json) -> None:
-        self.ignored: list[str] = ["top_logprobs"] * bool(body.get("top_logprobs"))
+    def __init__(self, body: Json, locker: Locker | None = None) -> None:
+        """What `body` refers to by id must be in its input by now."""
+        self._locker = locker
+        self.ignored = ["top_logprobs"] if body.get("top_logprobs") else []
         self.tools: dict[str, Tool] = {}
         for name in _STATEFUL:
             if body.get(name):
-                raise Untranslatable(name, "needs stored state, which the proxy does not keep")
+                raise Untranslatable(name, "needs state that the proxy does not keep")
         self.chat = chat = base_request(body, _DEFINED, _SAME_IN_CHAT)
         if body.get("max_output_tokens") is not None:
             chat["max_tokens"] = body["max_output_tokens"]
@@ -130,19 +135,19 @@ class ResponsesRequest:
         return [full for full, tool in self.tools.items() if name in (tool.name, f"{tool.namespace}.{tool.name}")]
 
     def _messages(self, body: Json) -> list[Json]:
-        conversation, given = Conversation(), body.get("input")
-        if given is None and body.get("instructions") is None:
+        conversation = Conversation()
+        if body.get("input") is None and body.get("instructions") is None:
             raise Untranslatable("input", "is missing")
         if body.get("instructions") is not None:
             conversation.instruct([text_part(body["instructions"], "instructions")])
-        for item in [{"role": "user", "content": given}] if isinstance(given, str) else objects(given, "input"):
+        for item in input_items(body):
             self._add_item(conversation, item)
-        return conversation.finish()
+        return conversation.messages
 
     def _add_item(self, conversation: Conversation, item: Json) -> None:
         kind = item.get("type") or ("message" if "role" in item else "item_reference")
         if kind == "message":
-            parts, role = _parts(item.get("content"), "input.content"), item.get("role")
+            parts, role = self._parts(item.get("content"), "input.content"), item.get("role")
             if role == "assistant":
                 conversation.say("".join(part.get("text", "") for part in parts))
             elif role in ("system", "developer"):
@@ -153,7 +158,9 @@ class ResponsesRequest:
                 raise Untranslatable("input.role", "must be user, assistant, system or developer")
         elif kind == "reasoning":
             parts = objects(item.get("content"), "input.content") or objects(item.get("summary"), "input.summary")
-            conversation.think("\n".join(need(part.get("text"), str, "input.content.text") for part in parts))
+            shown = "\n".join(need(part.get("text"), str, "input.content.text") for part in parts)
+            sealed = item.get("encrypted_content")
+            conversation.think(shown or (self._locker.open_thought(sealed) if self._locker else ""))
         elif kind in ("function_call", "custom_tool_call"):
             arguments = (
                 item.get("arguments") if kind == "function_call" else dumps({"input": item.get("input")}).decode()
@@ -161,28 +168,33 @@ class ResponsesRequest:
             name = _full_name(need(item.get("name"), str, "input.name"), item.get("namespace"))
             conversation.call(_call_id(item), name, need(arguments, str, "input.arguments"))
         elif kind in ("function_call_output", "custom_tool_call_output"):
-            conversation.result(_call_id(item), _parts(item.get("output"), "input.output"))
+            conversation.result(_call_id(item), self._parts(item.get("output"), "input.output"))
         elif str(kind).startswith(_HOSTED_ITEMS):
             self.ignored.append(kind)
         else:
             raise Untranslatable("input", f"has an item of type {kind!r}, which chat cannot express")
 
+    def _parts(self, content: Any, param: str) -> list[Json]:
+        if isinstance(content, str):
+            return [text_part(content, param)]
+        parts = []
+        for part in objects(content, param):
+            kind = part.get("type")
+            if kind in ("input_text", "output_text", "text", "refusal"):
+                parts.append(text_part(part.get("refusal" if kind == "refusal" else "text"), f"{param}.text"))
+            elif kind == "input_image" and isinstance(part.get("image_url"), str):
+                parts.append(image_part(part["image_url"]))
+                if part.get("detail") in ("low", "high"):
+                    parts[-1]["image_url"]["detail"] = part["detail"]
+            else:
+                self.ignored.append(need(kind, str, f"{param}.type"))
+                parts.append(note_part(str(kind).removeprefix("input_"), part.get("filename")))
+        return parts
 
-def _parts(content: Any, param: str) -> list[Json]:
-    if isinstance(content, str):
-        return [text_part(content, param)]
-    parts = []
-    for part in objects(content, param):
-        kind = part.get("type")
-        if kind in ("input_text", "output_text", "text", "refusal"):
-            parts.append(text_part(part.get("refusal" if kind == "refusal" else "text"), f"{param}.text"))
-        elif kind == "input_image" and isinstance(part.get("image_url"), str):
-            parts.append(image_part(part["image_url"]))
-            if part.get("detail") in ("low", "high"):
-                parts[-1]["image_url"]["detail"] = part["detail"]
-        else:
-            raise Untranslatable(param, f"has a part of type {kind!r} that chat cannot express")
-    return parts
+
+def input_items(body: Json) -> list[Json]:
+    given = body.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else objects(given, "input")
 
 
 def _response_format(wanted: Any) -> Json | None:

@@ -1,5 +1,6 @@
 """Which path is served how."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,8 @@ from functools import partial
 from ..errors import ApiError
 from ..generation.runtime import Runtime
 from ..jsonio import Json
+from ..memory.locker import Locker
+from ..memory.responses import StoredResponses
 from . import model_list
 from .admission import Admission
 from .chat import Chat
@@ -18,6 +21,7 @@ from .messages import Messages
 from .passthrough import Unrouted, relay
 from .responses import Responses
 from .service import PREFIX
+from .stored import serve_stored
 from .translation import Untranslatable
 
 _GENERATIONS: dict[str, type[Format]] = {
@@ -27,7 +31,12 @@ _GENERATIONS: dict[str, type[Format]] = {
     "/responses": Responses,
     "/v1/messages": Messages,
 }
-_COUNTS: dict[str, type[Format]] = {"/v1/messages/count_tokens": Messages}
+_COUNTS: dict[str, type[Format]] = {
+    "/v1/messages/count_tokens": Messages,
+    "/v1/responses/input_tokens": Responses,
+    "/responses/input_tokens": Responses,
+}
+_ONE_RESPONSE = re.compile(r"(?:/v1)?/responses/([^/]+)/?")
 
 
 @dataclass(frozen=True)
@@ -50,11 +59,21 @@ class Router:
             for path, form in paths.items()
             if form.name not in runtime.settings.pass_through
         }
+        passes_responses = Responses.name in runtime.settings.pass_through
+        self._stored = self.others if passes_responses else Route(Responses.name, self._recall)
         if runtime.settings.inspector:
             self._posts[f"{PREFIX}/inspect"] = Route("inspector", self._inspect)
 
     def route(self, client: ClientRequest) -> Route:
-        return self._posts.get(client.path.rstrip("/"), self.others) if client.method == "POST" else self.others
+        if client.method == "POST":
+            return self._posts.get(client.path.rstrip("/"), self.others)
+        is_stored = client.method in ("GET", "DELETE") and _ONE_RESPONSE.fullmatch(client.path)
+        return self._stored if is_stored else self.others
+
+    async def _recall(self, client: ClientRequest) -> None:
+        stored = StoredResponses(self._runtime.memory.locker_for(client.headers))
+        if not await serve_stored(client, client.path.rstrip("/").rpartition("/")[2], stored):
+            await self._pass_on(client)
 
     async def _pass_on(self, client: ClientRequest) -> None:
         await (model_list.list_models if model_list.is_ours(self._runtime, client) else relay)(self._runtime, client)
@@ -68,7 +87,7 @@ class Router:
 
     async def _translate(
         self,
-        work: Callable[[ClientRequest, Format], Awaitable[ApiError | None]],
+        work: Callable[[ClientRequest, Format, Locker], Awaitable[ApiError | None]],
         form: type[Format],
         client: ClientRequest,
     ) -> ApiError | None:
@@ -77,28 +96,30 @@ class Router:
             await relay(self._runtime, client)
             return None
         self._admission.check()  # before the upload, which must not hold a seat
-        body = await self._body_of(client)
+        body, locker = await self._body_of(client), self._runtime.memory.locker_for(client.headers)
         try:
-            return await work(client, form(body, self._runtime.settings))
+            return await work(client, await form.read(body, self._runtime.settings, locker), locker)
         except Untranslatable as reason:
             try:
                 with self._admission.seat():
                     await relay(self._runtime, client, needs_route=True)
             except Unrouted:
                 message = f"{reason}, and the upstream has no {client.path} of its own to leave the request to."
-                raise ApiError(400, message, param=reason.param) from None
+                raise ApiError(400, message, param=reason.param, code=reason.code) from None
             return None
 
-    async def _generate(self, client: ClientRequest, form: Format) -> ApiError | None:
+    async def _generate(self, client: ClientRequest, form: Format, locker: Locker) -> ApiError | None:
         client.forget_body(keep_for_capture=bool(self._runtime.settings.capture))
-        exchange = Exchange(self._runtime, client, form)
+        exchange = Exchange(self._runtime, client, form, locker)
         with self._admission.seat(exchange.turn):
             await client.while_connected(exchange.run())
         return exchange.error
 
-    async def _count(self, client: ClientRequest, form: Format) -> None:
+    async def _count(self, client: ClientRequest, form: Format, locker: Locker) -> None:
         with self._admission.seat():
-            await client.respond(200, {"input_tokens": await count_tokens(self._runtime, client, form)}, [])
+            reply = {"input_tokens": await count_tokens(self._runtime, client, form, locker)}
+        kind = {"object": "response.input_tokens"} if isinstance(form, Responses) else {}
+        await client.respond(200, kind | reply, [])
 
     async def _inspect(self, client: ClientRequest) -> ApiError | None:
         from .inspector import Inspection  # importing sse-starlette patches uvicorn, so only where it is used

@@ -12,9 +12,9 @@ _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an objec
 class Untranslatable(Exception):
     """The request has no chat form. The upstream's own route may still know what to do with it."""
 
-    def __init__(self, param: str, problem: str) -> None:
+    def __init__(self, param: str, problem: str, code: str = "invalid_request") -> None:
         super().__init__(f"`{param}` {problem}")
-        self.param = param
+        self.param, self.code = param, code
 
 
 def need(value: Any, kind: type[T], param: str) -> T:
@@ -56,36 +56,32 @@ def text_part(text: Any, param: str) -> Json:
     return {"type": "text", "text": need(text, str, param)}
 
 
+def note_part(kind: str, title: Any) -> Json:
+    """Stands for what chat cannot express, so that the model does not take it for empty."""
+    named = f" {title[:200]!r}" if isinstance(title, str) else ""
+    return {"type": "text", "text": f"[The {kind[:64]}{named} was left out here, because this model cannot read it.]"}
+
+
 def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
 class Conversation:
-    """Chat messages, built in the shape that every template takes."""
+    """Chat messages, built from the items or blocks of another API."""
 
     def __init__(self) -> None:
         self.messages: list[Json] = []
-        self._images: list[Json] = []
-
-    def finish(self) -> list[Json]:
-        self._show_images()
-        return self.messages
 
     def instruct(self, parts: list[Json]) -> None:
         """Leading ones become one message. A later one keeps its place, for the planner to fit to the template."""
-        self._images += [part for part in parts if part["type"] != "text"]
         text = "\n\n".join(part["text"] for part in parts if part["type"] == "text" and part["text"])
-        if not text:
-            return
-        if len(self.messages) == 1 and self.messages[0]["role"] == "system":
+        if text and len(self.messages) == 1 and self.messages[0]["role"] == "system":
             self.messages[0]["content"] += "\n\n" + text
-            return
-        if self.messages:
-            self._show_images()
-        self.messages.append({"role": "system", "content": text})
+        elif text:
+            self.messages.append({"role": "system", "content": text})
+        self.user([part for part in parts if part["type"] != "text"])
 
     def user(self, parts: list[Json]) -> None:
-        parts, self._images = self._images + parts, []
         if parts:
             self.messages.append({"role": "user", "content": _content(parts)})
 
@@ -103,19 +99,13 @@ class Conversation:
         self._assistant().setdefault("tool_calls", []).append(call)
 
     def result(self, call_id: str, parts: list[Json]) -> None:
-        """A tool message holds only text, so its images follow the last result as the user's."""
-        self._images += [part for part in parts if part["type"] != "text"]
-        text = _content([part for part in parts if part["type"] == "text"])
-        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
+        """Its images are placed later, when the model is known: see images.py."""
+        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": _content(parts)})
 
     def _assistant(self) -> Json:
-        self._show_images()
         if not self.messages or self.messages[-1]["role"] != "assistant":
             self.messages.append({"role": "assistant", "content": ""})
         return self.messages[-1]
-
-    def _show_images(self) -> None:
-        self.user([])
 
 
 def _content(parts: list[Json]) -> str | list[Json]:

@@ -19,6 +19,7 @@ from uvicorn.supervisors import Multiprocess
 
 from ..errors import SetupError
 from ..logs import configure_logging, log
+from ..memory import new_secret, setup_warnings
 from ..metrics import SHARED_FOLDER
 from ..server import Proxy
 from ..settings import Settings, load_settings
@@ -44,6 +45,8 @@ def serve(settings: Settings) -> None:
     check_address(settings.host, settings.port)
     _allow_many_sockets()
     log.info("listening on %s", url_of(settings.host, settings.port))
+    for warning in setup_warnings(settings):
+        log.warning("%s", warning)
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again at the end, but we are done by then
     options: dict[str, Any] = _UVICORN | {
         "host": settings.host,
@@ -54,7 +57,8 @@ def serve(settings: Settings) -> None:
         uvicorn.run(proxy, **options)
         return
     with tempfile.TemporaryDirectory(prefix="thinkproxy-metrics-") as folder:
-        os.environ |= {SHARED_FOLDER: folder, _HANDOVER: settings.model_dump_json()}
+        shared = settings.model_copy(update={"secret": settings.secret or new_secret()})
+        os.environ |= {SHARED_FOLDER: folder, _HANDOVER: shared.model_dump_json()}
         config = uvicorn.Config(f"{__name__}:worker", factory=True, workers=settings.workers, **options)
         _Supervisor(config, sockets=[config.bind_socket()]).run()
 

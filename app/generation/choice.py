@@ -31,7 +31,7 @@ class Choice:
         #: By running usage: in all its requests, in those before this one, and in the thought.
         self.tokens = self._earlier_tokens = self.thought_tokens = 0
 
-        self.record = Record(keeps_thought=plan.wants_usage or plan.intervenes)
+        self.record = Record(keeps_thought=plan.wants_usage or plan.intervenes or bool(plan.body.get("tools")))
         may_be_misread = prompt.source == "local" and prompt.dialect and not decoder.constraint
         self.misreads = Misreads(prompt) if may_be_misread else None
         self._stages = [*_interventions(plan, adapter, decoder), Calls(), self.record]

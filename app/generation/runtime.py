@@ -1,6 +1,7 @@
 """What the requests of one worker share."""
 
 from ..config import load_config
+from ..memory import Memory
 from ..metrics import Metrics
 from ..models.upstreams import Upstream, Upstreams
 from ..settings import Settings
@@ -15,6 +16,7 @@ class Runtime:
         self.config = load_config(settings.config)
         self.upstreams = Upstreams(settings, self.config)
         self.metrics = Metrics()
+        self.memory = Memory(settings)
 
     @property
     def upstream(self) -> Upstream:
@@ -23,9 +25,10 @@ class Runtime:
     @property
     def keys(self) -> list[str]:
         """All those that the operator has given."""
-        keys = [self.settings.api_key, self.settings.lookup_api_key]
+        keys = [self.settings.api_key, self.settings.lookup_api_key, self.settings.secret]
         keys += [key for entry in self.config.upstreams for key in (entry.api_key, entry.lookup_api_key)]
         return [key for key in keys if key]
 
     async def close(self) -> None:
         await self.upstreams.close()
+        await self.memory.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from ...templates.prefill import Prefill
@@ -70,12 +71,15 @@ class Turn:
         """The client's fields that are known by now to have no effect."""
         return self.plan.ignored_after(self._pipeline.prompt) if self._pipeline else ()
 
-    async def prepare(self) -> Plan:
+    async def prepare(self, intent_for: Callable[[Model], Awaitable[Intent]] | None = None) -> Plan:
+        """`intent_for` has the last word on the intent, once the model is known."""
         name = self.intent.request.get("model")
         self._servers = self._servers or await self._upstreams.serving(name, self._headers)
         ask = self._servers[0].lookups_for(self._headers)
         self.model = await self._servers[0].catalog.model(name, ask)
         self.ask = ask.under(self.model.facts.prefix)
+        if intent_for:
+            self.intent = await intent_for(self.model)
         self.plan = await make_plan(self.intent, self.model, self.ask, self._runtime.settings)
         return self.plan
 

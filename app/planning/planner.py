@@ -11,7 +11,7 @@ from .plan import Plan
 
 
 async def make_plan(intent: Intent, model: Model, ask: Lookups, settings: Settings) -> Plan:
-    draft = Draft(intent, model, ask, settings)
+    draft = Draft(intent.for_template(model.profile), model, ask, settings)
     prefills.take_paused_turn(draft)
     switching.decide(draft, interventions.wanted_budget(draft))
     if intent.translated:

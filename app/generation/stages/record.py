@@ -1,26 +1,43 @@
 """Keep what the turn needs to know of a choice afterwards."""
 
 import time
+from dataclasses import dataclass, field
 
-from ....parsers.splitter import REASONING, RETRACTION
+from ....parsers.splitter import CALL, REASONING, RETRACTION
 from ....parsers.transcript import Transcript
+from ...jsonio import Json, dig, dumps
 from ..events import Update
 from .base import Stage
 
 
+@dataclass
+class FirstCall:
+    """The thought is stored under it."""
+
+    id: object = None
+    name: object = None
+    arguments: list[str] = field(default_factory=list)
+
+    def add(self, fragment: Json) -> None:
+        self.id, self.name = self.id or fragment.get("id"), self.name or dig(fragment, "function", "name")
+        if arguments := dig(fragment, "function", "arguments"):
+            self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments).decode())
+
+
 class Record(Stage):
-    """The thought is kept only on request: to continue it, or to count its tokens."""
+    """The thought is kept only on request: to continue it, to count its tokens, or to have it in the next prompt."""
 
     needs_every_token = False  # the shortcut adds to `thought` itself
 
     def __init__(self, *, keeps_thought: bool) -> None:
         self.keeps_thought = keeps_thought
         self.thought = Transcript()
+        self.first_call: FirstCall | None = None
         #: When the first of each came, or 0.
         self.thought_at = self.answer_at = 0.0
 
     def feed(self, update: Update) -> None:
-        for kind, text, _ in update.pieces:
+        for kind, text, call in update.pieces:
             if kind is REASONING:
                 self.thought_at = self.thought_at or time.monotonic()
                 if self.keeps_thought:
@@ -29,3 +46,6 @@ class Record(Stage):
                 self.thought, self.repair = Transcript(str(self.thought).removesuffix(text)), "unclosed_thought"
             else:
                 self.answer_at = self.answer_at or time.monotonic()
+                if kind is CALL and call.number == 0:
+                    self.first_call = self.first_call or FirstCall()
+                    self.first_call.add(call.fields)

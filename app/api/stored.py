@@ -1,0 +1,61 @@
+"""The Responses API's state: what a request refers to by id, and fetching or deleting a response."""
+
+import contextlib
+from collections.abc import Iterator
+
+from ..errors import ApiError
+from ..generation.ids import is_own_id
+from ..jsonio import Json
+from ..memory.responses import StoredResponses, Thread
+from ..memory.store import StoreDown
+from .client_request import ClientRequest
+from .responses_request import input_items
+from .translation import Untranslatable, need
+
+_UNKNOWN = "is not stored for this key, or has expired"
+
+
+async def resolve_input(body: Json, stored: StoredResponses) -> tuple[list[Json], Thread]:
+    """The request's items, with references replaced by what they name, and the responses that it continues."""
+    items = input_items(body)
+    if ids := [need(item.get("id"), str, "input.id") for item in items if _is_reference(item)]:
+        known: dict[str, Json] = {}
+        with _needing_store(ids[0]):
+            known = await stored.items(ids)
+        if unknown := next((item_id for item_id in ids if item_id not in known), None):
+            raise Untranslatable("input", f"refers to the item {unknown[:64]!r}, which {_UNKNOWN}")
+        items = [known[item["id"]] if _is_reference(item) else item for item in items]
+    if not (previous := body.get("previous_response_id")):
+        return items, Thread()
+    with _needing_store(need(previous, str, "previous_response_id")):
+        if thread := await stored.thread(previous):
+            return items, thread
+    raise Untranslatable("previous_response_id", f"names a response that {_UNKNOWN}", "previous_response_not_found")
+
+
+async def serve_stored(client: ClientRequest, response_id: str, stored: StoredResponses) -> bool:
+    """Answer a GET or a DELETE. False if the id is unknown."""
+    reply = None
+    with _needing_store(response_id):
+        if client.method == "GET":
+            reply = await stored.fetch(response_id)
+        elif await stored.delete(response_id):
+            reply = {"id": response_id, "object": "response", "deleted": True}
+    if reply:
+        await client.respond(200, reply, [])
+    return reply is not None
+
+
+def _is_reference(item: Json) -> bool:
+    return item.get("type") == "item_reference" or not (item.get("type") or "role" in item)
+
+
+@contextlib.contextmanager
+def _needing_store(wanted: str) -> Iterator[None]:
+    """While the store is down, an id of the proxy's own is worth another try. Any other is merely unknown."""
+    try:
+        yield
+    except StoreDown:
+        if is_own_id(wanted):
+            message = "The proxy's store cannot be reached. Try again, or send the whole conversation."
+            raise ApiError(503, message, "store_down", headers=[(b"retry-after", b"1")]) from None
