@@ -55,6 +55,36 @@ def test_a_path_cannot_forge_a_log_line(upstream):
         assert eventually(lambda: "GET /a\\nforged\\x1b status=404" in client.process.log())
 
 
+def test_the_log_line_says_what_was_done_and_a_models_name_stays_text(upstream):
+    upstream.models, upstream.fields = [], None
+    with proxy_process(upstream.url, "--template", TEMPLATE) as client:
+        client.post(model='x status=500\n"', thinking_token_budget=5, headers={"x-request-id": "abc"})
+        line = eventually(lambda: [line for line in client.process.log().splitlines() if "request_id=abc" in line])[0]
+        assert line.partition(" model=")[2] == (
+            r'"x status=500\n\"" prompt=open rendered=local prompt_tokens=9 completion_tokens=11 finish=stop '
+            "repairs=split ignored=thinking_token_budget request_id=abc"
+        )
+        assert client.metric("tokens_total") == client.metric('tokens_total{kind="prompt",model="(unlisted)"}') + 11
+
+
+def test_tokens_are_counted_wherever_the_server_tells_them(start, upstream):
+    def counts(client):
+        eventually(lambda: client.metric("open_streams") == 0)
+        return [client.metric(f'tokens_total{{kind="{kind}",model="m"}}') for kind in ("prompt", "completion")]
+
+    client, upstream.script = start(), "a b</think>c END d"
+    client.ask()
+    client.ask(True)
+    assert counts(client) == [18, 12]
+    client.chunks()  # it asks for no usage, and gets none
+    assert counts(client) == [18, 12]
+    client.chunks(stop="END")  # to stop it, the proxy has had the server count
+    assert counts(client) == [27, 17]
+    upstream.fields, upstream.script = None, Script(extra={"timings": {"cache_n": 4, "prompt_n": 1, "predicted_n": 2}})
+    (llama := start(backend="llama-server")).chunks()
+    assert counts(llama) == [5, 2]
+
+
 def test_the_proxys_own_key_guards_it_and_is_not_forwarded(start, upstream):
     client = start(api_key="client-key")
     for route in CHAT, "/v1/messages", "/v1/embeddings":

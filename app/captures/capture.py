@@ -8,7 +8,7 @@ from ..errors import ApiError
 from ..generation.completion import Outcome
 from ..generation.recording import RecordingPipeline, Trip
 from ..jsonio import Json, dig, dumps, loads
-from .keys import Redactor
+from .keys import Redactor, keys_within
 from .values import written
 
 VERSION = 1
@@ -30,11 +30,12 @@ class Generation:
 
 def encode(generation: Generation, limit: int) -> bytes:
     """One JSON object of at most `limit` bytes, whose first line has the summary. Blocks, and raises ValueError."""
-    redactor, error = Redactor(generation.keys), generation.error
+    request, error = loads(generation.request), generation.error
+    redactor = Redactor([*generation.keys, *keys_within(request)])
     head = {"version": VERSION, "release": _RELEASE, "summary": redactor.json(generation.summary)}
     rest: Json = {
         "error": error and {"status": error.status, "cause": error.cause, "message": redactor.text(error.message)},
-        "request": redactor.json(loads(generation.request)),
+        "request": redactor.json(request),
         "left_out": [],
     }
     if generation.pipeline:

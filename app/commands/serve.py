@@ -47,6 +47,9 @@ def serve(settings: Settings) -> None:
     log.info("listening on %s", url_of(settings.host, settings.port))
     for warning in setup_warnings(settings):
         log.warning("%s", warning)
+    lends_keys = any(upstream.api_key for upstream in proxy.runtime.config.upstreams)
+    if lends_keys and settings.api_key is None and settings.host not in ("127.0.0.1", "::1", "localhost"):
+        log.warning("anyone who reaches the proxy can use the servers that have an `api_key`. Guard it with --api-key")
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again at the end, but we are done by then
     options: dict[str, Any] = _UVICORN | {
         "host": settings.host,

@@ -36,4 +36,4 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
     try:
         return ssl.create_default_context(cafile=settings.upstream_ca)
     except OSError as error:
-        raise SetupError(f"--upstream-ca: {settings.upstream_ca} holds no certificate in PEM form ({error})") from None
+        raise SetupError(f"{settings.upstream_ca} holds no CA certificate in PEM form ({error})") from None

@@ -1,0 +1,106 @@
+"""SIGHUP reads the config file and the templates again, and disturbs no request."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from rigs import standin
+from rigs.standin import Script
+from support import TEMPLATE, eventually, proxy_process
+
+OPEN, PLAIN = Path(TEMPLATE).read_text(), "{{ messages }}<assistant>"
+
+
+def reload(client, outcome="INFO reloaded", workers=1):
+    before = client.process.log().count(outcome)
+    client.process.send_signal(signal.SIGHUP)
+    eventually(lambda: client.process.log().count(outcome) == before + workers)
+
+
+def listed(client):
+    return [model.id for model in client.openai.models.list()]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_stream_outlives_its_server_being_replaced(upstream, write, workers):
+    upstream.script = script = Script("Hm.</think>It is 4", gate=threading.Event())
+    config = write("c.toml", f'[[upstreams]]\nurl = "{upstream.url}"')
+    with (
+        standin.serve(["new"]) as other,
+        proxy_process(None, "--template", TEMPLATE, "--config", config, "--workers", str(workers)) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        eventually(lambda: client.process.log().count("markers") == workers)
+        reply = pool.submit(client.ask, True)
+        eventually(lambda: upstream.chats)
+        write("c.toml", f'[[upstreams]]\nurl = "{other.url}"\n[aliases.quick]\nmodel = "new"')
+        reload(client, workers=workers)
+        assert list(pool.map(lambda _: listed(client), range(10))) == [["new", "quick"]] * 10
+        script.gate.set()
+        assert reply.result().fields == ("Hm.", "It is 4")
+        reload(client, workers=workers)
+        assert client.metric('requests_total{api="chat",status="200"}') == 1
+
+
+@pytest.mark.parametrize("option", ["--template", "--templates"])
+def test_a_template_is_read_again_and_a_bad_file_changes_nothing(upstream, write, option):
+    upstream.script = "Hm.</think>Hi"
+    template, config = Path(write("t/m.jinja", PLAIN)), write("c.toml", '[aliases.quick]\nmodel = "m"')
+    source = template if option == "--template" else template.parent
+    with proxy_process(upstream.url, option, str(source), "--config", config) as client:
+        assert client.ask(True).reasoning == ""
+        template.write_text(OPEN)
+        reload(client)
+        assert client.ask(True).fields == ("Hm.", "Hi")
+        for path, damage in (template, "{% if"), (Path(config), "[aliases.quick"):
+            path.write_text(damage)
+            reload(client, "not reloaded")
+            assert path.name in client.process.log().rpartition("not reloaded")[2]
+            assert client.ask(True, model="quick").fields == ("Hm.", "Hi")
+
+
+def test_requests_do_not_wait_for_the_new_set_up(upstream):
+    with proxy_process(upstream.url, "--template", TEMPLATE) as client:
+        asked, may_answer = threading.Event(), threading.Event()
+
+        def slow_tokenizer(_):
+            asked.set()
+            may_answer.wait(60)
+            return 404, {}
+
+        upstream.routes["/_internal/tokenize"] = slow_tokenizer  # only a study asks it
+        client.process.send_signal(signal.SIGHUP)
+        assert asked.wait(60)
+        assert client.post(stream=True).text.count("reasoning_content") > 1
+        assert "reloaded" not in client.process.log()
+        may_answer.set()
+        eventually(lambda: "reloaded" in client.process.log())
+
+
+def test_a_server_that_is_down_keeps_its_models(upstream):
+    with (
+        standin.serve(["b"]) as other,
+        proxy_process(upstream.url, "--upstream", other.url, "--default-model", "m") as client,
+    ):
+        assert client.post(model="b").status_code == 200
+        other.status = 503
+        reload(client)
+        assert "Loading model" in client.post(model="b").text
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="it counts in /proc")
+def test_reloads_leak_no_thread_or_connection(upstream):
+    with proxy_process(upstream.url, "--template", TEMPLATE) as client:
+
+        def held():
+            return sum(len(list(Path(f"/proc/{client.process.pid}", kind).iterdir())) for kind in ("task", "fd"))
+
+        client.ask(True)
+        before = held()
+        for _ in range(20):
+            reload(client)
+            assert client.ask(True).content == "It is 4."
+        eventually(lambda: held() < before + 10, patience=20)
