@@ -48,7 +48,7 @@ class Inspection(Encoder, Observer):
             hidden=plan.hidden,
             ignored=plan.ignored,
         )
-        running = asyncio.create_task(self._run_turn(Pipeline(plan, model.adapter, encoder=self, observer=self)))
+        running = asyncio.create_task(self._run_turn(self.turn.pipeline_for(encoder=self, observer=self)))
         try:
             response = EventSourceResponse(self._writes(), sep="\n", shutdown_grace_period=_FAREWELL_SECONDS)
             await self._client.respond_with(response)

@@ -125,6 +125,7 @@ class Router:
         from .inspector import Inspection  # importing sse-starlette patches uvicorn, so only where it is used
 
         inspection = Inspection(self._runtime, client, await self._body_of(client))
+        client.forget_body(keep_for_capture=bool(self._runtime.settings.capture))
         with self._admission.seat(inspection.turn):
             await client.while_connected(inspection.run())
         return inspection.error

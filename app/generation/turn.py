@@ -88,8 +88,11 @@ class Turn:
         if settings.capture is None:
             return Pipeline(self.plan, adapter, encoder, observer)
         # Half of a capture is left for the request, and for the reply to grow as JSON.
-        self.recording = RecordingPipeline(self.plan, adapter, encoder, observer, room=settings.largest_capture // 2)
-        return self.recording
+        recording = RecordingPipeline(self.plan, adapter, encoder, observer, room=settings.largest_capture // 2)
+        if self.recording:  # an earlier try was refused
+            recording.trips += [trip for trip in self.recording.trips if trip.status != 200]
+        self.recording = recording
+        return recording
 
     def fall_back(self, error: ApiError) -> bool:
         """Turn to the model's next server, if there is one and this one got no request. Then `prepare` again."""
