@@ -68,16 +68,19 @@ def test_wrong_parsers(doctor, parser, verdict, ok, fault):
     assert ("without --reasoning_parser" in cures) is bool(parser)
 
 
-def test_a_right_parser_is_not_called_wrong_for_a_quoted_marker(doctor):
+@pytest.mark.parametrize(
+    ("parser", "warning"), [("splits-anywhere", "trips on JSON"), ("awaits-opener", "throws away")]
+)
+def test_a_right_parser_gets_only_a_warning_for_a_quoted_marker(doctor, parser, warning):
     def opens_its_own_thought(request):
         text = obedient(request)
         return f"<think>{text}" if "</think>" in text else text
 
-    with standin.serve(parser="splits-anywhere") as server:
+    with standin.serve(parser=parser) as server:
         server.script = opens_its_own_thought
         report, _ = doctor(server.url, template="demo-described-calls")
     assert (report["parser"], report["ok"]) == ("right", True)
-    assert "trips on a marker that an answer quotes" in report["findings"][0]["problem"]
+    assert warning in report["findings"][0]["problem"]
 
 
 def test_it_does_not_blame_a_model_that_ignores_it(upstream):

@@ -49,6 +49,8 @@ class Display:
             self.finding(finding)
         if not diagnosis.ok:
             self._line(Text("\nThe proxy cannot give clean output as things are.", "bold red"))
+        elif diagnosis.lost_quotes:
+            self._line(Text("\nThe proxy gives clean output, unless an answer quotes a marker.", "bold yellow"))
         elif diagnosis.saw_answer:
             self._line(Text("\nThe proxy gives clean output.", "bold green"))
         else:

@@ -29,7 +29,15 @@ class Diagnosis:
 
     @property
     def ok(self) -> bool:
-        return not (self.deletes_end_marker or self.second_turn.error or any(result.fails for result in self.results))
+        failures = [result for result in self.results if result.fails]
+        if self.parser == "right":  # what it loses of a quoted marker is too rare to fail a sound set-up for
+            failures = [result for result in failures if result not in self.lost_quotes]
+        return not (failures or self.deletes_end_marker or self.second_turn.error)
+
+    @property
+    def lost_quotes(self) -> list[Result]:
+        lost = (result for result in self.results if result.proxied_verdict is Verdict.LOST)
+        return [result for result in lost if result.trial.wanted is Wanted.JSON]
 
     @property
     def saw_answer(self) -> bool:
@@ -94,18 +102,18 @@ class Diagnosis:
 
     def _of_parser(self) -> Iterator[Finding]:
         advice = self.model.adapter.traits.advice
-        splits = [result for result in self.results if result.alone_verdict.is_wrong_split]
         is_mended = not any(result.proxied_verdict.is_wrong_split for result in self.results)
         mended = " The proxy repairs that." if is_mended else ""
         if self.deletes_end_marker:
             yield Finding("The server deletes the end marker, so thought and answer merge.", advice.keep_markers)
         if self.parser == "wrong":
             yield Finding(f"The server's parser is wrong for this model.{mended}", advice.parser_off)
-        if (lost := self._through_proxy(Verdict.LOST)) and lost.trial.wanted is Wanted.JSON:
+        if self.lost_quotes:
             problem = "The server's parser throws away the text before a quoted marker. No proxy can restore it."
             yield Finding(problem, advice.parser_off)
-        elif splits and self.parser in ("right", "not shown"):
-            yield Finding(f"The server's parser trips on a marker that an answer quotes.{mended}", advice.parser_off)
+        elif self.parser == "right" and any(result.alone_verdict.is_wrong_split for result in self.results):
+            cure = "none is needed while clients use the proxy" if is_mended else advice.parser_off
+            yield Finding(f"The server's parser trips on JSON that quotes a marker.{mended}", cure)
 
     def _of_text(self) -> Iterator[Finding]:
         advice = self.model.adapter.traits.advice
