@@ -4,7 +4,7 @@ kind: Deployment
 metadata:
   name: reasoning-model
 spec:
-  replicas: 1
+  replicas: 1 # for more, give all the same THINKPROXY_SECRET and THINKPROXY_STORE (docs/upstreams.md)
   selector:
     matchLabels: { app: reasoning-model }
   template:

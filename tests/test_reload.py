@@ -62,6 +62,13 @@ def test_a_template_is_read_again_and_a_bad_file_changes_nothing(upstream, write
             assert client.ask(True, model="quick").fields == ("Hm.", "Hi")
 
 
+def test_what_is_stored_outlives_a_reload(upstream):
+    with proxy_process(upstream.url, "--template", TEMPLATE) as client:
+        stored = client.openai.responses.create(model="m", input="Hi")
+        reload(client)
+        assert client.openai.responses.retrieve(stored.id).output_text == "It is 4."
+
+
 def test_requests_do_not_wait_for_the_new_set_up(upstream):
     with proxy_process(upstream.url, "--template", TEMPLATE) as client:
         asked, may_answer = threading.Event(), threading.Event()

@@ -43,7 +43,7 @@ _REPAIRS = {
 }
 
 
-def before_the_reply(capture: Json, replay: Replay) -> Iterator[str]:
+def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
     plan = replay.plan
     if ignored := dig(capture, "summary", "ignored"):
         yield f"These fields of the request had no effect: {', '.join(ignored)}."
@@ -66,13 +66,16 @@ def before_the_reply(capture: Json, replay: Replay) -> Iterator[str]:
             yield _about(reader.prompt)
         if (source := reader.request.reading.source.value) != "fields":
             yield f"The model's text is read from the reply's {source}."
+    yield from dict.fromkeys(replay.gaps)
+    if error := replay.pipeline.error:
+        yield f"Reading ends with an error: {error.message}"
 
 
 def about_choice(choice: Choice, trace: Trace) -> Iterator[str]:
     raw = trace.raw
     for step, place in trace.turns:
         text = raw[max(0, place - _QUOTED) : place]
-        yield f"After {place} characters, ending {_quote(text)}, {_TURNS.get(step, step.name.lower())}."
+        yield f"At character {place}, after {_quote(text)}, {_TURNS.get(step, step.name.lower())}."
     for kind in sorted(choice.repairs):
         yield f"Repair {kind}: {_REPAIRS[kind]}." if kind in _REPAIRS else f"Repair {kind}."
     if choice.misreads and choice.misreads.sign:

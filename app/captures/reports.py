@@ -64,7 +64,7 @@ def _report(capture: Json) -> Json:
     choices: list[Json] = []
     if "plan" in capture:
         replay = Replay(capture)
-        general += [*decisions.before_the_reply(capture, replay), *dict.fromkeys(replay.gaps)]
+        general += decisions.about_turn(capture, replay)
         delivered = {entry["index"]: entry for entry in capture.get("delivered", [])}
         for choice in sorted(replay.pipeline.choices, key=lambda choice: choice.index):
             trace = replay.traces[choice.index]
