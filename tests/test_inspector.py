@@ -210,6 +210,16 @@ def test_an_ignored_control_shows_beside_its_field_before_the_upstream_answers(s
     expect(page.get_by_label("Thinking")).to_have_accessible_description("Ignored for this model.")
 
 
+def test_an_effort_without_levels_and_a_thought_that_is_never_closed(start, upstream, page):
+    upstream.script = "Just the answer."
+    visit(page, start(inspector=True))
+    page.get_by_label("Effort").select_option("high")
+    send(page)
+    expect_status(page, "unclosed thought")
+    expect(page.get_by_label("Effort")).to_have_accessible_description("This model has no levels.")
+    assert (page.text_content("#reasoning"), page.text_content("#answer")) == ("", "Just the answer.")
+
+
 def test_a_model_can_be_picked_or_typed(start, upstream, page):
     upstream.models = ["a", "b"]
     visit(page, start(inspector=True))

@@ -1,7 +1,10 @@
 // Requests to the proxy, with the visitor's key. Each failure is a Failure, whose message is fit to show.
 import { byId } from "./pane.js";
 
-export class Failure extends Error {
+// The browser gets to draw after this many events, however many have arrived at once.
+const EVENTS_AT_A_TIME = 500;
+
+class Failure extends Error {
   constructor(message, status = 0) {
     super(status ? `${status}: ${message}` : message);
     this.status = status;
@@ -31,12 +34,15 @@ export async function inspect(chat, signal, take) {
   const response = await request("inspect", { method: "POST", headers, body: JSON.stringify(chat), signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
+  let count = 0;
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done || signal.aborted) throw new Failure("The connection to the proxy broke before the reply was complete.");
+    if (done) throw new Failure("The connection to the proxy broke before the reply was complete.");
     const lines = (rest + value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((line) => line.startsWith("data: "))) {
+      if (++count % EVENTS_AT_A_TIME === 0) await new Promise((resume) => setTimeout(resume));
+      signal.throwIfAborted();
       const event = JSON.parse(line.slice(6));
       if (event.type === "error") throw new Failure(event.message, event.status);
       take(event);

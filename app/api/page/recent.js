@@ -19,9 +19,13 @@ export async function listRecent() {
   markOpened();
 }
 
+function when(time) {
+  return time.toDateString() === new Date().toDateString() ? time.toLocaleTimeString() : time.toLocaleString();
+}
+
 function rowOf({ id, time, model, api, status, error, repairs }) {
   const link = element("a", id, { href: `#${encodeURIComponent(id)}` });
-  const cells = [link, new Date(time).toLocaleTimeString(), model, api, [status, error].join(" "), repairs?.join(", ")];
+  const cells = [link, when(new Date(time)), model, api, [status, error].join(" "), repairs?.join(", ")];
   const row = element("tr", "", { className: error || status >= 400 ? "failed" : "" });
   row.dataset.id = id;
   for (const cell of cells) row.insertCell().append(cell ?? "");
@@ -34,7 +38,11 @@ function markOpened() {
 
 // The id in the page's address, which can be passed on as a link.
 export function idInAddress() {
-  return new URLSearchParams(`id=${location.hash.slice(1).replaceAll("+", "%2B")}`).get("id");
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return location.hash.slice(1); // a stray % sign
+  }
 }
 
 export function closeCapture() {
@@ -47,8 +55,9 @@ export async function openCapture(id) {
   opened = id;
   markOpened();
   const reply = new Reply();
-  const report = await get(`captures?id=${encodeURIComponent(id)}`);
+  const report = await get(`captures?id=${encodeURIComponent(id)}`).catch((failure) => ({ failure }));
   if (opened !== id) return;
+  if (report.failure) throw report.failure;
   const { prompt, error } = report;
   reply.plan({ facts: { request: id, model: report.model ?? "none", server: report.server ?? "none" } });
   if (prompt) reply.prompt({ ...prompt, before: prompt.ending.slice(0, prompt.ending.length - prompt.prefill.length) });
