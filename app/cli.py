@@ -117,6 +117,24 @@ def replay(
     replay(name, capture, as_json=as_json)
 
 
+@cli.command()
+def connect(
+    client: Annotated[str, typer.Argument(help="codex, claude-code or opencode.")],
+    url: Annotated[str, typer.Option(help="The running proxy.")] = "http://127.0.0.1:8400",
+    model: Annotated[str | None, typer.Option(help="A model or an alias.", show_default="the first listed")] = None,
+    context_window: Annotated[
+        int | None, typer.Option(min=4, metavar="TOKENS", help="The context's length.", show_default="the server's")
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar=f"{ENV_PREFIX}API_KEY", metavar="KEY", help="The key that clients must send.")
+    ] = None,
+) -> None:
+    """Print a coding agent's set-up, with the model and its context window read from the server."""
+    from .commands.connect import connect
+
+    connect(client, url, model, context_window, api_key)
+
+
 def main() -> None:
     try:
         cli(prog_name="thinkproxy")

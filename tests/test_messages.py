@@ -120,6 +120,13 @@ def test_counting_tokens_needs_a_tokenizer(start, upstream):
     assert start().post(f"{ROUTE}/count_tokens", messages=HELLO).json() == {"input_tokens": 4}
 
 
+def refusal(status, message):
+    body = json.dumps({"error": {"message": message, "code": status}}).encode()
+    return Script(
+        raw=b"HTTP/1.1 %d No\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
+    )
+
+
 def raw_reply(*choices):
     return Script(raw=SSE + b"".join(b"data: %b\n\n" % json.dumps({"choices": [c]}).encode() for c in choices))
 

@@ -2,17 +2,19 @@
 
 import json
 
+import openai
 import pydantic
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from test_messages import call_reply
 
 from rigs.standin import Script
-from support import CALL, CITY, both_ways, events_in
+from support import CALL, CITY, both_ways, events_in, http
 from thinkproxy.app.api.responses_request import ResponsesRequest
 
 ROUTE = "/v1/responses"
 TOOL = {"type": "function", "name": "weather", "parameters": CITY, "strict": False}
+RESULT = {"type": "function_call_output", "call_id": "call_0", "output": "rain"}
 EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 
 
@@ -181,3 +183,61 @@ def test_a_chosen_tool_has_the_name_that_the_model_knows(choice, meant):
     )
     assert forced["tool_choice"]["function"]["name"] == meant
     assert [tool["function"]["name"] for tool in allowed["tools"]] == [meant]
+
+
+def said(upstream):
+    return [message["content"] for message in upstream.sent["messages"]]
+
+
+@both_ways
+def test_a_response_is_continued_without_its_instructions(client, upstream, stream):
+    first = create(client, stream, input="One", instructions="Old.")
+    second = create(client, stream, input="Two", previous_response_id=first.id)
+    create(client, stream, input="Three", previous_response_id=second.id, instructions="New.")
+    assert (second.previous_response_id, second.store) == (first.id, True)
+    assert said(upstream) == ["New.", "One", "It is 4.", "Two", "It is 4.", "Three"]
+    assert upstream.sent["messages"][2]["reasoning_content"] == "Add them."
+    create(client, stream, input="Other", previous_response_id=first.id)
+    assert said(upstream) == ["One", "It is 4.", "Other"]
+
+
+def test_fetching_referring_and_deleting(client, upstream):
+    api = client.openai.responses
+    first = api.create(model="m", input="One")
+    second = api.create(model="m", input="Two", previous_response_id=first.id)
+    assert api.retrieve(first.id) == first
+    references = [{"type": "item_reference", "id": first.output[0].id}, {"id": first.output[1].id}]
+    api.create(model="m", input=references)
+    assert upstream.sent["messages"] == [{"role": "assistant", "content": "It is 4.", "reasoning_content": "Add them."}]
+    api.delete(first.id)
+    with pytest.raises(openai.NotFoundError):
+        api.retrieve(first.id)
+    with pytest.raises(openai.BadRequestError, match="not stored"):
+        api.create(model="m", input=references)
+    api.create(model="m", input="Three", previous_response_id=second.id)
+    assert said(upstream)[::2] == ["One", "Two", "Three"]
+
+
+def test_a_response_is_its_owners_alone(client):
+    reply = client.openai.responses.create(model="m", input="Hi")
+    address, other = f"{client.url}{ROUTE}/{reply.id}", {"authorization": "Bearer other"}
+    assert {http.request(method, address, headers=other).status_code for method in ("GET", "DELETE")} == {404}
+    refused = client.post(ROUTE, other, input="Hi", previous_response_id=reply.id)
+    assert refused.json()["error"]["code"] == "previous_response_not_found"
+    assert client.post(ROUTE, other, input=[{"id": reply.output[0].id}]).status_code == 400
+    assert client.openai.responses.retrieve(reply.id) == reply
+
+
+@pytest.mark.parametrize(("options", "fields"), [({"store": "off"}, {}), ({}, {"store": False})])
+def test_what_is_not_stored_says_so_and_is_left_to_the_upstream(start, upstream, options, fields):
+    reply = (client := start(**options)).post(ROUTE, input="Hi", **fields).json()
+    upstream.routes[f"{ROUTE}/{reply['id']}"] = lambda _: (200, {"theirs": True})
+    assert (reply["store"], http.get(f"{client.url}{ROUTE}/{reply['id']}").json()) == (False, {"theirs": True})
+
+
+def test_input_tokens_cover_the_responses_that_are_continued(start, upstream):
+    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": [0] * got.body["prompt"].count("word")})
+    api = start().openai.responses
+    first = api.create(model="m", input="word word")
+    counted = api.input_tokens.count(model="m", input="word", previous_response_id=first.id)
+    assert (counted.object, counted.input_tokens) == ("response.input_tokens", 3)

@@ -37,7 +37,7 @@ class Intent:
         if profile.switch and _decides_thinking(self.forced):
             taken |= profile.switch.names
         if self.forced.reasoning_effort:
-            taken |= set(profile.effort(self.forced.reasoning_effort))
+            taken.update(*profile.efforts.values())
         kept = {name: value for name, value in own.items() if name not in taken}
         return replace(self, request=self.request | {"chat_template_kwargs": kept})
 

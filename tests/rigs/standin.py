@@ -85,7 +85,7 @@ class Handler(BaseHTTPRequestHandler):
             script.abandoned.set()
             self.close_connection = True
 
-    do_GET = do_POST = do_PUT = do_OPTIONS = handle_any
+    do_GET = do_POST = do_PUT = do_DELETE = do_OPTIONS = handle_any
 
     def reply(self, status, body, headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()

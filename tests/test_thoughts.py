@@ -1,0 +1,205 @@
+"""Thoughts come back in a tool loop: restored from the store, or sealed with the client."""
+
+import base64
+import json
+
+import pytest
+import test_messages
+import test_responses
+
+from rigs import standin
+from support import CALL, CHAT, TOOLS, both_ways, http, proxy
+
+THOUGHT = "Look «it» up."
+ASKED = {"role": "user", "content": "Weather?"}
+OMITTED = {"type": "adaptive", "display": "omitted"}
+SEALED = {"include": ["reasoning.encrypted_content"], "store": False}
+
+
+@pytest.fixture(autouse=True)
+def _calls(upstream):
+    upstream.script = f"{THOUGHT}</think>{CALL}"
+
+
+def turn(call_id="call_0", arguments='{"city": "Oslo"}', **fields):
+    """What a client that drops reasoning sends back."""
+    call = {"id": call_id, "type": "function", "function": {"name": "weather", "arguments": arguments}}
+    return [
+        {"role": "assistant", "content": None, "tool_calls": [call]} | fields,
+        {"role": "tool", "tool_call_id": call_id, "content": "rain"},
+    ]
+
+
+def send(client, messages, **fields):
+    response = client.post(**{"messages": messages, "tools": TOOLS} | fields)
+    assert response.status_code == 200, response.text
+    return response
+
+
+def thoughts_sent(upstream):
+    return [m.get("reasoning_content") for m in upstream.sent["messages"] if m["role"] == "assistant"]
+
+
+@both_ways
+@pytest.mark.parametrize("field", ["reasoning_content", "hidden"])
+def test_each_turn_of_a_loop_gets_its_own_thought(start, upstream, stream, field):
+    upstream.script = lambda request: f"Step {len(request['messages'])}.</think>{CALL}"
+    client = start(reasoning_field=field)
+    for turns in range(4):
+        reply = send(client, [ASKED, *turn() * turns], stream=stream)
+    assert thoughts_sent(upstream) == ["Step 1.", "Step 3.", "Step 5."]
+    assert ("Step" in reply.text) == (field != "hidden")
+
+
+def test_a_client_may_respell_the_conversation(client, upstream):
+    upstream.script = THOUGHT + '</think><tool_call>{"name": "weather", "arguments": {"b": 1.0, "a": "é"}}</tool_call>'
+    send(client, [ASKED])
+    parts = [{"type": "text", "text": "Weather?", "cache_control": {"type": "ephemeral"}}]
+    split = [{"role": "assistant", "content": "Wait."}, *turn("other", '{"a":"é","b":1}', reasoning_content=" ")]
+    send(client, [{"role": "user", "content": parts}, *split])
+    assert thoughts_sent(upstream) == [None, THOUGHT]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"headers": {"authorization": "Bearer two"}},
+        {"headers": {"authorization": "Bearer one", "x-api-key": "two"}},
+        {"headers": None},
+        {"model": "other"},
+        {"messages": [{"role": "system", "content": "Be brief."}, ASKED, *turn()]},
+        {"messages": [ASKED | {"content": "Rain?"}, *turn()]},
+        {"messages": [ASKED, *turn(arguments='{"city": "Rome"}')]},
+    ],
+)
+def test_a_thought_crosses_no_key_model_or_conversation(client, upstream, change):
+    same = {"messages": [ASKED, *turn()], "headers": {"authorization": "Bearer one"}}
+    send(client, [ASKED], headers=same["headers"])
+    send(client, **same | change)
+    assert thoughts_sent(upstream) == [None]
+    send(client, **same)
+    assert thoughts_sent(upstream) == [THOUGHT]
+
+
+def test_equal_conversations_are_told_apart_by_their_call_ids(client, upstream):
+    for name in "AB":
+        call = {"index": 0, "id": name, "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+        ending = {"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
+        upstream.script = test_messages.raw_reply({"delta": {"content": f"Plan {name}.</think>"}}, ending)
+        send(client, [ASKED], stream=True)
+    upstream.script = "</think>Wet."
+    for name in "AB":
+        send(client, [ASKED, *turn(name)])
+        assert thoughts_sent(upstream) == [f"Plan {name}."]
+
+
+def test_a_turn_that_had_no_thought_gets_no_earlier_tries(client, upstream):
+    send(client, [ASKED])
+    upstream.script = CALL
+    send(client, [ASKED], reasoning_effort="none")
+    send(client, [ASKED, *turn()])
+    assert thoughts_sent(upstream) == [None]
+
+
+@pytest.mark.parametrize(
+    ("fields", "sent"),
+    [
+        ({"reasoning": "Mine."}, "Mine."),
+        ({"content": "<think>Mine.</think>"}, "Mine."),
+        ({"content": f"{THOUGHT}\nOne moment."}, None),
+    ],
+)
+def test_what_the_client_sent_wins(client, upstream, fields, sent):
+    send(client, [ASKED])
+    send(client, [ASKED, *turn(**fields)])
+    assert thoughts_sent(upstream) == [sent]
+
+
+@pytest.mark.parametrize("options", [{"history": "drop"}, {"store": "off"}])
+def test_restoring_can_be_turned_off(start, upstream, options):
+    send(client := start(**options), [ASKED])
+    send(client, [ASKED, *turn()])
+    assert thoughts_sent(upstream) == [None]
+
+
+def test_a_hidden_thought_cannot_be_had_by_asking_for_the_prompt(start, upstream):
+    upstream.fields = None
+    send(client := start(reasoning_field="hidden"), [ASKED])
+    send(client, [ASKED, *turn()], prompt_logprobs=0)
+    assert thoughts_sent(upstream) == [None]
+
+
+def test_the_thought_is_kept_before_the_client_hears_the_finish_reason(client, upstream):
+    whole = test_messages.call_reply('{"city": "Oslo"}', "tool_calls").raw.replace(b"</think>", b"Early.</think>")
+
+    def never_ending():
+        yield whole
+        script.abandoned.wait(60)
+
+    upstream.script = script = standin.Script(raw=never_ending())
+    body = {"model": "m", "messages": [ASKED], "tools": TOOLS, "stream": True}
+    with http.stream("POST", client.url + CHAT, json=body) as reply:
+        next(line for line in reply.iter_lines() if '"finish_reason":"tool_calls"' in line)
+    script.abandoned.set()
+    upstream.script = "</think>Wet."
+    send(client, [ASKED, *turn("a")])
+    assert thoughts_sent(upstream) == ["Early."]
+
+
+def test_a_server_that_refuses_restored_thoughts_is_asked_without_them():
+    def strict(request):
+        if "reasoning_content" not in json.dumps(request):
+            return f"<think>{THOUGHT}</think>{CALL}"
+        return test_messages.refusal(400, "property 'reasoning_content' is unsupported")
+
+    with standin.serve(owner="acme", fields=None) as server, proxy(server.url) as client:
+        server.script = strict
+        for turns in range(3):
+            send(client, [ASKED, *turn() * turns])
+        assert ["reasoning_content" in chat.data.decode() for chat in server.chats] == [False, True, False, False]
+
+
+def test_a_hidden_thought_returns_on_the_translated_apis(start, upstream):
+    client = start(reasoning_field="hidden")
+    [call] = test_messages.create(client, True, tools=[test_messages.TOOL]).content
+    continue_messages(client, [call], thinking={"type": "adaptive"})
+    assert thoughts_sent(upstream) == [THOUGHT]
+    reply = client.post("/v1/responses", input=[ASKED], tools=[test_responses.TOOL]).json()
+    assert "Look" not in http.get(f"{client.url}/v1/responses/{reply['id']}").text
+    client.post("/v1/responses", previous_response_id=reply["id"], input=[test_responses.RESULT])
+    assert thoughts_sent(upstream) == [THOUGHT]
+
+
+def continue_messages(client, blocks, key="client-key", **fields):
+    said = [block.model_dump(exclude_none=True) for block in blocks]
+    result = {"type": "tool_result", "tool_use_id": "call_0", "content": "rain"}
+    history = [*test_messages.HELLO, {"role": "assistant", "content": said}, {"role": "user", "content": [result]}]
+    client.post("/v1/messages", {"x-api-key": key}, messages=history, **fields).raise_for_status()
+
+
+@both_ways
+def test_an_omitted_thought_travels_in_its_signature(start, upstream, stream):
+    one, replica, stranger = (start(store="off", secret=secret) for secret in ("ours", "ours", "theirs"))
+    blocks = test_messages.create(one, stream, tools=[test_messages.TOOL], thinking=OMITTED).content
+    assert ([block.type for block in blocks], blocks[0].thinking) == (["thinking", "tool_use"], "")
+    assert b"Look" not in base64.b64decode(blocks[0].signature)
+    for client, key, thought in (replica, "client-key", THOUGHT), (replica, "k", None), (stranger, "client-key", None):
+        continue_messages(client, blocks, key)
+        assert thoughts_sent(upstream) == [thought]
+
+
+def test_an_omitted_thought_that_was_cut_short_is_sealed_too(client, upstream):
+    blocks = test_messages.create(client, True, thinking=OMITTED, max_tokens=2).content
+    continue_messages(client, blocks)
+    assert thoughts_sent(upstream) == ["Look"]
+
+
+@both_ways
+@pytest.mark.parametrize("field", ["reasoning_content", "hidden"])
+def test_a_thought_travels_in_encrypted_content(start, upstream, stream, field):
+    client = start(store="off", reasoning_field=field)
+    thought, call = test_responses.create(client, stream, input=[ASKED], tools=[test_responses.TOOL], **SEALED).output
+    assert ("Look" in thought.model_dump_json()) == (field != "hidden")
+    sealed = {"type": "reasoning", "summary": [], "encrypted_content": thought.encrypted_content}
+    test_responses.create(client, stream, input=[ASKED, sealed, call, test_responses.RESULT], **SEALED)
+    assert thoughts_sent(upstream) == [THOUGHT]
