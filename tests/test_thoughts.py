@@ -191,7 +191,7 @@ def test_an_omitted_thought_travels_in_its_signature(start, upstream, stream):
 def test_an_omitted_thought_that_was_cut_short_is_sealed_too(client, upstream):
     blocks = test_messages.create(client, True, thinking=OMITTED, max_tokens=2).content
     continue_messages(client, blocks)
-    assert thoughts_sent(upstream) == ["Look"]
+    assert thoughts_sent(upstream) == ["Look "]
 
 
 @both_ways
