@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY app app
 COPY parsers parsers
 COPY templates templates
-RUN python -m venv /opt/thinkproxy && /opt/thinkproxy/bin/pip install --no-cache-dir -c constraints.txt .
+RUN python -m venv /opt/thinkproxy && /opt/thinkproxy/bin/pip install --no-cache-dir -c constraints.txt '.[redis]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/thinkproxy /opt/thinkproxy

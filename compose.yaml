@@ -1,5 +1,7 @@
 # Pick one server:  docker compose --profile vllm up   (or trtllm-serve, or llama-server)
 # Clients then use http://127.0.0.1:8400/v1. MODEL picks another model.
+# To keep thoughts and responses across the proxy's restarts, add  --profile valkey  and set
+# THINKPROXY_STORE=redis://valkey:6379 and THINKPROXY_SECRET.
 
 x-server: &server
   networks:
@@ -21,12 +23,20 @@ services:
     image: thinkproxy:0.1.0
     environment:
       THINKPROXY_UPSTREAM: http://upstream:8000
+      THINKPROXY_STORE:
+      THINKPROXY_SECRET:
       HF_TOKEN:
     ports: ["127.0.0.1:8400:8400"]
     read_only: true
     tmpfs: [/tmp]
     restart: unless-stopped
     stop_grace_period: 35s # more than --grace
+
+  valkey: # a cache: bounded, with nothing on disk and no published port
+    profiles: [valkey]
+    image: valkey/valkey:${VALKEY_TAG:-8}
+    command: [valkey-server, --save, "", --maxmemory, 512mb, --maxmemory-policy, allkeys-lru]
+    restart: unless-stopped
 
   vllm:
     <<: [*server, *gpu]
