@@ -1,14 +1,26 @@
 """The config file: servers, overrides per model, and aliases."""
 
+import dataclasses
 import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from ..parsers import Dialect
+from ..parsers.tool_calls import CallSyntax
 from ..templates.sources import read_text
 from .errors import SetupError
 from .settings import Backend, root_url, usable_key
@@ -26,6 +38,15 @@ class UpstreamConfig(_Table):
     ca: Path | None = Field(default=None, strict=False)
 
 
+def _call_syntax(table: object) -> CallSyntax:
+    known = [field.name for field in dataclasses.fields(CallSyntax)]
+    if not isinstance(table, dict):
+        raise ValueError("give a table; docs/tool-calls.md has its keys")
+    if unknown := sorted(table.keys() - known):
+        raise ValueError(f"unknown key {unknown[0]}. The keys here are: {', '.join(known)}")
+    return TypeAdapter(CallSyntax).validate_python(table)
+
+
 class ModelConfig(_Table):
     template: str | None = None
     template_kwargs: dict[str, JsonValue] = {}
@@ -34,6 +55,8 @@ class ModelConfig(_Table):
     answer_start: str | None = None
     answer_end: str | None = None
     reopens: bool = False
+    tool_calls: Literal["auto", "server"] | None = None
+    call_syntax: Annotated[CallSyntax, PlainValidator(_call_syntax)] | None = None
 
     @property
     def markers(self) -> Dialect | None:
@@ -49,7 +72,7 @@ class ModelConfig(_Table):
 
     @model_validator(mode="after")
     def _whole_dialect(self) -> Self:
-        if self.markers is None and self.model_fields_set - {"template", "template_kwargs"}:
+        if self.markers is None and self.model_fields_set & {"start", "end", "answer_start", "answer_end", "reopens"}:
             raise ValueError("markers need both `start` and `end`")
         return self
 

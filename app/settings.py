@@ -59,6 +59,11 @@ class Settings(BaseSettings):
         "content", "FIELD", "Reasoning", "Where a thought goes that the model never closes: content or reasoning."
     )
     answer_reserve: int = _option(0, "TOKENS", "Reasoning", "End the thought this long before max_tokens.", ge=0)
+    budget_message: str | None = _option(None, "TEXT", "Reasoning", "A sentence to end a thought with that is cut off.")
+    break_loops: bool = _option(False, "", "Reasoning", "End a thought that has fallen into exact repetition.")
+    tool_calls: Literal["auto", "server"] = _option(
+        "auto", "auto|server", "Reasoning", "Read tool calls from the model's text, or leave them to the server."
+    )
 
     store: str = _option(
         "memory", "STORE", "Memory", "For thoughts and stored responses: memory, off or a redis:// URL.", repr=False

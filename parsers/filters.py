@@ -8,6 +8,11 @@ from .markers import Markers
 _markers = lru_cache(maxsize=64)(Markers)
 
 
+@lru_cache(maxsize=64)
+def _initials(tokens: frozenset[str]) -> frozenset[str]:
+    return frozenset(token[0] for token in tokens)
+
+
 class EchoFilter:
     """Drops the prompt's prefill where a server repeats it at the output's start."""
 
@@ -32,13 +37,18 @@ class EchoFilter:
 
 
 class TokenFilter:
-    """Drops special tokens that show only because the markers had to."""
+    """Drops each of `tokens`."""
 
     def __init__(self, tokens: frozenset[str]) -> None:
         self._tokens, self._markers, self._held = tokens, _markers(tokens), ""
 
-    def __bool__(self) -> bool:
-        return bool(self._tokens)
+    @property
+    def initials(self) -> frozenset[str]:
+        return _initials(self._tokens)
+
+    @property
+    def holds_text(self) -> bool:
+        return bool(self._held)
 
     def add(self, token: str) -> None:
         self._tokens |= {token}

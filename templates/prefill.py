@@ -22,6 +22,8 @@ class Prefill:
     answer: str = ""
     #: The thought is over, or is not to begin.
     closed: bool = False
+    #: `answer` is the beginning of a tool call, which the client has not seen.
+    opens_call: bool = False
 
     @property
     def state(self) -> PromptState:
@@ -34,6 +36,8 @@ class Prefill:
             return self.answer
         own = dialect is profile.dialect
         opening, closing = (profile.opening, profile.closing) if own else (dialect.start, dialect.end)
+        if own and self.opens_call:
+            closing = profile.closing_before_call
         if state is PromptState.OPEN:
             # Where one template has several pairs of markers, the prompt has picked one.
             for start, end in zip(dialect.starts, dialect.ends, strict=False):

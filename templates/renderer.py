@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ..parsers import Dialect
+from ..parsers.tool_calls import CallSyntax
 from .errors import RenderError, RunawayError
 from .profile import Profile, discover
 from .sources import Checkpoint
@@ -21,7 +22,7 @@ class Renderer:
         self._template = ChatTemplate(checkpoint)
         # Threads of its own, so that a slow template delays no other.
         self._threads = ThreadPoolExecutor(8, thread_name_prefix="template")
-        self._profiles: dict[Dialect | None, asyncio.Future[Profile]] = {}
+        self._profiles: dict[tuple[Dialect | None, CallSyntax | None], asyncio.Future[Profile]] = {}
 
     async def render(self, request: Mapping[str, Any]) -> str | None:
         """None if the template fails on the request, or the request brings a template of its own."""
@@ -35,12 +36,13 @@ class Renderer:
     async def render_or_raise(self, request: Mapping[str, Any]) -> str:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._template.render, request)
 
-    async def profile(self, markers: Dialect | None = None) -> Profile:
-        if markers not in self._profiles:
-            self._profiles[markers] = asyncio.get_running_loop().run_in_executor(self._threads, self._discover, markers)
-        return await asyncio.shield(self._profiles[markers])
+    async def profile(self, markers: Dialect | None = None, calls: CallSyntax | None = None) -> Profile:
+        """The arguments are the operator's overrides."""
+        if (key := (markers, calls)) not in self._profiles:
+            self._profiles[key] = asyncio.get_running_loop().run_in_executor(self._threads, self._discover, *key)
+        return await asyncio.shield(self._profiles[key])
 
-    def _discover(self, markers: Dialect | None) -> Profile:
+    def _discover(self, markers: Dialect | None, calls: CallSyntax | None) -> Profile:
         runaways = 0
 
         def render(request: Mapping[str, Any]) -> str | None:
@@ -51,5 +53,5 @@ class Renderer:
                 runaways += isinstance(error, RunawayError)
                 return None
 
-        metadata = self.checkpoint.response_template
-        return discover(render, self._template.clues, response_template=metadata, markers=markers)
+        metadata, eos = self.checkpoint.response_template, self.checkpoint.named_tokens.get("eos_token")
+        return discover(render, self._template.clues, response_template=metadata, markers=markers, calls=calls, eos=eos)

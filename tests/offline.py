@@ -23,6 +23,11 @@ HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 class Tokenizing:
     """Stands in for the look-ups of a server that knows one route, and makes a token of each character."""
 
+    key = ()
+
+    async def generate(self, request):
+        return None
+
     async def post(self, path, body):
         return {"tokens": list(map(ord, body["prompt"]))} if path == "/_internal/tokenize" else None
 

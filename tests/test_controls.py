@@ -19,12 +19,19 @@ SAYS_OFF = [
     {"enable_thinking": False, "reasoning_effort": "high"},
     {"thinking_forced_off": True},
     {"thinking_token_budget": 0},
+    {"reasoning_effort": "off"},
+    {"reasoning_effort": 0},
+    {"thinking": False},
+    {"enable_thinking": "false"},
 ]
 SAYS_ON = [
     {"reasoning_effort": "low"},
     {"thinking": {"type": "adaptive"}},
     {"think": "high"},
     {"thinking_forced_open": True},
+    {"thinking": True},
+    {"reasoning": True},
+    {"think": "yes"},
 ]
 
 
@@ -39,7 +46,8 @@ def test_every_spelling_reaches_the_templates_own_switch(start, upstream):
     client = start(template="demo-own-markers")
     for value, spellings in ("disabled", SAYS_OFF), ("enabled", SAYS_ON):
         for fields in spellings:
-            assert client.ask(**fields).ignored is None
+            levels = [name for name, said in fields.items() if said in ("low", "high") and value == "enabled"]
+            assert client.ask(**fields).ignored == next(iter(levels), None)  # this template has no levels
             assert upstream.sent["chat_template_kwargs"] == {"thinking_mode": value}, fields
 
 
@@ -66,21 +74,20 @@ def test_an_effort_becomes_the_nearest_that_the_template_takes(start, upstream, 
 
 
 @pytest.mark.parametrize(
-    ("fields", "name"),
-    [
-        ({"think": "yes"}, "think"),
-        ({"enable_thinking": "false"}, "enable_thinking"),
-        ({"reasoning": True}, "reasoning"),
-        ({"reasoning": {"max_tokens": True}}, "reasoning.max_tokens"),
-        ({"thinking": {"type": "on"}}, "thinking.type"),
-        ({"thinking": {"budget_tokens": -5}}, "thinking.budget_tokens"),
-        ({"reasoning_effort": 3}, "reasoning_effort"),
-        ({"continue_final_message": 1}, "continue_final_message"),
-    ],
+    "fields",
+    [{"think": "maybe"}, {"reasoning": {"max_tokens": True}}, {"thinking": {"type": "x"}}, {"reasoning_effort": [1]}],
 )
-def test_an_ill_typed_control_is_named(client, fields, name):
-    response = client.post(**fields)
-    assert (response.status_code, response.json()["error"]["param"]) == (400, name)
+def test_a_control_that_cannot_be_read_is_left_for_the_server_to_judge(client, upstream, fields):
+    [(name, value)] = fields.items()
+    upstream.fields = None
+    assert (client.ask(**fields).ignored, upstream.sent[name]) == (name, value)
+    upstream.fields = standin.TRTLLM_FIELDS - {name}
+    assert name in client.post(**fields).json()["error"]["message"]
+
+
+def test_a_wrong_value_in_a_field_of_the_proxys_own_is_named(client):
+    response = client.post(thinking_forced_off="maybe")
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "thinking_forced_off")
 
 
 def test_what_cannot_be_honoured_is_served_and_named(start, write):

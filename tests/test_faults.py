@@ -51,7 +51,7 @@ def connect(client, body):
     [
         (whole(400, "application/json", b'{"object": "error", "message": "too long", "code": 400}'), 400, "too long"),
         (whole(401, "application/json", b'{"error": "Unauthorized"}'), 401, "Unauthorized"),
-        (whole(422, "application/json", b'{"detail": [{"msg": "bad"}]}'), 422, '"bad"'),
+        (whole(422, "application/json", b'{"detail": [{"msg": "bad context"}]}'), 422, '"bad context"'),
         (whole(502, "text/html", b"<html><h1>Bad Gateway</h1></html>"), 502, "Bad Gateway"),
         (whole(500, "application/json", gzip.compress(b'{"error": "oops"}'), "Content-Encoding: gzip"), 500, "oops"),
         (whole(200, "text/html", b"<html>Sign in</html>"), 502, "not a JSON object"),

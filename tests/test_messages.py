@@ -99,7 +99,8 @@ def test_controls_tool_choice_hints_and_hosted_tools(client, upstream, choice, s
     tools = [TOOL, {"type": "web_search_20250305", "name": "web_search"}]
     hints = {"metadata": {"user_id": "u"}, "context_management": {"edits": []}, "thinking": {"type": "disabled"}}
     response = client.post(f"{ROUTE}?beta=true", messages=HELLO, tools=tools, tool_choice=choice, **hints)
-    assert (response.status_code, response.headers["x-thinkproxy-ignored"]) == (200, "web_search_20250305")
+    assert (response.status_code, response.headers["x-thinkproxy-ignored"]) == (200, "web_search_20250305, tool_choice")
+    # The stand-in takes a forced choice, and does nothing about it.
     assert (upstream.sent["tool_choice"], upstream.sent["chat_template_kwargs"]) == (sent, {"enable_thinking": False})
 
 

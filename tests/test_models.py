@@ -175,7 +175,8 @@ def test_a_gateway_that_forbids_the_side_routes_is_studied_once():
 def test_files_that_load_slowly_are_picked_up_later(write, monkeypatch):
     folder = write("model/tokenizer_config.json", {"chat_template": PLAN}).rpartition("/")[0]
     monkeypatch.setattr("thinkproxy.app.models.discovery._HUB_PATIENCE", 0)
-    with standin.serve([folder]) as server, proxy(server.url) as client:
+    with standin.serve([folder]) as server, proxy(server.url, wait_for="live") as client:
         server.script = "Hm.[/PLAN]Hi"
+        assert "still loading" in http.get(f"{client.url}/thinkproxy/ready").text
         monkeypatch.undo()
         eventually(lambda: client.ask().fields == ("Hm.", "Hi"))

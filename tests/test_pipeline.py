@@ -47,7 +47,9 @@ def written(pipeline, form, parts):
     data = form.begin() + b"".join(pipeline.feed(part) for part in parts) + pipeline.close()
     while pipeline.question:
         data += pipeline.answer(len(pipeline.question.text))
-    data = re.sub(rb'_[0-9a-f]{24}|(?<="created_at":)\d+', b"0", data + form.end())  # these differ on each run
+    data = re.sub(
+        rb'_[0-9a-f]{24}|(?<="created_at":)\d+|(?<="id":")\w{9}(?=")', b"0", data + form.end()
+    )  # these differ on each run
     return events_in(data), [sorted(choice.repairs) for choice in pipeline.choices]
 
 

@@ -31,7 +31,7 @@ def detokenize(got):
 def sglang(parser_name):
     with standin.serve(owner="sglang", fields=None, parser=parser_name and "starts-inside") as server:
         server.script = standin.Script("Hm.[/PLAN]Hi", ("[PLAN]", "[/PLAN]"))
-        info = {"reasoning_parser": parser_name}
+        info = {"reasoning_parser": parser_name, "tool_call_parser": None}
         server.routes = {"/tokenize": tokenize, "/detokenize": detokenize, "/model_info": lambda _: (200, info)}
         with proxy(server.url) as client:
             yield server, client
@@ -40,7 +40,7 @@ def sglang(parser_name):
 @both_ways
 @pytest.mark.parametrize(
     ("parser", "fields", "separates"),
-    [(None, {}, False), ("qwen3", {}, False), ("qwen3", {"tools": TOOLS}, True), ("deepseek-v4", {}, True)],
+    [(None, {}, False), ("qwen3", {}, False), ("qwen3", {"tools": TOOLS}, False), ("deepseek-v4", {}, True)],
 )
 def test_raw_text_is_asked_for_only_where_it_does_no_harm(stream, parser, fields, separates):
     with sglang(parser) as (server, client):

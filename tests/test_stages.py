@@ -3,7 +3,7 @@
 from thinkproxy.app.generation.events import Ending, Update
 from thinkproxy.app.generation.stages.budget import Budget
 from thinkproxy.app.generation.stages.calls import Calls
-from thinkproxy.app.generation.stages.deferred_schema import DeferredSchema
+from thinkproxy.app.generation.stages.deferred_answer import DeferredAnswer
 from thinkproxy.app.generation.stages.hiding import Hiding
 from thinkproxy.app.generation.stages.misreads import Misreads
 from thinkproxy.app.generation.stages.record import Record
@@ -44,18 +44,18 @@ def test_a_budget_pauses_a_thought_with_the_text_that_was_held_back():
 
 
 def test_a_deferred_schema_drops_the_free_answer_and_its_logprobs():
-    stage = DeferredSchema()
+    stage = DeferredAnswer("schema")
     assert fed(stage, thought("Hm.")).ending is None
     update = fed(stage, thought("So"), answer("It"), choice={"logprobs": {}})
     assert (update.pieces, update.choice, update.ending) == ([thought("So")], {"index": 0}, Ending.PAUSED)
 
 
 def test_a_deferred_schema_goes_on_after_a_silent_stop_but_not_after_a_call_a_limit_or_a_fault():
-    update = fed(DeferredSchema(), finish="stop", ending=Ending.FINISHED)
+    update = fed(DeferredAnswer("schema"), finish="stop", ending=Ending.FINISHED)
     assert (update.finish, update.ending) == (None, Ending.PAUSED)
-    assert fed(DeferredSchema(), finish="length", ending=Ending.FINISHED).ending is Ending.FINISHED
-    assert fed(DeferredSchema(), answer("x"), ending=Ending.BROKEN).pieces == [answer("x")]
-    fed(stage := DeferredSchema(), call())
+    assert fed(DeferredAnswer("schema"), finish="length", ending=Ending.FINISHED).ending is Ending.FINISHED
+    assert fed(DeferredAnswer("schema"), answer("x"), ending=Ending.BROKEN).pieces == [answer("x")]
+    fed(stage := DeferredAnswer("schema"), call())
     assert fed(stage, answer("Done")).ending is None
 
 

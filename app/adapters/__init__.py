@@ -8,6 +8,7 @@ from .base import Adapter
 from .facts import Ability, Card, Facts
 from .llama_server import LlamaServer
 from .llama_swap import LlamaSwap
+from .ollama import Ollama
 from .plain import Plain
 from .sglang import SGLang
 from .trtllm import TrtllmServe
@@ -16,7 +17,7 @@ from .vllm import Vllm
 __all__ = ["KINDS", "Ability", "Adapter", "Card", "Facts", "Plain", "adapter_for", "cards_in", "detect"]
 
 KINDS: Mapping[str, type[Adapter]] = {
-    kind.traits.name: kind for kind in (Vllm, LlamaServer, TrtllmServe, SGLang, LlamaSwap, Plain)
+    kind.traits.name: kind for kind in (Vllm, LlamaServer, TrtllmServe, SGLang, LlamaSwap, Ollama, Plain)
 }
 
 

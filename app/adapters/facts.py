@@ -1,7 +1,7 @@
 """What is known of a server and of its models, as frozen values that can be written to JSON."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from ...parsers import PromptState
@@ -67,6 +67,10 @@ class Traits:
     stop_key: str | None = None
     #: It ends a reply at a stop string without saying which, or that it did.
     hides_stop_string: bool = False
+    #: It reads `reasoning_effort` itself, to decide whether a grammar waits for a thought.
+    reads_effort: bool = False
+    #: Any other request may end the generation that is under way.
+    serves_one_at_a_time: bool = False
     #: How a thought reaches a template that reads it from a content part.
     thought_part: str = INLINE
     advice: Advice = Advice()
@@ -79,6 +83,14 @@ class Ability(StrEnum):
     TOKENIZES = "tokenizes text"
     RETURNS_PROMPT = "returns the prompt with the reply"
     GIVES_RAW_TEXT = "gives raw text on request"
+    GIVES_EXACT_TEXT = "gives the exact text beside its own parse"
+    PARSES_CALLS = "parses tool calls"
+    PARSES_CALLS_ALWAYS = "takes calls out of the text also without tools"
+    HIDES_UNCALLABLE_TOOLS = "leaves the tools out of the prompt under tool_choice none"
+    FORCES_A_CALL = "enforces tool_choice required"
+    FORCES_NAMED_CALL = "enforces a named tool_choice"
+    TAKES_REQUIRED_CHOICE = "accepts tool_choice required"
+    TAKES_NAMED_CHOICE = "accepts a named tool_choice"
     HAS_BUDGET = "has a thinking budget"
     TAKES_KWARGS = "takes chat_template_kwargs"
     TAKES_TOKEN_IDS = "takes a prompt as token ids"
@@ -100,7 +112,7 @@ class Facts:
     """What has been learned of one model on one server. A later probe replaces it whole."""
 
     card: Card
-    #: The path under which a switchboard offers this model's own server.
+    #: The path under which a router such as llama-swap offers this model's own server.
     prefix: str = ""
     profile: Profile = field(default_factory=Profile)
     #: An ability that is missing here has not been probed.
@@ -110,10 +122,20 @@ class Facts:
     filings: tuple[Filing, ...] = ()
     #: The tokens that `skip_special_tokens` removes, by id; None without the tokenizer's files.
     special_tokens: Mapping[int, str] | None = None
-    #: The start and end markers that have a token of their own, by id.
-    marker_ids: Mapping[int, str] = field(default_factory=dict)
+    #: The tokens of `spelling.SEPARATOR`, and whether the local tokenizer decodes as the server's does.
+    separator: tuple[int, ...] = ()
+    decodes_locally: bool = False
+    #: The kinds of request that the server refused with the proxy's additions, and then took without.
+    refusals: frozenset[str] = frozenset()
     #: What the server's tokenizer puts before any text.
     leading_tokens: tuple[int, ...] = ()
 
     def can(self, ability: Ability) -> bool:
         return self.abilities.get(ability, False)
+
+    def updated(self, before: "Facts", after: "Facts") -> "Facts":
+        """With what a probe has learned that began at `before`. Other probes may have ended meanwhile."""
+        news = {name: value for name, value in vars(after).items() if value is not getattr(before, name)}
+        learned = {name: can for name, can in after.abilities.items() if before.abilities.get(name) != can}
+        news["abilities"] = {**self.abilities, **learned}
+        return replace(self, **news)

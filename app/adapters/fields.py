@@ -1,5 +1,7 @@
 """Fields that servers add to OpenAI's. A gateway can hide which server it is, so these count for all."""
 
+from ..jsonio import Json, dig
+
 #: A request's limits on its length, the one that wins first.
 LIMITS = ("n_predict", "max_completion_tokens", "max_tokens")
 #: Request fields that are about the prompt, and so belong to a turn's first request alone.
@@ -7,14 +9,48 @@ ABOUT_THE_PROMPT = ("echo", "return_prompt_text", "prompt_logprobs")
 #: Where a reply repeats the prompt.
 PROMPT_IN_REPLY = ("prompt_text", "prompt_token_ids")
 
+#: Request fields that a server refuses in a stream, or that make a stream differ from the whole response.
+ONLY_WHOLE = (
+    *("prompt_logprobs", "use_beam_search", "best_of"),
+    *("return_prompt_token_ids", "return_meta_info", "return_hidden_states", "verbose", "return_tokens"),
+)
+
 #: What would give a hidden thought away, at each level of a reply.
-TELLING_IN_ENVELOPE = ("__verbose", "sglext")
-TELLING_IN_CHOICE = ("token_ids", "response_token_ids", "meta_info", "hidden_states", "routed_experts")
-TELLING_IN_MESSAGE = ("reasoning_details", "thinking", "thinking_blocks")
+REVEALING_IN_ENVELOPE = ("__verbose", "sglext")
+REVEALING_IN_CHOICE = ("token_ids", "response_token_ids", "meta_info", "hidden_states", "routed_experts")
+REVEALING_IN_MESSAGE = ("reasoning_details", "thinking", "thinking_blocks")
 
 #: Totals that a later chunk replaces.
 RUNNING_TOTALS = ("usage", "timings")
 
 
-def keeps_stop_string(body: dict[str, object]) -> bool:
-    return bool(body.get("include_stop_str_in_output"))
+def keeps_stop_string(body: Json) -> bool:
+    return bool(body.get("include_stop_str_in_output") or body.get("no_stop_trim"))
+
+
+def stop_strings(body: Json) -> list[str]:
+    stop = body.get("stop")
+    return [text for text in (stop if isinstance(stop, list) else [stop]) if isinstance(text, str)]
+
+
+def offers_tools(body: Json) -> bool:
+    return bool(body.get("tools")) and body.get("tool_choice") != "none"
+
+
+def forces_call(body: Json) -> bool:
+    choice = body.get("tool_choice")
+    return bool(body.get("tools")) and (choice == "required" or dig(choice, "type") == "function")
+
+
+def bytes_of(logprob: Json) -> bytes:
+    """The token of one entry of a choice's logprobs."""
+    try:
+        return bytes(logprob["bytes"])
+    except (LookupError, TypeError, ValueError):
+        return str(dig(logprob, "token")).encode(errors="replace")
+
+
+def turn_on(body: Json, option: str, *keys: str) -> tuple[str, ...]:
+    """Set an option. Returns the `keys` that it adds to the reply, unless the client has asked for them too."""
+    asked, body[option] = body.get(option), True
+    return () if asked else keys

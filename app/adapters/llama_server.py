@@ -4,19 +4,18 @@ import json
 from typing import Any, Self
 from urllib.parse import quote
 
-from ...parsers import Dialect, PromptState
-from ...parsers.filters import TokenFilter
+from ...parsers import PromptState
 from ...parsers.rejoin import Habits
 from ...templates.messages import has_media, sketch
 from ...templates.prefill import Fit, Prefill
 from ...templates.sources import Checkpoint
 from ...templates.tags import tags_in
 from ..jsonio import Json, dig
-from ..transport.lookups import Lookups
-from . import continuation, parser_probe
+from ..transport.lookups import Lookups, Unavailable
+from . import continuation, fields, parser_probe, special_tokens, tool_probe
 from .base import Adapter, text_at, token_list
-from .facts import Advice, Traits
-from .reading import CHAT, Asking, Reading, Rewriter, TextSource
+from .facts import Ability, Advice, Traits
+from .reading import Reading, TextSource
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 
@@ -52,7 +51,7 @@ class LlamaServer(Adapter):
         tokens = {name: text_at(props, name) or "" for name in ("bos_token", "eos_token")}
         return Checkpoint("the upstream", source, text_at(props, "chat_template_tool_use"), tokens)
 
-    async def render(self, ask: Lookups, request: Json) -> str | None:
+    async def _render(self, ask: Lookups, request: Json) -> str | None:
         return text_at(await ask.post("/apply-template", request | {"model": self.facts.card.id}), "prompt")
 
     async def tokenize(self, ask: Lookups, text: str) -> list[int] | None:
@@ -66,19 +65,45 @@ class LlamaServer(Adapter):
             return False
         setting = self.profile.setting_for(PromptState.OPEN) or self.profile.setting_for(PromptState.UNDECIDED)
         request = self.probe(setting, logit_bias=[[tokens[0], 10_000]], max_tokens=1, reasoning_format="none")
-        text = dig(await ask.post(CHAT, request), "choices", 0, "message", "content")
+        text = dig(await ask.generate(request), "choices", 0, "message", "content")
         return isinstance(text, str) and dialect.end not in text
 
     def history_form(self) -> str | None:
         form = super().history_form()
         return "reasoning_content" if form in ("thinking", "reasoning") else form
 
-    def prepare(self, body: Json, *, continued: bool) -> Reading:
+    async def study_ability(self, ask: Lookups, ability: Ability) -> Self:
+        if ability is not Ability.PARSES_CALLS:
+            return await super().study_ability(ask, ability)
+        if dig(await self._props(ask), "chat_template_caps", "supports_tool_calls") is False:
+            return self.with_tool_parser(False)
+        try:
+            return self.with_tool_parser(await ask.generate(tool_probe.with_tools(self)))
+        except Unavailable as error:
+            # The parser that it builds for some templates fails on any output. Then only that request does.
+            if error.status != 500 or not await ask.generate(tool_probe.with_tools(self, tool_choice="none")):
+                raise
+            return self.with_tool_parser(False)
+
+    def prepare(self, body: Json, prefill: Prefill | None, *, reads_calls: bool) -> Reading:
         if "messages" not in body:
             return Reading(route="/v1/completions", source=TextSource.COMPLETION)
-        raw = self._raw_is_safe(body) and (continued or dig(body, "messages", -1, "role") != "assistant")
+        raw = self._raw_is_safe(body) and (prefill is not None or not _continues_by_itself(body))
         body["reasoning_format"] = "none" if raw else "deepseek"
-        return Reading(habits=Habits(splits_open=bool(self.facts.parses) and not raw), echoes=raw and not continued)
+        return Reading(echoes=prefill is None) if raw else self.as_it_is(body)
+
+    def as_it_is(self, body: Json) -> Reading:
+        # Its parser does not see that the content of a final message has closed the thought.
+        parses = bool(self.facts.parses)
+        return Reading(habits=Habits(splits_open=parses, misfiles_closed=parses and _continues_by_itself(body)))
+
+    def leave_calls_in_text(self, body: Json) -> None:
+        body["tool_choice"] = "none"
+
+    def can_stream(self, body: Json) -> bool:
+        """Only a whole response repeats the message that it continues."""
+        refused = body.get("tools") and body.get("logprobs")
+        return super().can_stream(body) and not (refused or _continues_by_itself(body))
 
     def enforce_tool_choice(self, body: Json) -> None:
         if name := dig(body, "tool_choice", "function", "name"):  # its chat route ignores this form
@@ -100,10 +125,9 @@ class LlamaServer(Adapter):
         asked, body["timings_per_token"] = body.get("timings_per_token"), True
         return () if asked else ("timings",)
 
-    def rewriter(
-        self, body: Json, reading: Reading, dialect: Dialect | None, state: PromptState, noise: TokenFilter
-    ) -> Rewriter | None:
-        return _TextAsDelta() if reading.source is TextSource.COMPLETION else None
+    def tokens_made(self, chunk: Json) -> int | None:
+        made = dig(chunk, "timings", "predicted_n")
+        return made if isinstance(made, int) else None
 
     def take_running_usage(self, chunk: Json, unexpected: tuple[str, ...], *, is_last: bool) -> Json | None:
         if not isinstance(timings := chunk.get("timings"), dict):
@@ -118,7 +142,7 @@ class LlamaServer(Adapter):
         schema, begins_answer = _schema_of(body), prefill.closed and not prefill.answer
         if schema is not None and not begins_answer:  # only chat can begin a grammar midway
             return await continuation.as_message(self, ask, body, prefill) if self.facts.parses else None
-        if has_media(body["messages"]) or (body.get("tools") and schema is None):
+        if has_media(body["messages"]) or (fields.offers_tools(body) and schema is None):
             return await continuation.as_message(self, ask, body, prefill)
         if schema is None and begins_answer and dig(body, "response_format", "type") == "json_object":
             schema = {"type": "object"}
@@ -138,8 +162,8 @@ class LlamaServer(Adapter):
             completion["n_probs"] = body.get("top_logprobs") or 1
         if isinstance(body.get("stop"), str):
             completion["stop"] = [body["stop"]]
-        markers = self.profile.dialect.markers if self.profile.dialect else ()
-        return completion | {"preserved_tokens": [tag for marker in markers for tag in tags_in(marker)]}
+        markers = special_tokens.markers_of(self.profile, with_calls=bool(body.get("tools")))
+        return completion | {"preserved_tokens": sorted({tag for marker in markers for tag in tags_in(marker)})}
 
     def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
         # Only content closes the thought, and only reasoning opens it, so neither may be empty.
@@ -150,7 +174,8 @@ class LlamaServer(Adapter):
     def _raw_is_safe(self, body: Json) -> bool:
         """In raw mode a schema gets 400, a call drafted in the thought 500, and channel formats lose a header."""
         dialect = self.profile.dialect
-        return not (body.get("tools") or _schema_of(body) is not None or (dialect and dialect.channels))
+        has_schema = _schema_of(body) is not None or dig(body, "response_format", "type") == "json_object"
+        return not (fields.offers_tools(body) or has_schema or (dialect and dialect.channels))
 
     async def study_parser(self, ask: Lookups) -> Self:
         """It parses only templates that it recognises. A grammar dictates a thought, to see where that lands."""
@@ -160,7 +185,7 @@ class LlamaServer(Adapter):
         thought = "x" if opened else self.profile.opening + "x"
         grammar = f"root ::= {json.dumps(thought, ensure_ascii=False)}"
         request = self.probe(setting, grammar=grammar, max_tokens=len(thought.encode()), reasoning_format="deepseek")
-        return self.knowing(parses=await parser_probe.lands_in_reasoning(ask, request))
+        return self.with_facts(parses=await parser_probe.lands_in_reasoning(ask, request))
 
     async def _props(self, ask: Lookups) -> Any:
         if self.facts.card.on_demand:
@@ -168,10 +193,8 @@ class LlamaServer(Adapter):
         return await ask.get("/props")
 
 
-class _TextAsDelta:
-    def rewrite(self, choice: Json) -> Asking[None]:
-        yield from ()
-        choice["delta"] = {"content": choice.pop("text", "")}
+def _continues_by_itself(body: Json) -> bool:
+    return bool(dig(body, "messages", -1, "role") == "assistant")
 
 
 def _schema_of(body: Json) -> Any:

@@ -8,7 +8,9 @@ from .plain import Plain
 
 
 class LlamaSwap(Plain):
-    traits = replace(Plain.traits, name="llama-swap", owner="llama-swap", loads_on_demand=True)
+    traits = replace(
+        Plain.traits, name="llama-swap", owner="llama-swap", loads_on_demand=True, serves_one_at_a_time=False
+    )
 
     @classmethod
     def route_to(cls, card: Card) -> str:

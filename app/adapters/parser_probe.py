@@ -1,5 +1,6 @@
 """Learn what a server's reasoning parser does, from where it files a single token."""
 
+import asyncio
 from typing import TYPE_CHECKING
 
 from ...parsers import PromptState
@@ -7,8 +8,7 @@ from ...parsers.rejoin import Habits
 from ...templates.switches import Setting
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups
-from .facts import Ability, Facts, Filing
-from .reading import CHAT
+from .facts import Facts, Filing
 
 if TYPE_CHECKING:
     from .base import Adapter
@@ -17,18 +17,23 @@ if TYPE_CHECKING:
 async def filings(adapter: "Adapter", ask: Lookups) -> tuple[Filing, ...]:
     """One for each way to open or close the prompt. Parsers may read the switch, so the default is tried apart."""
     facts, switch = adapter.facts, adapter.profile.switch
-    found = {(filing.state, filing.with_kwargs): filing for filing in facts.filings}
-    for setting in Setting(facts.profile.default), *((switch.on, switch.off) if switch else ()):
-        case = (setting.state, bool(setting.kwargs))
-        if setting.state is PromptState.UNDECIDED or case in found:
-            continue
-        if not setting.kwargs or facts.can(Ability.TAKES_KWARGS):
-            found[case] = Filing(*case, await lands_in_reasoning(ask, adapter.probe(setting, max_tokens=1)))
-    return tuple(found.values())
+    settings = (Setting(facts.profile.default), *((switch.on, switch.off) if switch else ()))
+    cases = {
+        (setting.state, bool(setting.kwargs)): adapter.probe(setting, max_tokens=1)
+        for setting in reversed(settings)
+        if setting.state is not PromptState.UNDECIDED and (adapter.takes_kwargs or not setting.kwargs)
+    }
+    for filing in facts.filings:
+        cases.pop((filing.state, filing.with_kwargs), None)
+    if adapter.traits.serves_one_at_a_time:
+        landed = [await lands_in_reasoning(ask, request) for request in cases.values()]
+    else:  # on a busy server, each has to queue
+        landed = await asyncio.gather(*(lands_in_reasoning(ask, request) for request in cases.values()))
+    return (*facts.filings, *(Filing(*case, where) for case, where in zip(cases, landed, strict=True)))
 
 
 async def lands_in_reasoning(ask: Lookups, request: Json) -> bool:
-    message = dig(await ask.post(CHAT, request), "choices", 0, "message")
+    message = dig(await ask.generate(request), "choices", 0, "message")
     return bool(dig(message, "reasoning_content") or dig(message, "reasoning"))
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
+from ...parsers.noise import Noise
 from ...parsers.rejoin import Habits
-from ..jsonio import Json
 
 T = TypeVar("T")
 
@@ -16,9 +16,10 @@ CHAT = "/v1/chat/completions"
 class TextSource(StrEnum):
     """Where in a reply the model's text is found."""
 
-    FIELDS = "fields"  # content and reasoning, as the server has split them
+    FIELDS = "fields"  # content and reasoning, as the server has split them, if it has
     COMPLETION = "completion"  # the text of a plain completion
-    TOKEN_IDS = "token ids"
+    TOKEN_IDS = "token ids"  # these two stand beside the server's own parse
+    LOGPROBS = "logprobs"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ class Reading:
     prompt_key: str | None = None
     #: Keys of the reply, or of a choice, that the proxy requested for itself.
     private: tuple[str, ...] = ()
-    #: Special tokens that show only because the proxy asked for raw text.
-    exposed: frozenset[str] = frozenset()
+    noise: Noise = field(default_factory=Noise)
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,17 @@ class FindPrompt:
 
 
 @dataclass(frozen=True)
-class Decode:
-    """Answered with the text of these tokens, or None."""
+class Spell:
+    """Answered with whether the adapter's `spelling` has these tokens now."""
 
     tokens: list[int]
+
+
+@dataclass(frozen=True)
+class Decode:
+    """Answered with the text of each run of tokens, or None."""
+
+    runs: list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -57,12 +64,6 @@ class Count:
     text: str
 
 
-Question = FindPrompt | Decode | Count
+Question = FindPrompt | Spell | Decode | Count
 #: Work without I/O that may have to wait for a look-up: it yields the question, and is sent the answer.
 Asking = Generator[Question, Any, T]
-
-
-class Rewriter(Protocol):
-    """Follows one choice, and turns the server's fields into raw text before they are read."""
-
-    def rewrite(self, choice: Json) -> Asking[None]: ...

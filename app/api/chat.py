@@ -5,12 +5,12 @@ import time
 from ...parsers import Kind, Piece
 from ...parsers.dialects import THINK
 from ...parsers.splitter import ANSWER, CALL, REASONING
+from ..adapters.constraints import constraint_of
 from ..errors import ApiError, bad_field
 from ..generation.completion import Completion, Outcome
 from ..generation.events import EMPTY, IDENTITY, Event, Update
 from ..generation.ids import new_id
 from ..jsonio import Json
-from ..planning.constraints import constraint_of
 from ..planning.intent import Intent
 from ..planning.plan import Plan
 from ..settings import Settings

@@ -110,6 +110,7 @@ class Exchange:
             await asyncio.sleep(self._wrote_at + interval - time.monotonic())
             if time.monotonic() - self._wrote_at >= interval * 0.9:
                 await self.send(self._form.heartbeat())  # also while the upstream has sent no headers yet
+                self._wrote_at = time.monotonic()
 
     def _headers(self) -> Headers:
         headers = reply_headers(self.turn.upstream_headers, same_body=False)

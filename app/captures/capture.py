@@ -1,9 +1,11 @@
 """What a capture holds, and how it is written. docs/captures.md describes the format."""
 
+import re
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+from ..adapters.reading import Spell
 from ..errors import ApiError
 from ..generation.completion import Outcome
 from ..generation.recording import RecordingPipeline, Trip
@@ -13,6 +15,7 @@ from .values import written
 
 VERSION = 1
 _RELEASE = version("thinkproxy")
+_TOKEN_IDS = re.compile(rb'"token_ids": ?\[([\d, ]*)\]')
 _LONG_TEXT, _LONG_LIST = 2000, 100
 
 
@@ -60,6 +63,7 @@ def _recorded(pipeline: RecordingPipeline, redactor: Redactor) -> Json:
     answers = [
         {"question": type(question).__name__, "about": written(question), "answer": written(answer)}
         for question, answer in pipeline.answers
+        if not isinstance(question, Spell)  # `spelling` answers those
     ]
     delivered = [{"index": index} | fields_of(outcome) for index, outcome in pipeline.deliveries.outcomes.items()]
     return {
@@ -67,10 +71,18 @@ def _recorded(pipeline: RecordingPipeline, redactor: Redactor) -> Json:
         "facts": written(pipeline.adapter.facts),
         "plan": redactor.json(written(pipeline.plan)),
         "trips": [_written_trip(trip, redactor) for trip in pipeline.trips],
+        "spelling": {
+            str(token): text for token, text in pipeline.adapter.spelling.excerpt(_tokens_in(pipeline)).items()
+        },
         "answers": redactor.json(answers),
         "delivered": redactor.json(delivered),
         "left_out": ["the end of the reply"] if pipeline.overflowed else [],
     }
+
+
+def _tokens_in(pipeline: RecordingPipeline) -> set[int]:
+    lists = (found for trip in pipeline.trips for found in _TOKEN_IDS.findall(b"".join(trip.parts)))
+    return {int(token) for found in lists for token in re.findall(rb"\d+", found)}
 
 
 def _written_trip(trip: Trip, redactor: Redactor) -> Json:

@@ -40,6 +40,9 @@ _REPAIRS = {
     "stop_string": "a stop string was matched in the answer alone",
     "budget": "the thought had used its budget",
     "thought_before_schema": "the schema was held back until the thought was over",
+    "read_call": "a tool call was read from the model's text",
+    "forced_call": "the model was given the opening of the call that the request requires",
+    "loop": "the thought had fallen into repetition",
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ...parsers import Kind
 from ..adapters import KINDS, Facts
 from ..adapters.reading import FindPrompt, Question
+from ..adapters.spelling import Spelling
 from ..errors import ApiError, broken_reply
 from ..generation.completion import Outcome
 from ..generation.events import Encoder, Ending, Event, Update
@@ -48,7 +49,9 @@ class Replay(Encoder, Observer):
         self.usage: Json | None = None
         #: Where the capture lacks what today's pipeline needs.
         self.gaps: list[str] = []
-        self.pipeline = Pipeline(self.plan, KINDS[capture["server"]](self.facts), encoder=self, observer=self)
+        spelling = Spelling({int(token): text for token, text in capture.get("spelling", {}).items()})
+        adapter = KINDS[capture["server"]](self.facts, spelling=spelling)
+        self.pipeline = Pipeline(self.plan, adapter, encoder=self, observer=self)
         for trip in capture.get("trips", []):
             if trip.get("status", 200) == 200 and not self.pipeline.error:
                 self._follow(trip)

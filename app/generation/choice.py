@@ -9,12 +9,13 @@ from ..planning.plan import Plan
 from .decoder import Decoder
 from .events import Ending, Update
 from .stages.base import Stage
-from .stages.budget import Budget
+from .stages.budget import Budget, LoopBreaker
 from .stages.calls import Calls
-from .stages.deferred_schema import DeferredSchema
+from .stages.deferred_answer import DeferredAnswer
 from .stages.hiding import Hiding
 from .stages.misreads import Misreads
 from .stages.record import Record
+from .stages.second_opinion import SecondOpinion
 from .stages.stops import Stops
 
 _ENDED_BY_MODEL = ("stop", "tool_calls", "function_call")
@@ -24,17 +25,25 @@ class Choice:
     """`take` reads each of its deltas. If that leaves it paused, `go_on` prepares it for the next request."""
 
     def __init__(self, index: int, plan: Plan, adapter: Adapter, prompt: Prompt, decoder: Decoder) -> None:
-        self.index, self.decoder, self._adapter = index, decoder, adapter
+        self.index, self.decoder, self._plan, self._adapter = index, decoder, plan, adapter
         self.ending: Ending | None = None
         self.finish: str | None = None
         self.repairs: set[str] = set()
-        #: By running usage: in all its requests, in those before this one, and in the thought.
-        self.tokens = self._earlier_tokens = self.thought_tokens = 0
+        #: What it has used by running usage: in all, and for its thought.
+        self.tokens = self.thought_tokens = 0
+        self._earlier_tokens = 0  # in the requests before this one
+        #: The upstream has ended its present request, so there is nothing to cancel.
+        self.upstream_is_done = False
 
         self.record = Record(keeps_thought=plan.wants_usage or plan.intervenes or bool(plan.body.get("tools")))
         may_be_misread = prompt.source == "local" and prompt.dialect and not decoder.constraint
         self.misreads = Misreads(prompt) if may_be_misread else None
-        self._stages = [*_interventions(plan, adapter, decoder), Calls(), self.record]
+        self._stages = [
+            *self._second_opinion(),
+            *_interventions(plan, adapter, decoder),
+            Calls(plan.calls),
+            self.record,
+        ]
         if self.misreads:
             self._stages.append(self.misreads)
         if plan.hidden:
@@ -46,19 +55,26 @@ class Choice:
         is_under_way = not self.ending and (self.record.thought_at or self.record.answer_at)
         return bool(is_under_way) and self.decoder.is_direct and not any(s.needs_every_token for s in self._stages)
 
+    @property
+    def notable(self) -> frozenset[str]:
+        """The characters that keep text from being plain for the decoder's filters or for a stage."""
+        return self.decoder.notable.union(*(stage.notable for stage in self._stages))
+
     def take(self, envelope: Json, choice: Json, request_tokens: int | None = None) -> Update:
         """`request_tokens` is what running usage says that the choice has used in this request."""
         whole, finish = "delta" not in choice, choice.pop("finish_reason", None)
         message = choice.pop("message" if whole else "delta", None)
         choice["index"] = self.index
         update = Update(envelope, choice, message if isinstance(message, dict) else {}, [])
-        self.decoder.feed(update, whole=whole, last=whole or bool(finish))
+        complete = finish in _ENDED_BY_MODEL and not self._adapter.ended_by_request(self.decoder.request.body, choice)
+        self.upstream_is_done = whole or bool(finish)
+        self.decoder.feed(update, whole=whole, last=self.upstream_is_done, turn_ended=complete)
         if request_tokens is not None:
             self._count(update, self._earlier_tokens + request_tokens)
-        if finish or whole:
+        if self.upstream_is_done:
             update.finish, update.ending = finish, Ending.FINISHED
             update.stop_string = self._adapter.stop_string(choice)
-            update.pieces += self.decoder.flush(complete=finish in _ENDED_BY_MODEL and update.stop_string is None)
+            update.pieces += self.decoder.flush(complete=complete)
         return self._through_stages(update)
 
     def end(self, envelope: Json, finish: str | None = None) -> Update:
@@ -71,6 +87,12 @@ class Choice:
 
     def go_on(self, decoder: Decoder) -> None:
         self.decoder, self.ending, self._earlier_tokens = decoder, None, self.tokens
+        self._stages[:0] = self._second_opinion()
+
+    def _second_opinion(self) -> list[Stage]:
+        calls, decoder = self._plan.calls, self.decoder
+        server_parses = decoder.recovery and fields.offers_tools(decoder.request.body)
+        return [SecondOpinion(calls)] if calls and server_parses else []
 
     def _count(self, update: Update, tokens: int) -> None:
         if update.thinking or any(piece.kind is REASONING for piece in update.pieces):
@@ -101,9 +123,13 @@ def _interventions(plan: Plan, adapter: Adapter, decoder: Decoder) -> list[Stage
     """The stages that may end the choice. They come first, so that the others see only what is delivered."""
     stages: list[Stage] = []
     if plan.budget is not None:
-        stages.append(Budget(plan.budget, decoder.held_thought))
-    if plan.answer_constraint:
-        stages.append(DeferredSchema())
+        stages.append(Budget(plan.budget, decoder.held_thought, plan.last_words))
+    if plan.breaks_loops:
+        stages.append(LoopBreaker(decoder.held_thought, plan.last_words))
+    if plan.call_opening and plan.calls:
+        stages.append(DeferredAnswer("forced_call", plan.calls.only))
+    elif plan.answer_constraint:
+        stages.append(DeferredAnswer("thought_before_schema"))
     if plan.stops:
         keep_stop = fields.keeps_stop_string(plan.body)
         stages.append(Stops(plan.stops, keep_stop=keep_stop, min_tokens=plan.min_tokens, key=adapter.traits.stop_key))

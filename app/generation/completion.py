@@ -39,12 +39,20 @@ class Outcome:
     """One choice, complete."""
 
     choice: Json = field(default_factory=dict)
-    message: Json = field(default_factory=dict)
     calls: WholeCalls = field(default_factory=WholeCalls)
     finish: str | None = None
     stop_string: str | None = None
     _reasoning: list[str] = field(default_factory=list)
     _answer: list[str] = field(default_factory=list)
+    _others: Json = field(default_factory=dict)
+    _texts: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def message(self) -> Json:
+        """The fields that the proxy does not own. A string that each delta repeats is a label, and no growing text."""
+        return self._others | {
+            key: parts[0] if len(set(parts)) == 1 else "".join(parts) for key, parts in self._texts.items()
+        }
 
     @property
     def reasoning(self) -> str:
@@ -56,7 +64,10 @@ class Outcome:
 
     def add(self, update: Update) -> None:
         _merge(self.choice, update.choice)
-        _merge(self.message, update.message, join_text=True)
+        for key, value in update.message.items():
+            if value and isinstance(value, str):
+                self._texts.setdefault(key, []).append(value)
+        _merge(self._others, update.message)
         self.finish, self.stop_string = update.finish or self.finish, update.stop_string or self.stop_string
         self.add_pieces(update.pieces)
 
@@ -93,13 +104,13 @@ class Completion(Encoder):
             self.outcomes.setdefault(event.choice["index"], Outcome()).add(event)
 
 
-def _merge(known: Json, news: Json, join_text: bool = False) -> None:
+def _merge(known: Json, news: Json) -> None:
     """Lists, such as logprobs and token ids, come a part at a time."""
     for key, value in news.items():
         before = known.get(key)
         if isinstance(before, dict) and isinstance(value, dict):
             _merge(before, value)
-        elif type(before) is type(value) and isinstance(value, list | str if join_text else list):
+        elif isinstance(before, list) and isinstance(value, list):
             known[key] += value
         elif value is not None or key not in known:
             known[key] = value

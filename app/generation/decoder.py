@@ -1,34 +1,52 @@
-"""One choice's deltas in one upstream reply, turned into pieces: filters, rejoining, the splitter."""
+"""One choice's deltas in one upstream reply, turned into pieces: exact text, filters, rejoining, the splitter."""
 
-from ...parsers import Piece, Splitter
-from ...parsers.filters import EchoFilter, TokenFilter
+from ...parsers import Dialect, Piece, PromptState, Splitter
+from ...parsers.filters import EchoFilter
+from ...parsers.noise import SPECIAL_SHAPE, Noise, NoiseFilter
 from ...parsers.prompt import prefill_of
 from ...parsers.rejoin import Rejoiner
 from ...parsers.splitter import REASONING, Constraint
-from ..adapters import Adapter
+from ...parsers.tool_calls import CallSplitter
+from ...parsers.transcript import Transcript
+from ..adapters import Adapter, fields
+from ..adapters.constraints import constraint_of
+from ..adapters.exact_text import exact_text_for
+from ..adapters.reading import Asking, Count
 from ..jsonio import Json
 from ..models.model import Prompt
-from ..planning.constraints import constraint_of, forces_call
+from ..planning.plan import Plan
 from ..planning.upstream_request import UpstreamRequest
-from .events import Update
+from .deltas import message_of, take_fields
+from .events import ServerParse, Update
+from .recovery import Recovery
+
+_MAX_TAGS_CHECKED = 16
 
 
 class Decoder:
-    def __init__(self, adapter: Adapter, request: UpstreamRequest, prompt: Prompt, *, promote: bool) -> None:
+    """For each of the choice's entries in a chunk: `prepare`, which may need a look-up, and then `feed`."""
+
+    def __init__(self, plan: Plan, adapter: Adapter, request: UpstreamRequest, prompt: Prompt) -> None:
+        self._plan, self._adapter, self.request = plan, adapter, request
         body, reading, prefill = request.body, request.reading, request.prefill
-        self.constraint: Constraint | None = constraint_of(body) or ("json" if forces_call(body) else None)
-        binding = self.constraint if self.constraint and not adapter.delays_grammar(body) else None
-        splitter = Splitter(prompt.dialect, prompt.state, constraint=binding, promote=promote)
-        if self.constraint:
-            splitter.constrain()
-        if prefill and (prefill.answer or (prefill.reasoning and not prefill.closed)):
-            splitter.resume(prefill.reasoning, prefill.answer)
-        self._rejoiner = Rejoiner(splitter, prompt.state, reading.habits, json_expected=self.constraint == "json")
-        self._echo = EchoFilter(prefill_of(prompt.ending, prompt.dialect) if reading.echoes else "")
-        self._noise, self._reasoning_noise = TokenFilter(reading.exposed), TokenFilter(reading.exposed)
-        self.rewriter = adapter.rewriter(body, reading, prompt.dialect, prompt.state, self._noise)
+        self.constraint = constraint_of(body)
+        self._rejoiner = self._new_rejoiner(prompt.dialect, prompt.state)
+        exact = exact_text_for(reading, body, adapter.spelling)
+        self.recovery = Recovery(exact, prompt) if exact else None
+        self._server: ServerParse | None = None
         #: Whether the server has split this reply itself.
-        self.server_split = bool(self.rewriter and adapter.facts.parses)
+        self.server_split = False
+
+        self._echo = EchoFilter(prefill_of(prompt.ending, prompt.dialect) if reading.echoes else "")
+        self._noise = reading.noise if reading.noise and not exact else None  # exact text comes without
+        self._filters = [NoiseFilter(reading.noise), NoiseFilter(reading.noise)] if self._noise else []
+        self._checked_tags: set[str] = set()
+        self._unseen = prefill.answer if prefill and prefill.opens_call else ""
+
+        may_hide_end = prompt.state is PromptState.OPEN and reading.habits.splits_open and plan.promotes
+        #: All that the server has sent, while all of that is reasoning and no end marker could be seen.
+        self._only_reasoning = Transcript() if may_hide_end and body.get("n") in (None, 1) else None
+        self._never_closed = False
 
     @property
     def splitter(self) -> Splitter:
@@ -41,42 +59,109 @@ class Decoder:
 
     @property
     def is_direct(self) -> bool:
-        """Content would reach the splitter just as it is."""
-        return self._rejoiner.is_idle and not (self._echo or self._noise or self.rewriter)
+        """Text without `notable` characters would reach the splitter just as it is."""
+        if self._echo or self._unseen or any(noise.holds_text for noise in self._filters):
+            return False
+        return (
+            self._rejoiner.is_idle
+            and self._only_reasoning is None
+            and (not self.recovery or self.recovery.is_under_way)
+        )
 
-    def feed(self, update: Update, *, whole: bool, last: bool) -> None:
+    @property
+    def notable(self) -> frozenset[str]:
+        return self._filters[0].initials if self._filters else frozenset()
+
+    def prepare(self, chunk: Json, entry: Json) -> Asking[None]:
+        if recovery := self.recovery:
+            self._server = yield from recovery.rewrite(entry)
+            if recovery.thought_in:
+                self._rejoiner, recovery.thought_in = self._new_rejoiner(recovery.thought_in, PromptState.OPEN), None
+        if self._noise and self._noise.is_incomplete and self._adapter.counts_tokens:
+            yield from self._check_tags(self._noise, entry)
+        if self._only_reasoning is not None:
+            yield from self._check_for_hidden_end(self._only_reasoning, chunk, entry)
+
+    def feed(self, update: Update, *, whole: bool, last: bool, turn_ended: bool = False) -> None:
         """Takes the fields that the proxy owns out of the update's message, and gives it pieces in their place."""
-        reasoning, content, calls = _take_fields(update.message)
-        self.server_split |= bool(reasoning)
-        update.server_called, update.was_answering = bool(calls), self.splitter.answering
-        reasoning, content = self._filtered(reasoning, content, flush=last or bool(calls))
-        update.pieces = (self._rejoiner.feed_whole if whole else self._rejoiner.feed)(reasoning, content)
+        reasoning, content, calls = take_fields(update.message)
+        update.server, self._server = self._server, None
+        self.server_split |= bool(reasoning or (update.server and update.server.has_reasoning))
+        update.server_called = bool(calls or (update.server and update.server.calls))
+        update.was_answering = self.splitter.answering
+        reasoning, content = self._filtered(reasoning, content, flush=last or bool(calls), turn_ended=turn_ended)
+        update.pieces, self._unseen = self.splitter.feed(self._unseen) if self._unseen else [], ""
+        update.pieces += (self._rejoiner.feed_whole if whole else self._rejoiner.feed)(reasoning, content)
         for call in calls:
             update.pieces += self._rejoiner.call(call)
         update.thinking = self.splitter.thinking
 
     def flush(self, *, complete: bool) -> list[Piece]:
         """`complete`: the model itself ended the turn."""
-        return self._rejoiner.finish(complete=complete)
+        finish = self.splitter.finish if self._never_closed else self._rejoiner.finish
+        return finish(complete=complete)
 
     def held_thought(self) -> str:
         """Flush a thought that is being cut off. A call that it holds is left a draft."""
         return "".join(piece.text for piece in self.flush(complete=False) if piece.kind is REASONING)
 
-    def _filtered(self, reasoning: str, content: str, flush: bool) -> tuple[str, str]:
-        for content_filter in self._echo, self._noise:
-            if content_filter:
-                content = content_filter.feed(content) + (content_filter.flush() if flush else "")
-        if noise := self._reasoning_noise:
-            reasoning = noise.feed(reasoning) + (noise.flush() if flush or content else "")
+    def _new_rejoiner(self, dialect: Dialect | None, state: PromptState) -> Rejoiner:
+        plan, body, prefill = self._plan, self.request.body, self.request.prefill
+        grammar: Constraint | None = self.constraint or ("json" if fields.forces_call(body) else None)
+        binding = grammar if grammar and not self._adapter.delays_grammar(body) else None
+        promote = plan.promotes and not plan.defers_answer
+        splitter: Splitter
+        if calls := plan.calls:
+            splitter = CallSplitter(
+                dialect,
+                state,
+                syntaxes=calls.syntaxes,
+                tools=calls.tools,
+                constraint=binding,
+                promote=promote,
+                streams=plan.streams,
+            )
+        else:
+            splitter = Splitter(dialect, state, constraint=binding, promote=promote)
+        if self.constraint or (grammar and not calls):
+            splitter.constrain()
+        if prefill and not prefill.opens_call and (prefill.answer or (prefill.reasoning and not prefill.closed)):
+            splitter.resume(prefill.reasoning, prefill.answer)
+        return Rejoiner(splitter, state, self.request.reading.habits, json_expected=grammar == "json")
+
+    def _filtered(self, reasoning: str, content: str, *, flush: bool, turn_ended: bool) -> tuple[str, str]:
+        if self._echo:
+            content = self._echo.feed(content) + (self._echo.flush() if flush else "")
+        if self._filters:
+            of_content, of_reasoning = self._filters
+            ends_in_content = bool(content) or of_content.holds_text
+            reasoning = of_reasoning.feed(reasoning)
+            if flush or content:
+                reasoning += of_reasoning.flush(turn_ended=turn_ended and not ends_in_content)
+            content = of_content.feed(content) + (of_content.flush(turn_ended=turn_ended) if flush else "")
         return reasoning, content
 
+    def _check_tags(self, noise: Noise, entry: Json) -> Asking[None]:
+        """What looks like a special token is one if the tokenizer makes a single token of it."""
+        message = message_of(entry)
+        for text in message.get("reasoning_content"), message.get("content"):
+            for found in SPECIAL_SHAPE.finditer(text) if isinstance(text, str) else ():
+                tag, is_last = found[0], entry.get("finish_reason") and found.end() == len(found.string)
+                if is_last or tag in self._checked_tags or tag in noise.tokens or not noise.may_be(tag):
+                    continue
+                if len(self._checked_tags) < _MAX_TAGS_CHECKED:
+                    self._checked_tags.add(tag)
+                    if (yield Count(tag)) == 1:
+                        for noise_filter in self._filters:
+                            noise_filter.add(tag)
 
-def _take_fields(message: Json) -> tuple[str, str, list[Json]]:
-    message.pop("role", None)
-    content = message.pop("content", None) if isinstance(message.get("content"), str | None) else ""
-    named = message.pop("reasoning_content", None), message.pop("reasoning", None)
-    reasoning = next((text for text in named if text and isinstance(text, str)), "")
-    calls = message.pop("tool_calls", None)
-    calls = [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
-    return reasoning, content or "", calls
+    def _check_for_hidden_end(self, reasoning: Transcript, chunk: Json, entry: Json) -> Asking[None]:
+        """If the reasoning and the end-of-turn token are all that the model has made, it wrote no end marker."""
+        message = message_of(entry)
+        if message.get("content") or message.get("tool_calls"):
+            self._only_reasoning = None
+            return
+        if isinstance(text := message.get("reasoning_content"), str):
+            reasoning.add(text)
+        if entry.get("finish_reason") == "stop" and reasoning and (made := self._adapter.tokens_made(chunk)):
+            self._never_closed = (yield Count(str(reasoning))) == made - 1

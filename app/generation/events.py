@@ -1,11 +1,12 @@
 """What the pipeline tells a client format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
 from ...parsers import Kind, Piece
-from ..jsonio import Json
+from ...parsers.tool_calls import ReadCall
+from ..jsonio import Json, dig
 
 #: The keys that say which reply a chunk belongs to.
 IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
@@ -17,7 +18,18 @@ class Ending(Enum):
     FINISHED = auto()  # by the upstream
     STOPPED = auto()  # by the proxy, for good
     PAUSED = auto()  # by the proxy, to go on into the answer with another request
-    BROKEN = auto()  # the upstream's reply ended without a finish reason
+    BROKEN = auto()  # without a finish reason, whether or not there was an error
+
+
+class ServerParse(NamedTuple):
+    """What the server's parsers made of a delta whose exact text the proxy has read."""
+
+    calls: list[Json]
+    #: It has shown no text for this delta, so it may be taking the text for a call.
+    is_silent: bool
+    has_reasoning: bool = False
+    #: In a whole response, the answer that it left.
+    answer: str = ""
 
 
 @dataclass(slots=True)
@@ -39,6 +51,9 @@ class Update:
     thinking: bool = False
     #: The server's parser reported a tool call in this delta.
     server_called: bool = False
+    server: ServerParse | None = None
+    #: The server's ids for calls that were read from the text, by their numbers.
+    call_ids: dict[int, str] = field(default_factory=dict)
     #: What the choice has used so far, where running usage tells.
     tokens: int = 0
     thought_tokens: int = 0
@@ -59,6 +74,11 @@ class CallPart(NamedTuple):
 
     number: int
     fields: Json
+
+
+def name_of_call(call: ReadCall | Json) -> object:
+    """Of a call as the splitter gives it: read from the text, or parsed by the server."""
+    return call.name if isinstance(call, ReadCall) else dig(call, "function", "name")
 
 
 class Encoder:

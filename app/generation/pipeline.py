@@ -13,7 +13,7 @@ import orjson
 
 from ..adapters import Adapter
 from ..adapters.reading import Asking, Question
-from ..errors import ApiError, broken_reply
+from ..errors import ApiError, as_api_error, broken_reply
 from ..jsonio import Json, loads
 from ..models.model import Prompt
 from ..planning.plan import Plan
@@ -53,9 +53,9 @@ class Pipeline:
 
     @property
     def cut_short(self) -> bool:
-        """The proxy has ended a choice of the present reply, on which the upstream may still be working."""
+        """All choices of the present reply have ended, but the upstream is still working on some."""
         reader = self.readers[-1]
-        return reader.all_ended and (reader.any_ended(Ending.PAUSED) or reader.any_ended(Ending.STOPPED))
+        return reader.all_ended and not all(choice.upstream_is_done for choice in reader.choices.values())
 
     def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:
         """Expect the reply to `request`. Without a `prompt`, the reply is expected to bring it."""
@@ -82,7 +82,7 @@ class Pipeline:
         return self._run(self._waiting, answer) + self._read_on()
 
     def break_off(self, error: ApiError) -> bytes:
-        """No more will come. That is no fault if only the connection broke, after every choice had ended."""
+        """No more will come. A reply that breaks after every choice has ended is no fault."""
         reader = self.readers[-1]
         if not (error.cause == "upstream_broken" and reader.all_ended):
             self.error = self.error or error
@@ -92,7 +92,7 @@ class Pipeline:
 
     def end_paused(self, choice: Choice, finish: str) -> bytes:
         """A paused choice is not to go on after all."""
-        self._events.append(choice.end(dict(self.readers[0].envelope), finish))
+        self._events.append(choice.end(self._identity_of(self.readers[0]), finish))
         return self._encode()
 
     def close(self) -> bytes:
@@ -112,8 +112,9 @@ class Pipeline:
             out.append(self._run(self.readers[-1].read(chunk, self._events)) if data is None else data)
         if self._plan.intervenes and not (self.over or self.question) and self.cut_short:
             reader = self.readers[-1]
-            # A server without running usage counts only at the end, which may be near.
-            self.over = bool(reader.meter.running or not self._plan.wants_usage or reader.any_ended(Ending.PAUSED))
+            # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
+            awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.any_ended(Ending.PAUSED))
+            self.over = not awaits_usage
         return b"".join(out)
 
     def _run(self, work: Asking[None], answer: Any = None) -> bytes:
@@ -122,8 +123,8 @@ class Pipeline:
             self.question, self._waiting = work.send(answer), work
         except StopIteration:
             self.question = self._waiting = None
-        except ApiError as error:
-            return self.break_off(error)
+        except Exception as error:  # the text so far is sent whatever it was
+            return self.break_off(as_api_error(error))
         if self._shortcut:
             self._shortcut.review()
         return self._encode()
@@ -158,12 +159,16 @@ class Pipeline:
         self.over = True
         self._events += reader.flush()
 
+    @staticmethod
+    def _identity_of(reader: Reader) -> Json:
+        return {key: reader.envelope[key] for key in IDENTITY if key in reader.envelope}
+
     def _sum_up(self) -> Asking[None]:
         first, last = self.readers[0], self.readers[-1]
         if (usage := (yield from turn_usage(first.meter, self.choices, continued=first is not last))) is None:
             return
         self.usage = usage
-        envelope = last.meter.closing or {key: last.envelope[key] for key in IDENTITY if key in last.envelope}
+        envelope = last.meter.closing or self._identity_of(last)
         if self._plan.hidden:
             hide_envelope(envelope)
         self._events.append(Aside(envelope | {"usage": usage}))

@@ -43,7 +43,7 @@ class Reader:
         self.meter = Meter(adapter, request)
         #: By the upstream's index.
         self.choices: dict[int, Choice] = {}
-        #: The last chunk that had choices, without them.
+        #: The last chunk that had choices.
         self.envelope: Json = {}
         #: The keys that the client must not see. A later request's prompt holds the thought.
         self.private = request.reading.private + (fields.PROMPT_IN_REPLY if continued else ())
@@ -80,8 +80,7 @@ class Reader:
             choice = self._choice_of(entry)
             if choice.ending:
                 continue
-            if choice.decoder.rewriter:
-                yield from choice.decoder.rewriter.rewrite(entry)
+            yield from choice.decoder.prepare(chunk, entry)
             for key in self.private:
                 entry.pop(key, None)
             if self._observer and isinstance(message := entry.get("delta") or entry.get("message"), dict):
@@ -90,7 +89,7 @@ class Reader:
 
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""
-        envelope = {key: value for key, value in self.envelope.items() if key != "usage"}
+        envelope = {key: value for key, value in self.envelope.items() if key not in ("usage", "choices")}
         return [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
 
     def _prompt_in(self, chunk: Json) -> Prompt | None:
@@ -110,7 +109,7 @@ class Reader:
         assert prompt
         if self._observer and not self.choices:
             self._observer.see_prompt(prompt)
-        decoder = Decoder(self._adapter, self.request, prompt, promote=plan.promotes and not plan.answer_constraint)
+        decoder = Decoder(plan, self._adapter, self.request, prompt)
         if self._continued is None:
             return Choice(index, plan, self._adapter, prompt, decoder)
         if self.choices:

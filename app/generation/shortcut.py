@@ -15,26 +15,27 @@ class Shortcut:
     def __init__(self, reader: Reader, encoder: Encoder) -> None:
         self._reader, self._encoder = reader, encoder
         self._unusual_keys = frozenset(("error", *reader.private))
-        self._idle: dict[int, Choice] = {}
+        self._idle: dict[int, tuple[Choice, frozenset[str]]] = {}
 
     def review(self) -> None:
-        """See which choices it can serve. Only the full way changes that."""
-        self._idle = {index: choice for index, choice in self._reader.choices.items() if choice.only_splits}
+        """See which choices it can serve, and at which characters it must decline. Only the full way changes that."""
+        choices = self._reader.choices.items()
+        self._idle = {index: (choice, choice.notable) for index, choice in choices if choice.only_splits}
 
     def take(self, chunk: Any) -> bytes | None:
         try:
             [entry] = chunk["choices"]
-            choice, delta = self._idle[entry["index"]], entry["delta"]
+            (choice, notable), delta = self._idle[entry["index"]], entry["delta"]
             text = delta["content"]
         except (LookupError, TypeError, ValueError):
             return None
-        if type(text) is not str or entry.get("finish_reason") or chunk.get("usage"):
+        if type(text) is not str or entry.get("finish_reason") or chunk.get("usage") or choice.decoder.recovery:
             return None
         if not (self._unusual_keys.isdisjoint(chunk) and self._unusual_keys.isdisjoint(entry)):
             return None
         if len(delta) > 1 and not all(value in EMPTY for key, value in delta.items() if key != "content"):
             return None
-        if (kind := choice.decoder.splitter.pass_plain(text)) is None:
+        if not notable.isdisjoint(text) or (kind := choice.decoder.splitter.pass_plain(text)) is None:
             return None
         if kind is REASONING and choice.record.keeps_thought:
             choice.record.thought.add(text)

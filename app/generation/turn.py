@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 from ...templates.prefill import Prefill
-from ..adapters.reading import Count, Decode, FindPrompt, Question
+from ..adapters import Adapter
+from ..adapters.reading import Count, Decode, FindPrompt, Question, Spell
 from ..errors import ApiError, Headers, broken_reply, upstream_error
 from ..jsonio import Json, dumps
 from ..models.model import Model, Prompt
@@ -14,7 +16,8 @@ from ..models.upstreams import Upstream
 from ..planning.intent import Intent
 from ..planning.plan import Plan
 from ..planning.planner import make_plan
-from ..planning.upstream_request import UpstreamRequest, prepare_request
+from ..planning.upstream_request import UpstreamRequest, kind_of_request, may_be_our_doing, prepare_request, unprepared
+from ..transport.base import redirected
 from ..transport.direct import Reply
 from ..transport.lookups import Lookups, Unavailable
 from .accounting import account
@@ -45,6 +48,8 @@ class Turn:
     model: Model
     ask: Lookups
     plan: Plan
+    #: The model's adapter as it was when the plan was made. Requests are prepared and read by the same facts.
+    adapter: Adapter
 
     def __init__(self, runtime: Runtime, intent: Intent, headers: Headers, query: bytes = b"") -> None:
         self._runtime, self.intent, self._headers = runtime, intent, headers
@@ -81,10 +86,11 @@ class Turn:
         if intent_for:
             self.intent = await intent_for(self.model)
         self.plan = await make_plan(self.intent, self.model, self.ask, self._runtime.settings)
+        self.adapter = self.model.adapter
         return self.plan
 
     def pipeline_for(self, encoder: Encoder, observer: Observer | None = None) -> Pipeline:
-        settings, adapter = self._runtime.settings, self.model.adapter
+        settings, adapter = self._runtime.settings, self.adapter
         if settings.capture is None:
             return Pipeline(self.plan, adapter, encoder, observer)
         # Half of a capture is left for the request, and for the reply to grow as JSON.
@@ -105,10 +111,11 @@ class Turn:
         """Raises ApiError, after the sink has had all the text that arrived."""
         plan, self._pipeline = self.plan, pipeline
         try:
-            await self._generate(pipeline, sink, plan.continuation or plan.body, plan.prefill)
-            for choice in pipeline.choices:
-                if choice.ending is Ending.PAUSED:
-                    await self._go_on_to_answer(pipeline, sink, choice)
+            with self._servers[0].catalog.generating():
+                await self._generate(pipeline, sink, plan.continuation or plan.body, plan.prefill)
+                for choice in pipeline.choices:
+                    if choice.ending is Ending.PAUSED:
+                        await self._go_on_to_answer(pipeline, sink, choice)
             await self._deliver(pipeline, sink, pipeline.close())
         finally:
             self.summary = account(self._runtime.metrics, self.model, pipeline, self._arrived)
@@ -124,7 +131,7 @@ class Turn:
         if plan.max_tokens and choice.tokens >= plan.max_tokens:
             await self._deliver(pipeline, sink, pipeline.end_paused(choice, "length"))
             return
-        prefill = Prefill((plan.prefill.reasoning if plan.prefill else "") + str(choice.record.thought), closed=True)
+        prefill = plan.prefill_after(str(choice.record.thought))
         try:
             body = await self.model.continue_turn(self.ask, plan.rest_after(choice.tokens), prefill)
         except Unavailable:
@@ -136,13 +143,13 @@ class Turn:
     async def _generate(
         self, pipeline: Pipeline, sink: Sink, body: Json, prefill: Prefill | None, continued: Choice | None = None
     ) -> None:
-        request = prepare_request(self.plan, self.model.adapter, body, prefill)
+        request = prepare_request(self.plan, self.adapter, body, prefill)
         prompt = Prompt(prefill.state, self.model.profile.dialect, "prefill") if prefill else self.plan.prompt
         rendering, reply = None, None
         if prompt is None and request.reading.prompt_key is None:
             rendering = asyncio.create_task(self.model.prompt(self.ask, body))  # beside the generation, not before it
         try:
-            reply = await self._post(request)
+            request, reply = await self._post_one_way_or_another(request, body)
             pipeline.begin(request, await rendering if rendering else prompt, continued)
             if _is_stream(reply, request):
                 await self._follow(pipeline, sink, reply)
@@ -154,6 +161,18 @@ class Turn:
                 rendering.cancel()
             if reply:
                 reply.abandon()
+
+    async def _post_one_way_or_another(self, request: UpstreamRequest, body: Json) -> tuple[UpstreamRequest, Reply]:
+        """If the server refuses what the proxy has added to `body`, nothing was generated. So send it without."""
+        try:
+            return request, await self._post(request)
+        except ApiError as refusal:
+            if not may_be_our_doing(refusal, request, body):
+                raise
+        request = unprepared(self.adapter, body)
+        reply = await self._post(request)
+        self.model.note_refusal(kind_of_request(body))
+        return request, reply
 
     async def _post(self, request: UpstreamRequest) -> Reply:
         """Raises ApiError, also for any status but 200."""
@@ -180,12 +199,15 @@ class Turn:
                 reply.close()
             if self.recording:
                 self.recording.refused(request, reply.status, refusal)
+            if 300 <= reply.status < 400:
+                raise redirected(dict(reply.headers).get(b"location", b"").decode("latin-1"))
             raise upstream_error(reply.status, refusal, reply.headers)
         self.upstream_headers = self.upstream_headers or reply.headers
         return reply
 
     async def _follow(self, pipeline: Pipeline, sink: Sink, reply: Reply) -> None:
-        await sink.begin()
+        if pipeline.prompt or not self.plan.expected:  # else the headers wait, since they may have to name the switch
+            await sink.begin()
         awaits_usage = False
         while not pipeline.over:
             try:
@@ -196,7 +218,7 @@ class Turn:
             if self.plan.intervenes and not (pipeline.over or awaits_usage) and pipeline.cut_short:
                 awaits_usage = True
                 asyncio.get_running_loop().call_later(_WAIT_FOR_USAGE, reply.fail, broken_reply("was cut off"))
-        reply.close(reuse=self.model.adapter.traits.reuses_connections and not pipeline.cut_short)
+        reply.close(reuse=self.adapter.traits.reuses_connections and not pipeline.cut_short)
 
     async def _deliver(self, pipeline: Pipeline, sink: Sink, data: bytes) -> None:
         """Send `data`, and whatever the pipeline has once its questions are answered."""
@@ -207,13 +229,15 @@ class Turn:
             raise pipeline.error
 
     async def _look_up(self, question: Question) -> Any:
-        adapter = self.model.adapter
+        adapter = self.adapter
         try:
             match question:
                 case FindPrompt():
                     return await self.model.prompt(self.ask, self.plan.body)
-                case Decode(tokens):
-                    return await adapter.detokenize(self.ask, tokens)
+                case Spell(tokens):
+                    return await adapter.spelling.learn(tokens, partial(adapter.decode, self.ask))
+                case Decode(runs):
+                    return await adapter.decode(self.ask, runs)
                 case Count(text):
                     return None if (found := await adapter.encode(self.ask, text)) is None else len(found)
         except Unavailable:

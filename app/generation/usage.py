@@ -59,6 +59,8 @@ def turn_usage(first: Meter, choices: Collection[Choice], *, continued: bool) ->
         usage["completion_tokens_details"] = (details if isinstance(details, dict) else {}) | {
             "reasoning_tokens": tokens
         }
+        if "reasoning_tokens" in usage:  # some servers say it twice
+            usage["reasoning_tokens"] = tokens
     return usage
 
 
@@ -75,7 +77,8 @@ def _reasoning_tokens(first: Meter, choices: Collection[Choice], usage: Json) ->
     servers = dig(usage, "completion_tokens_details", "reasoning_tokens")
     thinkers = [choice for choice in choices if choice.record.thought]
     if not thinkers:
-        return 0 if servers and any(choice.decoder.server_split for choice in choices) else None
+        knew_markers = any(choice.decoder.server_split or choice.decoder.splitter.dialect for choice in choices)
+        return 0 if servers and knew_markers else None
     if servers:
         return None
     if first.running:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,22 +16,26 @@ from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups, Unavailable
 from .discovery import Discovery
 from .model import Model
+from .probe import Backoff
 
 T = TypeVar("T")
 
 _FRESH = 1.0  # seconds for which what the upstream said is taken as still true
 _RECHECK = 3.0
 _POLL_UP, _POLL_DOWN = 5.0, 0.5
-_RETRY_SLOW = 30.0
 _LASTING = (403, 500)  # a model list that is forbidden or broken may stay so, while chat works
+_UNLISTED, _MAX_UNLISTED = "\0", 16  # the keys of names that only a client has given, and how many are kept
 
 
 @dataclass
 class _Entry:
     model: Model
+    backoff: Backoff = field(default_factory=Backoff)
     checked: float = field(default_factory=time.monotonic)
     used: float = field(default_factory=time.monotonic)
     stale: bool = False
+    #: A look at whether the server is still the same, which all requests wait for.
+    check: "asyncio.Task[None] | None" = None
 
 
 class Catalog:
@@ -45,6 +49,7 @@ class Catalog:
         self._settings, self._discovery = settings, discovery
         self._listed_at = -_FRESH
         self._lacks_key = False
+        self._generations = 0
         self._entries: dict[str, _Entry] = {}
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
         self._said: dict[str, str] = {}
@@ -56,16 +61,23 @@ class Catalog:
             await self.refresh(ask)
         key, _ = self._resolve(name)
         if entry := self._entries.get(key):
-            now = time.monotonic()
-            was_idle, entry.used = now - entry.used > _FRESH, now
-            if now - entry.checked > (_FRESH if was_idle else _RECHECK) and not entry.stale:
-                entry.checked = now
-                check = self._shared(("check", key, ask.key), lambda: self._check(entry, ask))
-                if was_idle:  # the upstream may have restarted unseen
-                    await asyncio.wait([check], timeout=_FRESH)
+            self._check_if_due(key, entry, ask)
+            if entry.check and not entry.check.done():
+                await asyncio.wait([entry.check], timeout=max(0.0, entry.checked + _FRESH - time.monotonic()))
         return await self._known(name, ask)
 
+    @contextlib.contextmanager
+    def generating(self) -> Iterator[None]:
+        """Marks the time in which a poll could cut a client's reply short."""
+        self._generations += 1
+        try:
+            yield
+        finally:
+            self._generations -= 1
+
     async def refresh(self, ask: Lookups) -> None:
+        if self._must_keep_quiet:
+            return
         # A refusal is quick to ask about again, and the next request should not be served blind.
         if time.monotonic() - self._listed_at > _FRESH or (self.problem and not self.problem.slow):
             await asyncio.shield(self._shared(("list", ask.key), lambda: self._list(ask)))
@@ -78,14 +90,16 @@ class Catalog:
         """Why requests should not be sent here yet. A sole model is studied first, unless that would load it."""
         if not await self.is_up():
             return str(self.problem)
-        if self.problem or len(self.cards) != 1 or self.kind.traits.loads_on_demand:
+        if self.problem or len(self.cards) != 1 or self.kind.traits.loads_on_demand or self._must_keep_quiet:
             return None
         [card] = self.cards.values()
         if card.on_demand or (self._lacks_key and card.id in self._entries):
             return None
-        setback = (await self._known(card.id, self.background)).setback
-        self._lacks_key = bool(setback and setback.needs_key)
-        return str(setback) if setback and not (setback.needs_key or setback.slow) else None
+        model = await self._known(card.id, self.background)
+        problem, entry = model.setback, self._entries.get(card.id)
+        self._lacks_key = bool(problem and problem.needs_key)
+        is_lasting = model.study.backoff.is_lasting or (entry and entry.backoff.is_lasting)
+        return str(problem) if problem and not (problem.needs_key or is_lasting) else None
 
     async def watch(self) -> None:
         """Notice the upstream coming and going, also while no requests do."""
@@ -93,12 +107,10 @@ class Catalog:
             problem = await self.readiness()
             if self.problem and self.problem.needs_key and not self.cards:
                 status = "needs a key, so it is studied with the first request. --lookup-api-key does so sooner"
+            elif problem:
+                status = f"is not ready. {problem}"
             else:
-                status = (
-                    f"is not ready. {problem}"
-                    if problem
-                    else f"is {self.kind.traits.name}, with {len(self.cards)} listed"
-                )
+                status = f"is {self.kind.traits.name}, with {len(self.cards)} listed"
             if problem or self.problem or len(self._entries) != 1 or "upstream" in self._said:
                 self._say("upstream", f"{self._settings.upstream} {status}")
             await asyncio.sleep(_POLL_DOWN if problem else _POLL_UP)
@@ -112,9 +124,16 @@ class Catalog:
     def close(self) -> None:
         for task in self._tasks.values():
             task.cancel()
+        for entry in self._entries.values():
+            entry.model.cancel_probes()
+
+    @property
+    def _must_keep_quiet(self) -> bool:
+        is_up = self.problem is None or 400 <= self.problem.status < 500
+        return self._generations > 0 and self.kind.traits.serves_one_at_a_time and is_up
 
     def _resolve(self, name: str) -> tuple[str, Card]:
-        """The key to keep a model under, and its card. Only the upstream and the operator can add keys."""
+        """The key to keep a model under, and its card."""
         card = self.cards.get(name) or next((card for card in self.cards.values() if name in card.aliases), None)
         if card is None and len(self.cards) == 1:
             [card] = self.cards.values()
@@ -122,59 +141,81 @@ class Catalog:
             return card.id, card
         if self._discovery.knows(name):
             return name, Card(name)
-        if not self.cards and self._settings.templates:
+        if self.cards:
+            return "", Card("")
+        if self._settings.templates:
             with contextlib.suppress(OSError):
                 if path := match_in(self._settings.templates, name):
                     return path.name, Card(name)
-        return "", Card(name if not self.cards else "")
+        return _UNLISTED + name[:256], Card(name)  # what is learned under a mistyped name must not serve the right one
 
     async def _known(self, name: str, ask: Lookups) -> Model:
         key, card = self._resolve(name)
         entry = self._entries.get(key)
-        if entry and not entry.stale:
-            setback = entry.model.setback
-            if setback is None or setback.slow:
-                return entry.model
-        elif entry:
+        if entry and entry.stale:
             await self.refresh(ask)
             key, card = self._resolve(name)
-        return await asyncio.shield(self._shared(("study", key, ask.key), lambda: self._study(key, card, ask)))
+        if entry is None or entry.stale or _is_quick_to_retry(entry.model.files_setback):
+            model = await asyncio.shield(self._shared(("study", key, ask.key), lambda: self._study(key, card, ask)))
+        else:
+            model = entry.model
+            if model.files_setback and entry.backoff.is_due:
+                self._shared(("study", key, ask.key), lambda: self._study(key, card, ask))
+        if model.study.problem and not _is_quick_to_retry(model.files_setback):
+            await model.study.wait(ask.under(model.facts.prefix))
+        return model
 
     async def _study(self, key: str, card: Card, ask: Lookups) -> Model:
         listed = card.id in self.cards
         try:
-            model = await self._discovery.study(self.kind, card, self.cards.get(card.parent), ask, listed=listed)
+            model = await self._discovery.describe(self.kind, card, self.cards.get(card.parent), ask, listed=listed)
         except Exception:  # templates and servers come in more shapes than we know; their requests are still served
             log.exception("a model could not be studied, so only well-known markers are split")
-            model = Model(key, self.kind(Facts(card)))
+            model = Model(card.id if listed else "(unlisted)", self.kind(Facts(card)))
         if self.problem and not self.cards and self.problem.status not in _LASTING:
-            model.setback = model.setback or self.problem
-        before = self._entries.get(key)
-        if model.setback and before and before.model.setback is None:
-            before.stale = not model.setback.slow
+            model.files_setback = model.files_setback or self.problem
+        before, setback = self._entries.get(key), model.files_setback
+        if setback and before and not _is_quick_to_retry(setback):
+            before.backoff.failed()
+            if not _is_quick_to_retry(before.model.files_setback):
+                before.stale = False
+                return before.model  # with what its probes have shown meanwhile
+        elif setback and before and before.model.files_setback is None:
             return before.model  # old knowledge beats none
-        self._entries[key] = _Entry(model)
-        if model.setback is None:
+        self._keep(key, _Entry(model, before.backoff if before and setback else Backoff()))
+        if setback is None:
             self._say(key, model.summary)
         return model
 
+    def _keep(self, key: str, entry: _Entry) -> None:
+        self._entries[key] = entry
+        unlisted = [name for name in self._entries if name.startswith(_UNLISTED)]
+        if len(unlisted) > _MAX_UNLISTED:
+            oldest = min(unlisted, key=lambda name: self._entries[name].used)
+            self._entries.pop(oldest).model.cancel_probes()
+            self._said.pop(oldest, None)
+
+    def _check_if_due(self, key: str, entry: _Entry, ask: Lookups) -> None:
+        """After a pause the upstream may have restarted unseen, so requests wait. Under traffic they need not."""
+        now = time.monotonic()
+        was_idle, entry.used = now - entry.used > _FRESH, now
+        if entry.stale or now - entry.checked <= (_FRESH if was_idle else _RECHECK):
+            return
+        if was_idle or not self.kind.traits.serves_one_at_a_time:
+            entry.checked = now
+            check = self._shared(("check", key, ask.key), lambda: self._check(entry, ask))
+            entry.check = check if was_idle else None
+
     async def _check(self, entry: _Entry, ask: Lookups) -> None:
         model = entry.model
-        if model.setback and model.setback.slow:
-            entry.checked += _RETRY_SLOW
-            key, card = self._resolve(model.name)
-            await self._study(key, card, ask)
-            return
         await self.refresh(ask)
         with contextlib.suppress(Unavailable):
-            if await model.adapter.identity(ask.under(model.facts.prefix)) != model.identity:
-                entry.stale = True
+            identity = await model.adapter.identity(ask.under(model.facts.prefix))
+            entry.stale |= identity != model.identity
 
     async def _list(self, ask: Lookups) -> None:
         try:
             response = await ask.fetch("GET", "/v1/models")
-            if response.status_code >= 500 and response.status_code != 501:
-                raise Unavailable(f"The upstream answers with status {response.status_code}.", response.status_code)
         except Unavailable as problem:
             if not (problem.slow or 400 <= problem.status <= 500):
                 self.doubt()
@@ -209,3 +250,8 @@ class Catalog:
         if self._said.get(topic) != line:
             self._said[topic] = line
             log.info("%s", line)
+
+
+def _is_quick_to_retry(setback: Unavailable | None) -> bool:
+    """A server that is down, loading or locked says so at once, and the next request may find it otherwise."""
+    return setback is not None and not setback.slow and setback.status in (0, 401, 403, 502, 503)

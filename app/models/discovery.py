@@ -1,13 +1,14 @@
-"""Find a model's template, and study its server."""
+"""Find a model's template, and learn from it."""
 
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ...parsers import Dialect, read_prompt
-from ...templates import sources
+from ...parsers import read_prompt
+from ...templates import probes, sources
 from ...templates.errors import SourceError
 from ...templates.profile import discover
 from ...templates.renderer import Renderer
@@ -49,42 +50,47 @@ class Discovery:
         """Whether the operator has said something about a model of this name."""
         return name in self._config.models
 
-    async def study(self, kind: type[Adapter], card: Card, base: Card | None, ask: Lookups, *, listed: bool) -> Model:
-        """Never fails: what could not be learned leaves a `setback`. `base` is a LoRA adapter's model."""
+    async def describe(
+        self, kind: type[Adapter], card: Card, base: Card | None, ask: Lookups, *, listed: bool
+    ) -> Model:
+        """Generates nothing. What could not be had leaves a `files_setback`. `base` is a LoRA adapter's model."""
         cards = [card, base] if base else [card]
         names = [name for c in cards for name in (c.id, *c.aliases, c.id.rpartition("/")[2])]
         config = next((self._config.models[name] for name in names if self.knows(name)), ModelConfig())
         model = Model(card.id if listed or self.knows(card.id) else "(unlisted)", kind(Facts(card)))
         model.default_kwargs = self._settings.template_kwargs | config.template_kwargs
+        model.tool_calls = config.tool_calls or self._settings.tool_calls
+        own, places = None, [place for c in cards for place in (c.root, c.id) if place and listed]
         try:
             adapter = model.adapter = await adapter_for(kind, card, ask)
             ask = ask.under(adapter.facts.prefix)
             own = await adapter.own_template(ask)
             model.identity = await adapter.identity(ask)
-            model.adapter = adapter.able(Ability.RENDERS, await adapter.render(ask, adapter.probe()) is not None)
+            model.adapter = adapter.with_ability(
+                Ability.RENDERS, await adapter.render(ask, adapter.probe()) is not None
+            )
+            places[:0] = filter(None, [await adapter.tokenizer_place(ask)])
         except Unavailable as setback:
-            model.setback, own = setback, None
-        await self._find_files(model, config, own, cards, listed)
+            model.files_setback = setback
+        await self._find_files(model, config, own, cards, places)
         try:
-            if model.setback is None:
-                await self._ask_upstream(model, config.markers, own, ask)
+            if model.adapter.renders and not await _template_is_trusted(model.adapter, own, ask):
+                await _discover_through_upstream(model, config, ask)
         except Unavailable as setback:
-            model.setback = setback
-        if model.awaits_files and not model.adapter.renders:  # the download goes on, and a later study finds it
-            model.setback = model.setback or Unavailable("The model's files are still loading.", slow=True)
+            model.files_setback = setback
         return model
 
     async def _find_files(
-        self, model: Model, config: ModelConfig, own: Checkpoint | None, cards: list[Card], listed: bool
+        self, model: Model, config: ModelConfig, own: Checkpoint | None, cards: list[Card], places: list[str]
     ) -> None:
         given = self._given.get(config.template or self._settings.template or "")
         if given is None and self._settings.templates:
             given = await self._read(model, asyncio.to_thread(_from_folder, self._settings.templates, cards))
         checkpoint, files, template, vocabulary = given or own, None, None, None
         model.template_is_servers = given is None and model.adapter.renders
-        if listed and not (checkpoint and checkpoint.tokenizer_file):
-            places = [place for card in cards for place in (card.root, card.id) if place]
+        if places and not (checkpoint and checkpoint.tokenizer_file):
             files = await self._read(model, asyncio.to_thread(_from_listing, places, use_hub=checkpoint is None))
+        special = None
         if checkpoint := checkpoint or files:
             if files and checkpoint.response_template is None:
                 checkpoint = replace(checkpoint, response_template=files.response_template)
@@ -92,34 +98,17 @@ class Discovery:
                 template = await self._read(model, asyncio.to_thread(self._compile, checkpoint))
             if tokenizer := checkpoint.tokenizer_file or (files and files.tokenizer_file):
                 vocabulary = await self._read(model, asyncio.to_thread(Vocabulary, tokenizer))
+            listed = checkpoint.special_tokens or (files and files.special_tokens) or None
+            special = {**vocabulary.special, **(listed or {})} if vocabulary else listed
         if template and checkpoint:
-            profile, model.origin = await template.profile(config.markers), checkpoint.origin
+            profile, model.origin = await template.profile(config.markers, config.call_syntax), checkpoint.origin
         else:
             metadata = checkpoint and checkpoint.response_template
-            profile = discover(lambda _: None, response_template=metadata, markers=config.markers)
+            profile = discover(
+                lambda _: None, response_template=metadata, markers=config.markers, calls=config.call_syntax
+            )
         adapter = replace(model.adapter, template=template, vocabulary=vocabulary)
-        model.adapter = adapter.knowing(profile=profile, special_tokens=vocabulary.special if vocabulary else None)
-
-    async def _ask_upstream(self, model: Model, markers: Dialect | None, own: Checkpoint | None, ask: Lookups) -> None:
-        """The upstream's rendering is the authority, so a local template serves only as far as the two agree."""
-        adapter, local = model.adapter, model.profile
-        is_own = bool(own and adapter.template and adapter.template.checkpoint.template == own.template)
-        trusted = local.rendered and (is_own or (local.dialect and not await disagreements(adapter, ask)))
-        if adapter.renders and not trusted:
-            loop = asyncio.get_running_loop()
-
-            def render(request: Json) -> str | None:
-                return asyncio.run_coroutine_threadsafe(adapter.render(ask, request), loop).result(2 * ask.timeout)
-
-            metadata = adapter.template and adapter.template.checkpoint.response_template
-            found = await asyncio.to_thread(discover, render, response_template=metadata, markers=markers)
-            if found.dialect is None and local.dialect:
-                found = await asyncio.to_thread(discover, render, markers=local.dialect)
-                found = replace(found, found_by=local.found_by)
-            model.adapter, model.origin = adapter.knowing(profile=found), "rendered by the upstream"
-        model.adapter = await model.adapter.study_routes(ask)
-        if model.profile.rendered and model.profile.dialect:
-            model.adapter = await model.adapter.study_parser(ask)
+        model.adapter = adapter.with_facts(profile=profile, special_tokens=special)
 
     def _compile(self, checkpoint: Checkpoint) -> Renderer:
         """Models that share a template share its discovery."""
@@ -135,10 +124,41 @@ class Discovery:
         try:
             return await asyncio.wait_for(work, _HUB_PATIENCE)
         except (SourceError, OSError) as error:
-            model.awaits_files |= isinstance(error, TimeoutError)
-            if not model.adapter.renders and model.setback is None:
+            if not model.adapter.renders and model.files_setback is None:
                 model.warn_once(str(error), str(error) or "reading its files took too long")
+                if isinstance(error, TimeoutError):  # the download goes on, and a later study finds it
+                    model.files_setback = Unavailable("The model's files are still loading.", slow=True)
             return None
+
+
+async def _template_is_trusted(adapter: Adapter, own: Checkpoint | None, ask: Lookups) -> bool:
+    """The upstream's rendering is the authority, so a local template serves only as far as the two agree."""
+    if not (adapter.profile.rendered and adapter.template):
+        return False
+    if own and adapter.template.checkpoint.template == own.template:
+        return True
+    if adapter.profile.dialect is None or await disagreements(adapter, ask):
+        return False
+    # Serving templates often differ from the checkpoint's own in how they write tool calls alone.
+    loop = adapter.probe(tools=probes.TOOLS)
+    loop["messages"] += probes.tool_turn(probes.assistant(""))
+    prompts = await adapter.render(ask, loop), await adapter.template.render(loop)
+    calls = {(prompt or "").partition(probes.QUESTION)[2].partition(probes.RESULT)[0] for prompt in prompts}
+    return len(calls) == 1
+
+
+async def _discover_through_upstream(model: Model, config: ModelConfig, ask: Lookups) -> None:
+    adapter, local, loop = model.adapter, model.profile, asyncio.get_running_loop()
+
+    def render(request: Json) -> str | None:
+        return asyncio.run_coroutine_threadsafe(adapter.render(ask, request), loop).result(8 * ask.timeout)
+
+    metadata = adapter.template and adapter.template.checkpoint.response_template
+    probe = partial(discover, render, response_template=metadata, calls=config.call_syntax)
+    found = await asyncio.to_thread(probe, markers=config.markers)
+    if found.dialect is None and local.dialect:
+        found = replace(await asyncio.to_thread(probe, markers=local.dialect), found_by=local.found_by)
+    model.adapter, model.origin = adapter.with_facts(profile=found), "rendered by the upstream"
 
 
 async def disagreements(adapter: Adapter, ask: Lookups, *, with_default: bool = False) -> list[str]:

@@ -1,6 +1,8 @@
-"""What the proxy knows of one model."""
+"""What the proxy knows of one model, and how it learns more."""
 
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates.messages import has_media, sketch
@@ -10,8 +12,10 @@ from ..adapters import Ability, Adapter, Facts
 from ..jsonio import Json
 from ..logs import log
 from ..transport.lookups import Lookups, Unavailable
+from .probe import Probe
 
 _ENDING = 4096
+_MAX_REFUSALS = 64
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,21 @@ class Model:
     #: Replaced whole whenever something is learned.
     adapter: Adapter
     default_kwargs: Json = field(default_factory=dict)
+    tool_calls: Literal["auto", "server"] = "auto"
     #: Where the knowledge of its template comes from.
     origin: str = "none"
     #: The operator gave no template, and the upstream renders its own.
     template_is_servers: bool = False
     identity: object = None
-    awaits_files: bool = False
-    #: What kept the study from finishing, if anything.
-    setback: Unavailable | None = None
-    _warned: set[str] = field(default_factory=set)
+    #: What kept its template and tokenizer from being found, if anything.
+    files_setback: Unavailable | None = None
+
+    def __post_init__(self) -> None:
+        #: Finds out what the server does with this model's output.
+        self.study = Probe(self._study)
+        self._probes: dict[Ability, Probe] = {}
+        self._lessons_learned: set[str] = set()
+        self._warned: set[str] = set()
 
     @property
     def facts(self) -> Facts:
@@ -53,19 +63,30 @@ class Model:
         return self.adapter.facts.profile
 
     @property
+    def setback(self) -> Unavailable | None:
+        """Why the facts are not all in."""
+        return self.files_setback or self.study.problem
+
+    @property
     def summary(self) -> str:
         dialect = self.profile.dialect
         markers = f"{dialect.start} {dialect.end}" if dialect else "none found, so any well-known pair"
         return f"server {self.adapter.traits.name}, model {self.name}, template {self.origin}, markers {markers}"
 
     async def can(self, ask: Lookups, ability: Ability) -> bool:
-        """Probes the server the first time. Raises Unavailable."""
+        """Probes the server the first time. Raises Unavailable while there is no answer."""
         if ability not in self.facts.abilities:
-            self.adapter = await self.adapter.study_ability(ask, ability)
+            if ability not in self._probes:
+                self._probes[ability] = Probe(lambda ask: self._learn(lambda a: a.study_ability(ask, ability)))
+            await (probe := self._probes[ability]).wait(ask)
+            if probe.problem and ability not in self.facts.abilities:
+                raise probe.problem.anew()
         return self.facts.can(ability)
 
     async def can_continue(self, ask: Lookups, body: Json) -> bool:
-        """Whether a thought of this request can be closed for the model. Raises Unavailable."""
+        """Whether this request's turn can be continued from a prefill. Raises Unavailable."""
+        if not self.adapter.can_continue(body):
+            return False
         await self.can(ask, Ability.TAKES_TOKEN_IDS)
         return await self.can(ask, Ability.CONTINUES_WITH_MEDIA if has_media(body["messages"]) else Ability.CONTINUES)
 
@@ -74,28 +95,61 @@ class Model:
         await self.can(ask, Ability.TAKES_TOKEN_IDS)
         return await self.adapter.continue_turn(ask, body, prefill)
 
+    def note_refusal(self, kind_of_request: str) -> None:
+        if len(self.facts.refusals) < _MAX_REFUSALS:
+            self.adapter = self.adapter.with_facts(refusals=self.facts.refusals | {kind_of_request})
+        self.warn_once("refusal", "the server refused a field that the proxy added, so such requests go without")
+
     async def prompt(self, ask: Lookups, request: Json) -> Prompt:
         """Never fails: without a prompt, the model is taken to decide."""
         adapter = self.adapter
         if not (adapter.renders or adapter.template):
-            return self.read(None, "none")
+            return self._read(None, "none")
         drawn = sketch(request, shorten=self.profile.shortens)
         try:
             if adapter.renders and (text := await adapter.render(ask, drawn)) is not None:
-                return self.read(text, "upstream")
+                return self._read(text, "upstream")
         except Unavailable:
             pass  # the generation request will report it, or the local template will do
-        return self.read(await adapter.template.render(drawn) if adapter.template else None, "local")
-
-    def read(self, text: str | None, source: str) -> Prompt:
-        if text is not None:
-            return Prompt.of(text, self.profile.dialect, source)
-        if self.setback is None:
-            problem = "its template failed on a request" if self.profile.rendered else "there is no template"
-            self.warn_once("prompt", f"{problem}, so a prefilled marker goes unseen. Give one with --template")
-        return Prompt(PromptState.UNDECIDED, self.profile.dialect, "none")
+        return self._read(await adapter.template.render(drawn) if adapter.template else None, "local")
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("model %s: %s", self.name, message)
+
+    def cancel_probes(self) -> None:
+        for probe in self.study, *self._probes.values():
+            probe.cancel()
+
+    def _read(self, text: str | None, source: str) -> Prompt:
+        if text is not None:
+            return Prompt.of(text, self.profile.dialect, source)
+        if self.files_setback is None:
+            problem = "its template failed on a request" if self.profile.rendered else "there is no template"
+            self.warn_once("prompt", f"{problem}, so a prefilled marker goes unseen. Give one with --template")
+        return Prompt(PromptState.UNDECIDED, self.profile.dialect, "none")
+
+    async def _study(self, ask: Lookups) -> None:
+        """A lesson that fails does not cancel the others, and is the only one to be repeated."""
+        lessons: dict[str, Callable[[Adapter], Awaitable[Adapter]]] = {"routes": lambda a: a.study_routes(ask)}
+        if self.profile.rendered and self.profile.dialect:
+            lessons["parser"] = lambda adapter: adapter.study_parser(ask)
+        lessons["tools"] = lambda adapter: adapter.study_tools(ask)
+        problem = None
+        for name in [name for name in lessons if name not in self._lessons_learned]:
+            try:
+                await self._learn(lessons[name])
+            except Unavailable as error:
+                if error.needs_key:
+                    raise
+                problem = problem or error
+            if problem is None:  # a later lesson may have gone otherwise with what an earlier one shows
+                self._lessons_learned.add(name)
+        if problem:
+            raise problem
+
+    async def _learn(self, lesson: Callable[[Adapter], Awaitable[Adapter]]) -> None:
+        before = self.adapter
+        after = await lesson(before)
+        self.adapter = replace(self.adapter, facts=self.facts.updated(before.facts, after.facts))

@@ -1,4 +1,7 @@
-"""The many spellings of "think", "don't", "how long" and "don't show me", read into one record."""
+"""The many spellings of "think", "don't", "how long" and "don't show me", read into one record.
+
+Servers are lenient about these, so the proxy is too. A value that it cannot read is left for the server to judge.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,14 +9,16 @@ from typing import Any
 from ...templates.probes import EFFORTS
 from ..config import Alias
 from ..errors import ApiError, bad_field
-from ..jsonio import Json
+from ..jsonio import Json, dig
 
 #: The proxy's own spellings. No server knows them.
 OWN_FIELDS = ("thinking_forced_off", "thinking_forced_open", "include_reasoning", "continue_final_message")
 SWITCH_FIELDS = ("reasoning_effort", "reasoning", "thinking", "think", "enable_thinking")
 BUDGET_FIELDS = ("thinking_token_budget", "thinking_budget_tokens")
 CONTROL_FIELDS = frozenset(OWN_FIELDS + SWITCH_FIELDS + BUDGET_FIELDS)
-_THINKING_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
+
+_OFF = ("none", "off", "false", "no", "disabled", "no_think", "0")
+_ON = ("on", "true", "yes", "enabled", "adaptive", "auto", "1")
 
 
 @dataclass
@@ -24,21 +29,27 @@ class Controls:
     think_field: str = ""
     force_open: bool = False
     effort: str | None = None
+    effort_field: str = ""
     budget: int | None = None
     budget_field: str = ""
     hide: bool | None = None
     resume: bool = False
     preset_kwargs: Json = field(default_factory=dict)
+    #: The fields whose values mean nothing to the proxy.
+    unreadable: list[str] = field(default_factory=list)
 
     def switch(self, think: bool | None, name: str = "") -> None:
         """The first to speak wins."""
         if self.think is None and think is not None:
             self.think, self.think_field = think, name
 
-    def level(self, effort: str | None, name: str = "") -> None:
-        if effort is not None:
-            self.switch(effort.lower() != "none", name)
-            self.effort = self.effort or (effort.lower() if effort.lower() in EFFORTS else None)
+    def level(self, effort: str | float | None, name: str = "") -> None:
+        """Any effort turns thinking on, but for those that mean off. Some servers take a number."""
+        if effort is None:
+            return
+        self.switch(truth_of(effort) is not False, name)
+        if truth_of(effort) is None and not self.effort_field and not self.effort:
+            self.effort, self.effort_field = (word if (word := str(effort).lower()) in EFFORTS else None), name
 
     def apply(self, alias: Alias) -> None:
         """The client's own controls win."""
@@ -51,54 +62,62 @@ class Controls:
 
 
 def read_controls(body: Json) -> Controls:
-    """Raises ApiError for a control of the wrong type."""
+    """Raises ApiError for a wrong value in one of the proxy's own fields."""
     controls = Controls()
-    if CONTROL_FIELDS.isdisjoint(body):
-        return controls
+    if not CONTROL_FIELDS.isdisjoint(body):
+        _read_own(body, controls)
+        _read_switch(body, controls)
+        _read_budget(body, controls)
+    return controls
 
-    def get(path: str, kind: Any, expected: str) -> Any:
-        outer, _, inner = path.partition(".")
-        value = (body.get(outer) or {}).get(inner) if inner else body.get(outer)
-        if value is not None and (not isinstance(value, kind) or (kind is int and isinstance(value, bool))):
-            raise bad_field(path, expected)
-        return value
 
-    def flag(path: str) -> bool | None:
-        value: bool | None = get(path, bool, "true or false")
-        return value
-
-    get("reasoning", dict, 'an object such as {"effort": "low"}')
-    get("thinking", dict, 'an object such as {"type": "enabled"}')
-    kind = get("thinking.type", str, "a string")
-    if kind is not None and kind not in _THINKING_TYPES:
-        raise bad_field("thinking.type", '"enabled", "adaptive" or "disabled"')
-    think = get("think", bool | str, "true, false or an effort level")
-    if isinstance(think, str) and think not in EFFORTS:
-        raise bad_field("think", "true, false or an effort level")
-
-    controls.force_open, forced_off = bool(flag("thinking_forced_open")), flag("thinking_forced_off")
-    if controls.force_open and forced_off:
+def _read_own(body: Json, controls: Controls) -> None:
+    for name in OWN_FIELDS:
+        if body.get(name) is not None and truth_of(body[name]) is None:
+            raise bad_field(name, "true or false")
+    forced_off, forced_open, include, resume = (truth_of(body.get(name)) for name in OWN_FIELDS)
+    if forced_open and forced_off:
         raise ApiError(400, "`thinking_forced_open` and `thinking_forced_off` exclude each other.")
-    controls.switch(controls.force_open or None, "thinking_forced_open")
+    controls.force_open, controls.resume = bool(forced_open), bool(resume)
+    controls.switch(forced_open or None, "thinking_forced_open")
     controls.switch(False if forced_off else None, "thinking_forced_off")
-    controls.switch(flag("enable_thinking"), "enable_thinking")
-    controls.switch(think if think is None else bool(think), "think")
-    controls.switch(_THINKING_TYPES.get(kind), "thinking")
-    controls.switch(flag("reasoning.enabled"), "reasoning")
-    for path in "reasoning_effort", "reasoning.effort", "thinking.effort":
-        controls.level(get(path, str, 'a string such as "none", "low" or "high"'), path.partition(".")[0])
-    controls.level(think if isinstance(think, str) else None, "think")
-
-    for path in "reasoning.max_tokens", "thinking.budget_tokens", *BUDGET_FIELDS:
-        budget = get(path, int, "a whole number of tokens")
-        if budget is not None and budget < -1:
-            raise bad_field(path, "0 or more, or -1 for no limit")
-        if budget is not None and not controls.budget_field:
-            controls.budget, controls.budget_field = (budget if budget >= 0 else None), path.partition(".")[0]
-
-    exclude, include = flag("reasoning.exclude"), flag("include_reasoning")
-    omitted = get("thinking.display", str, "a string") == "omitted"
+    exclude, omitted = truth_of(dig(body, "reasoning", "exclude")), dig(body, "thinking", "display") == "omitted"
     if exclude is not None or include is not None or omitted:
         controls.hide = bool(exclude or include is False or omitted)
-    controls.resume = bool(flag("continue_final_message"))
-    return controls
+
+
+def _read_switch(body: Json, controls: Controls) -> None:
+    """An on/off field beats an effort."""
+    efforts = [("reasoning_effort", body.get("reasoning_effort"))]
+    efforts += [(name, dig(body, name, "effort")) for name in ("reasoning", "thinking")]
+    for name, inner in ("enable_thinking", ""), ("think", ""), ("thinking", "type"), ("reasoning", "enabled"):
+        value = dig(body, name, inner) if inner and isinstance(body.get(name), dict) else body.get(name)
+        if isinstance(value, str) and value in EFFORTS:
+            efforts.append((name, value))
+        elif value is not None and truth_of(value) is None:
+            controls.unreadable.append(name)
+        controls.switch(truth_of(value), name)
+    for name, effort in efforts:
+        if isinstance(effort, str | int | float):
+            controls.level(effort, name)
+        elif effort is not None:
+            controls.unreadable.append(name)
+
+
+def _read_budget(body: Json, controls: Controls) -> None:
+    for path in ("reasoning", "max_tokens"), ("thinking", "budget_tokens"), *((name,) for name in BUDGET_FIELDS):
+        if (value := dig(body, *path)) is None:
+            continue
+        try:
+            tokens = int(str(value).removesuffix(".0"))
+        except ValueError:
+            controls.unreadable.append(path[0])
+            continue
+        if not controls.budget_field:
+            controls.budget, controls.budget_field = (tokens if tokens >= 0 else None), path[0]  # -1 is no limit
+
+
+def truth_of(value: Any) -> bool | None:
+    """What a value says of on and off, if it says that."""
+    word = str(value).strip().lower().removesuffix(".0") if isinstance(value, str | int | float) else None
+    return False if word in _OFF else True if word in _ON else None

@@ -9,14 +9,15 @@ from ..settings import Settings
 from ..transport.lookups import Lookups
 from .controls import CONTROL_FIELDS
 from .intent import Intent
-from .plan import Expectation, Plan
+from .plan import CallPlan, Expectation, Plan
 
 
 class Draft:
     def __init__(self, intent: Intent, model: Model, ask: Lookups, settings: Settings) -> None:
         self.intent, self.model, self.ask, self.settings = intent, model, ask, settings
         self.controls, self.profile = intent.controls, model.profile
-        self.body = {key: value for key, value in intent.request.items() if key not in CONTROL_FIELDS}
+        taken = CONTROL_FIELDS.difference(self.controls.unreadable)
+        self.body = {key: value for key, value in intent.request.items() if key not in taken}
         self.own_kwargs: Json = self.body.get("chat_template_kwargs") or {}
         self.default_kwargs = model.default_kwargs | intent.controls.preset_kwargs
         if self.default_kwargs:
@@ -34,8 +35,11 @@ class Draft:
         self.expected: Expectation | None = None
         self.stops: tuple[str, ...] = ()
         self.budget: int | None = None
+        self.breaks_loops = False
+        self.calls: CallPlan | None = None
+        self.call_opening = ""
         self.answer_constraint: Json = {}
-        self.ignored: list[str] = []
+        self.ignored = list(dict.fromkeys(self.controls.unreadable))
         self._prompt: Prompt | None = None
 
     @property
@@ -50,6 +54,13 @@ class Draft:
         """Tell the client that a field has no effect. An operator's default has no field."""
         if field and field not in self.ignored:
             self.ignored.append(field)
+
+    def field_of(self, wish: str) -> str:
+        """The field in which the client has made a wish."""
+        controls = self.controls
+        return {"think": self.think_field, "effort": controls.effort_field, "budget": controls.budget_field}.get(
+            wish, wish
+        )
 
     def is_switched_by(self, kwargs: Json) -> bool:
         return bool(self.profile.switch and self.profile.switch.names & kwargs.keys())
@@ -71,6 +82,13 @@ class Draft:
             self._prompt = await self.model.prompt(self.ask, self.body)
         return self._prompt.state
 
+    async def can_cut_in(self) -> bool:
+        """Whether the proxy could stop the generation, and have the model go on from text of the proxy's."""
+        server_continues_turn = dig(self.body, "messages", -1, "role") == "assistant"
+        if server_continues_turn or not self.adapter.can_stream(self.body):
+            return False
+        return await self.model.can_continue(self.ask, self.body)
+
     def finish(self) -> Plan:
         intent = self.intent
         return Plan(
@@ -86,6 +104,10 @@ class Draft:
             expected=self.expected,
             stops=self.stops,
             budget=self.budget,
+            breaks_loops=self.breaks_loops,
+            last_words=self.settings.budget_message or "",
+            calls=self.calls,
+            call_opening=self.call_opening,
             answer_constraint=self.answer_constraint,
             ignored=tuple(self.ignored),
         )

@@ -1,24 +1,55 @@
-"""Past reasoning: taken in whichever form the client kept it, and sent in the form that the template reads."""
+"""Past turns, taken in whichever form the client kept them, and sent in the form that the template reads."""
+
+import asyncio
+import contextlib
 
 from ...parsers import Dialect, Kind, Splitter
 from ...parsers.dialects import THINK
+from ...parsers.tool_calls import CallSyntax, write_calls
 from ...templates.history import INLINE, PART
 from ...templates.messages import text_of
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
-from ..jsonio import Json, dig
+from ..jsonio import Json, dig, loads
+from .draft import Draft
+from .system_messages import mend_system_messages
 
 _FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+_TOO_MANY_FOR_THE_LOOP = 1000  # messages
 
 
-def rewrite_history(messages: list[Json], profile: Profile, form: str | None, *, keep: bool) -> list[Json]:
-    """`form` is None where the template reads no past reasoning. Messages then stay as they came."""
-    if keep and form is None:
-        return messages
-    return [
-        _rewritten(message, profile, form if keep else None) if message.get("role") == "assistant" else message
-        for message in messages
-    ]
+async def fit_to_template(draft: Draft) -> None:
+    is_long = len(draft.body["messages"]) > _TOO_MANY_FOR_THE_LOOP
+    draft.set_messages(await asyncio.to_thread(_fitted, draft) if is_long else _fitted(draft))
+
+
+def _fitted(draft: Draft) -> list[Json]:
+    profile, keep = draft.profile, draft.settings.history == "keep"
+    in_doubt = draft.intent.translated and not profile.rendered  # a chat client knows what its server takes
+    messages = mend_system_messages(draft.body["messages"], profile, in_doubt=in_doubt)
+    form = draft.adapter.history_form()
+    unrendered = profile.calls if not profile.renders_calls and draft.model.tool_calls == "auto" else None
+
+    def fitted(message: Json) -> Json:
+        if form or not keep:  # where the template reads no past reasoning, messages stay as they came
+            message = _rewritten(message, profile, form if keep else None)
+        if form and profile.needs_thought_field and message.get(form) is None:
+            message = message | {form: ""}
+        return _with_calls_as_text(message, unrendered) if unrendered and message.get("tool_calls") else message
+
+    return [fitted(message) if message.get("role") == "assistant" else message for message in messages]
+
+
+def _with_calls_as_text(message: Json, syntax: CallSyntax) -> Json:
+    calls = []
+    for call in message["tool_calls"] if isinstance(message["tool_calls"], list) else ():
+        name, arguments = dig(call, "function", "name"), dig(call, "function", "arguments") or {}
+        with contextlib.suppress(ValueError):
+            arguments = loads(arguments) if isinstance(arguments, str) else arguments
+        if isinstance(name, str) and isinstance(arguments, dict):
+            calls.append((name, arguments))
+    text = text_of(message.get("content"))
+    return message | {"content": "\n".join(filter(None, (text, write_calls(syntax, calls))))}
 
 
 def paused_turn(message: Json, dialect: Dialect | None) -> Prefill:

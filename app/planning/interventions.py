@@ -1,8 +1,7 @@
-"""What may make the proxy cut a generation short: a budget, a constraint that waits for the thought, stop strings."""
+"""What may make the proxy cut a generation short: a budget, a loop, a constraint that has to wait, stop strings."""
 
 from ...parsers import PromptState
-from ..jsonio import dig
-from . import constraints
+from ..adapters import constraints
 from .draft import Draft
 from .plan import max_tokens_of
 
@@ -22,12 +21,20 @@ async def limit_thought(draft: Draft) -> None:
         return
     if (limit := max_tokens_of(draft.body)) and budget >= limit:
         return
-    if draft.adapter.set_budget(draft.continuation or draft.body, budget):
+    # A server's own budget writes a bare end marker, which derails a model that was trained on another ending.
+    profile, request = draft.profile, draft.continuation or draft.body
+    closes_alike = profile.dialect and profile.closing == profile.dialect.end and not draft.settings.budget_message
+    if closes_alike and draft.adapter.set_budget(request, budget):
         return
     if await _can_close_thought(draft):
         draft.budget = budget
-    elif draft.profile.reasons or not draft.profile.rendered:
+    elif not draft.adapter.set_budget(request, budget) and (profile.reasons or not profile.rendered):
         draft.ignore(draft.controls.budget_field)
+
+
+async def watch_for_loops(draft: Draft) -> None:
+    if draft.settings.break_loops and not _surely_closed(draft):
+        draft.breaks_loops = await _can_close_thought(draft)
 
 
 async def defer_constraint(draft: Draft) -> None:
@@ -59,10 +66,7 @@ async def take_over_stops(draft: Draft) -> None:
 
 
 async def _can_close_thought(draft: Draft) -> bool:
-    server_continues_turn = dig(draft.body, "messages", -1, "role") == "assistant"
-    if server_continues_turn or not (draft.profile.dialect and draft.adapter.can_stream(draft.body)):
-        return False
-    return await draft.model.can_continue(draft.ask, draft.body)
+    return draft.profile.dialect is not None and await draft.can_cut_in()
 
 
 def _surely_closed(draft: Draft) -> bool:

@@ -1,9 +1,10 @@
 """What is sent for a client's request, and what the proxy itself must do about the reply."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...parsers import PromptState
+from ...parsers.tool_calls import CallSyntax
 from ...templates.prefill import Prefill
 from ..adapters import fields
 from ..jsonio import Json
@@ -15,6 +16,22 @@ class Expectation(NamedTuple):
 
     thinks: bool
     field: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallPlan:
+    """How tool calls are read from the model's text."""
+
+    #: The model's own if `is_learned`, else the well-known ones.
+    syntaxes: tuple[CallSyntax, ...]
+    is_learned: bool
+    tools: list[Any]
+    #: The client requires a call, and perhaps of the tool `only`.
+    is_forced: bool = False
+    only: str = ""
+    just_one: bool = False
+    #: How many calls the conversation has had, where ids count them.
+    earlier: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +55,13 @@ class Plan:
     stops: tuple[str, ...] = ()
     #: The tokens after which the proxy ends the thought.
     budget: int | None = None
+    breaks_loops: bool = False
+    #: What the proxy adds to a thought that it ends.
+    last_words: str = ""
+    #: None leaves tool calls to the server.
+    calls: CallPlan | None = None
+    #: What the proxy writes after the thought, unless the model makes the required call by itself.
+    call_opening: str = ""
     #: A constraint that is held back until the thought is over.
     answer_constraint: Json = field(default_factory=dict)
     #: The client's fields that have no effect.
@@ -54,7 +78,17 @@ class Plan:
     @property
     def intervenes(self) -> bool:
         """Whether the proxy may cut the generation short."""
-        return bool(self.stops or self.budget is not None or self.answer_constraint)
+        return bool(self.stops or self.budget is not None or self.breaks_loops or self.defers_answer)
+
+    @property
+    def defers_answer(self) -> bool:
+        """The first request is for the thought alone."""
+        return bool(self.answer_constraint or self.call_opening)
+
+    def prefill_after(self, thought: str) -> Prefill:
+        """Where a choice goes on from, once the proxy has paused it after `thought`."""
+        earlier = self.prefill.reasoning if self.prefill else ""
+        return Prefill(earlier + thought, self.call_opening, closed=True, opens_call=bool(self.call_opening))
 
     def rest_after(self, tokens: int) -> Json:
         """The request for one choice's answer, once its thought has used `tokens`."""

@@ -3,32 +3,37 @@
 from ..models.model import Model
 from ..settings import Settings
 from ..transport.lookups import Lookups, Unavailable
-from . import interventions, prefills, switching
+from . import history, interventions, prefills, switching, tools
 from .draft import Draft
-from .history import rewrite_history
 from .intent import Intent
 from .plan import Plan
+
+# Each step, with the client's fields that go unheeded if it cannot have a look-up. The others still run.
+_STEPS = (
+    (history.fit_to_template, ()),
+    (tools.read_calls, ()),
+    (switching.set_switch, ("think",)),
+    (switching.set_effort, ("effort",)),
+    (prefills.choose_prefill, ("think",)),
+    (tools.force_call, ("tool_choice",)),
+    (interventions.defer_constraint, ("think",)),
+    (interventions.take_over_stops, ()),
+    (prefills.continue_from_prefill, ("think",)),
+    (interventions.limit_thought, ("budget",)),
+    (interventions.watch_for_loops, ()),
+)
 
 
 async def make_plan(intent: Intent, model: Model, ask: Lookups, settings: Settings) -> Plan:
     draft = Draft(intent.for_template(model.profile), model, ask, settings)
     prefills.take_paused_turn(draft)
     switching.decide(draft, interventions.wanted_budget(draft))
-    if intent.translated:
-        model.adapter.enforce_tool_choice(draft.body)
-    keep = settings.history == "keep"
-    draft.set_messages(rewrite_history(draft.body["messages"], draft.profile, model.adapter.history_form(), keep=keep))
-    try:
-        await switching.set_switch(draft)
-        await switching.set_effort(draft)
-        await prefills.choose_prefill(draft)
-        await interventions.defer_constraint(draft)
-        await interventions.take_over_stops(draft)
-        await prefills.continue_from_prefill(draft)
-        await interventions.limit_thought(draft)
-    except Unavailable:
-        draft.ignore(draft.think_field)  # the generation request may well meet the same trouble
-        draft.ignore(intent.controls.budget_field)
+    for step, wishes in _STEPS:
+        try:
+            await step(draft)
+        except Unavailable:
+            for wish in wishes:
+                draft.ignore(draft.field_of(wish))
     prefills.leave_continuation_to_server(draft)
     switching.leave_controls_to_server(draft)
     return draft.finish()

@@ -4,13 +4,13 @@ from ...parsers import PromptState
 from ...templates.switches import Setting
 from ..adapters import Ability
 from ..jsonio import Json, dig
-from .controls import BUDGET_FIELDS, OWN_FIELDS, SWITCH_FIELDS
+from .controls import BUDGET_FIELDS, OWN_FIELDS, SWITCH_FIELDS, truth_of
 from .draft import Draft
 from .plan import Expectation
 
 
 def decide(draft: Draft, budget: int | None) -> None:
-    """The first that speaks wins: no budget at all, the client's kwargs, its controls, the operator's defaults."""
+    """The client's kwargs beat its controls, which beat the operator's defaults. A budget of 0 beats them all."""
     controls, switch = draft.controls, draft.profile.switch
     if switch and draft.is_switched_by(draft.own_kwargs):
         kwargs_say_on = any(draft.own_kwargs.get(name) in switch.on.kwargs.values() for name in switch.names)
@@ -45,24 +45,41 @@ async def set_switch(draft: Draft) -> None:
 
 
 async def set_effort(draft: Draft) -> None:
-    kwargs = draft.profile.effort(draft.controls.effort) if draft.think and draft.controls.effort else {}
-    if not kwargs or kwargs.keys() & draft.own_kwargs.keys():
+    controls, traits = draft.controls, draft.adapter.traits
+    if not (draft.think or (draft.think is None and controls.think)):
         return
-    await draft.add_kwargs(kwargs)
-    if kwargs.get("reasoning_effort") in draft.adapter.traits.efforts:  # servers that render in code read it here
+    kwargs = draft.profile.effort(controls.effort) if controls.effort else {}
+    if kwargs.keys() & draft.own_kwargs.keys():
+        return
+    if not (kwargs and draft.think and await draft.add_kwargs(kwargs)):
+        draft.ignore(controls.effort_field)
+    if draft.think and kwargs.get("reasoning_effort") in traits.efforts:  # servers that render in code read it here
         draft.body["reasoning_effort"] = kwargs["reasoning_effort"]
 
 
 def leave_controls_to_server(draft: Draft) -> None:
-    """What the proxy could not translate, the server may still understand."""
-    traits, profile, request = draft.adapter.traits, draft.profile, draft.intent.request
-    if traits.gets_unknown_controls and not draft.intent.translated:
-        untranslated = draft.ignored if profile.reasons else SWITCH_FIELDS + BUDGET_FIELDS
+    """What the proxy could not translate the server may still understand, and some act on it beside the template."""
+    request = draft.intent.request
+    if draft.adapter.traits.gets_unknown_controls and not draft.intent.translated:
+        untranslated = draft.ignored if draft.profile.reasons else SWITCH_FIELDS + BUDGET_FIELDS
         draft.body |= {name: request[name] for name in untranslated if name in request and name not in OWN_FIELDS}
-    effort = request.get("reasoning_effort") or dig(request, "reasoning", "effort")
-    server_may_know_better = not profile.rendered or (traits.gets_unknown_controls and not profile.efforts)
-    if effort in traits.efforts and server_may_know_better and draft.controls.think is (effort != "none"):
-        draft.body["reasoning_effort"] = effort
+    effort = (
+        dig(request, "reasoning", "effort") if request.get("reasoning_effort") is None else request["reasoning_effort"]
+    )
+    thinks = draft.controls.think if draft.think is None else draft.think
+    if effort is not None and thinks is (truth_of(effort) is not False) and _reads_effort(draft, effort):
+        draft.body.setdefault("reasoning_effort", effort)
+    if draft.think is not None and not draft.continuation:
+        draft.adapter.note_thinking(draft.body, thinks=draft.think, is_in_prompt=draft.expected is not None)
+
+
+def _reads_effort(draft: Draft, effort: object) -> bool:
+    """Whether the server should get the client's own effort, which the template has no use for."""
+    traits, profile = draft.adapter.traits, draft.profile
+    if traits.reads_effort and not profile.efforts:
+        return effort in traits.efforts or not draft.intent.translated
+    has_no_levels = traits.gets_unknown_controls and not (profile.efforts and draft.adapter.takes_kwargs)
+    return effort in traits.efforts and (has_no_levels or not profile.rendered)
 
 
 def _may_think(draft: Draft) -> bool:

@@ -3,6 +3,7 @@
 import ssl
 from dataclasses import dataclass
 from typing import Self
+from urllib.parse import urlsplit
 
 from ..errors import ApiError, SetupError
 from ..settings import Settings
@@ -23,6 +24,13 @@ class Endpoint:
     def of(cls, settings: Settings) -> Self:
         """Raises SetupError."""
         return cls(settings.upstream, _tls_context(settings), settings.connect_timeout, settings.silence_timeout)
+
+
+def redirected(location: str) -> ApiError:
+    """A client that followed the redirect would go around the proxy, and take its key along."""
+    target = urlsplit(location)._replace(query="", fragment="").geturl()
+    message = f"The upstream redirects to {target or 'another address'}. Give that server's address as --upstream."
+    return ApiError(502, message, "upstream_error")
 
 
 def unreachable(error: BaseException) -> ApiError:

@@ -6,6 +6,7 @@ has the figures. The interface is `DirectTransport.post`, then the reply's `wait
 
 import asyncio
 import socket
+import time
 import zlib
 from collections.abc import Awaitable, Callable
 from typing import cast
@@ -49,6 +50,7 @@ class DirectTransport:
             connection.transport.abort()
 
     def keep(self, connection: "_Connection") -> None:
+        connection.idle_since = time.monotonic()
         self._idle[connection] = asyncio.get_running_loop().call_later(IDLE_SECONDS, connection.transport.abort)
 
     def forget(self, connection: "_Connection") -> None:
@@ -59,7 +61,10 @@ class DirectTransport:
         while self._idle:
             connection, expiry = self._idle.popitem()
             expiry.cancel()
-            if not connection.transport.is_closing():
+            # A busy loop runs its timers late, and sees late that the server has hung up.
+            if time.monotonic() - connection.idle_since > IDLE_SECONDS:
+                connection.transport.abort()
+            elif not connection.transport.is_closing():
                 return connection
         return None
 
@@ -86,6 +91,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, pool: DirectTransport) -> None:
         self.pool = pool
         self.reply: Reply | None = None
+        self.idle_since = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)

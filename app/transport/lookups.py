@@ -7,10 +7,11 @@ import httpx
 
 from ..errors import ApiError, Headers
 from ..jsonio import Json, dumps, loads
+from .base import redirected
 from .general import READ_ERRORS, GeneralTransport
 
 _PATIENCE = 10.0
-_PASSING = (401, 403, 408, 429, 502, 503, 504)  # these say nothing about the question itself
+_PASSING = (401, 403, 408, 429, 500, 502, 503, 504)  # these say nothing about the question itself
 
 
 class Unavailable(Exception):
@@ -23,6 +24,10 @@ class Unavailable(Exception):
     @property
     def needs_key(self) -> bool:
         return self.status in (401, 403)
+
+    def anew(self) -> "Unavailable":
+        """A copy to raise. Raising one exception again and again would keep every traceback alive."""
+        return Unavailable(str(self), self.status, self.slow)
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Lookups:
         return replace(self, prefix=prefix) if prefix else self
 
     def patiently(self) -> "Lookups":
-        """For a question that makes the upstream load a model."""
+        """For a question that may have to wait for a model to load, or for its turn."""
         return replace(self, timeout=600)
 
     async def get(self, path: str) -> Any:
@@ -51,6 +56,13 @@ class Lookups:
 
     async def post(self, path: str, body: Json) -> Any:
         return _json_of(await self.fetch("POST", path, dumps(body)))
+
+    async def generate(self, request: Json) -> Any:
+        """The reply to a short chat request, or None if the server refuses it. It may have to queue."""
+        response = await self.patiently().fetch("POST", "/v1/chat/completions", dumps(request))
+        if response.status_code == 404:
+            raise Unavailable("The upstream does not know the model.", 404)
+        return _json_of(response)
 
     async def fetch(self, method: str, path: str, body: bytes = b"") -> httpx.Response:
         headers = [*self.credentials, (b"content-type", b"application/json")] if body else self.credentials
@@ -66,6 +78,8 @@ class Lookups:
             raise Unavailable(
                 "The upstream broke off its reply.", slow=isinstance(error, httpx.TimeoutException)
             ) from error
+        if response.is_redirect:
+            raise Unavailable(redirected(response.headers.get("location", "")).message, response.status_code)
         is_walled_off = response.status_code == 403 and not path.startswith("/v1/")  # by a gateway, for everyone
         if response.status_code in _PASSING and not is_walled_off:
             raise Unavailable(f"The upstream answers with status {response.status_code}.", response.status_code)

@@ -16,6 +16,8 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from thinkproxy.templates.probes import QUESTION
+
 TRTLLM_FIELDS = {
     *("model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "stop", "seed"),
     *("temperature", "top_p", "top_k", "logprobs", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
@@ -77,7 +79,7 @@ class Handler(BaseHTTPRequestHandler):
         request = got.body
         if server.fields and (extra := set(request) - server.fields):
             return self.reply(400, {"error": f"Extra inputs are not permitted: {sorted(extra)}"})
-        script = Script() if request.get("max_tokens") == 1 else server.script
+        script = Script() if is_probe(request) else server.script
         script = script(request) if callable(script) else script
         try:
             return self.chat(request, Script(script) if isinstance(script, str) else script)
@@ -171,6 +173,10 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
 
 
+def is_probe(request):
+    return request.get("max_tokens") == 1 or QUESTION in str(request.get("messages", ""))[:200]
+
+
 def usage(made):
     return {"prompt_tokens": 9, "completion_tokens": made, "total_tokens": 9 + made}
 
@@ -232,8 +238,8 @@ class StandIn(ThreadingHTTPServer):
 
     @property
     def chats(self):
-        """The chat requests, without the proxy's one-token probes."""
-        return [r for r in self.received if "/chat/" in r.path and r.data and r.body.get("max_tokens") != 1]
+        """The chat requests, without the proxy's probes."""
+        return [r for r in self.received if "/chat/" in r.path and r.data and not is_probe(r.body)]
 
     @property
     def sent(self):

@@ -4,13 +4,18 @@ from ..events import Update
 
 
 class Stage:
-    """Sees each update of one choice, after the split, and may change it or end the choice."""
+    """Sees each update of one choice, after the split, and may change it or end the choice.
+
+    A stage is not flushed when a later one ends the choice. So what it holds must be of no use by then.
+    """
 
     #: The name under which it is counted, once it has changed the reply.
     repair: str | None = None
     #: While this is false, plain text would pass unchanged and unnoticed, and so may skip the stage.
     needs_every_token = True
-    #: It is about the thought, and so is dropped when the choice goes on into the answer.
+    #: Plain text with one of these characters must not skip it either.
+    notable: frozenset[str] = frozenset()
+    #: It is dropped when the choice goes on into the answer with another request.
     ends_with_thought = False
 
     def feed(self, update: Update) -> None:

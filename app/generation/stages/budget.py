@@ -1,24 +1,45 @@
-"""End a thought that has used its tokens."""
+"""End a thought that has used its tokens, or that goes round in a loop."""
 
 from collections.abc import Callable
 
 from ....parsers import Piece
+from ....parsers.loops import LoopWatch
 from ....parsers.splitter import REASONING
 from ..events import Ending, Update
 from .base import Stage
 
 
-class Budget(Stage):
+class _ThoughtLimit(Stage):
     """`held_thought` ends the decoder's work, and gives the reasoning that it was still holding back."""
 
     ends_with_thought = True
 
-    def __init__(self, tokens: int, held_thought: Callable[[], str]) -> None:
-        self._tokens, self._held_thought = tokens, held_thought
+    def __init__(self, held_thought: Callable[[], str], last_words: str) -> None:
+        self._held_thought, self._last_words = held_thought, last_words
+
+    def _close(self, update: Update, repair: str) -> None:
+        if update.ending or not update.thinking:
+            return
+        if text := self._held_thought().rstrip() + (f"\n\n{self._last_words}" if self._last_words else ""):
+            update.pieces.append(Piece(REASONING, text))
+        update.ending, self.repair = Ending.PAUSED, repair
+
+
+class Budget(_ThoughtLimit):
+    def __init__(self, tokens: int, held_thought: Callable[[], str], last_words: str = "") -> None:
+        super().__init__(held_thought, last_words)
+        self._tokens = tokens
 
     def feed(self, update: Update) -> None:
-        if update.ending or not update.thinking or update.thought_tokens < self._tokens:
-            return
-        if text := self._held_thought().rstrip():
-            update.pieces.append(Piece(REASONING, text))
-        update.ending, self.repair = Ending.PAUSED, "budget"
+        if update.thought_tokens >= self._tokens:
+            self._close(update, "budget")
+
+
+class LoopBreaker(_ThoughtLimit):
+    def __init__(self, held_thought: Callable[[], str], last_words: str = "") -> None:
+        super().__init__(held_thought, last_words)
+        self._watch = LoopWatch()
+
+    def feed(self, update: Update) -> None:
+        if self._watch.feed("".join(piece.text for piece in update.pieces if piece.kind is REASONING)):
+            self._close(update, "loop")

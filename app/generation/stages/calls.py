@@ -1,39 +1,73 @@
-"""Number a choice's tool calls."""
+"""Give a choice's tool calls their numbers and ids, and the choice the finish reason that goes with them."""
 
 from ....parsers import Piece
 from ....parsers.splitter import CALL
+from ....parsers.tool_calls import ReadCall, new_call_id
 from ...jsonio import Json, dig
+from ...planning.plan import CallPlan
 from ..events import CallPart, Ending, Update
 from .base import Stage
 
 
 class Calls(Stage):
-    """Dropped drafts must leave no gap. Some servers give no index, or the same one to every call."""
+    """Calls come from the server's parser or, with a `plan`, from the text. Dropped ones must leave no gap."""
 
     needs_every_token = False
 
-    def __init__(self) -> None:
+    def __init__(self, plan: CallPlan | None = None) -> None:
+        self._plan = plan
         self._delivered = 0
-        self._server_called = False
-        self._open: dict[int, tuple[int, object]] = {}  # the upstream's index -> our number, and the id
+        self._server_called = self._read_one = self._is_unfinished = False
+        #: By the server's index: our number or None if it is dropped, and the id.
+        self._parsed: dict[int, tuple[int | None, object]] = {}
+        self._reading: int | None = None
 
     def feed(self, update: Update) -> None:
         self._server_called |= update.server_called
-        if self._server_called:
-            update.pieces = [self._numbered(p.call) if p.kind is CALL else p for p in update.pieces]
+        if any(piece.kind is CALL for piece in update.pieces):
+            pieces = (self._numbered(piece.call, update) if piece.kind is CALL else piece for piece in update.pieces)
+            update.pieces = [piece for piece in pieces if piece]
 
     def flush(self, update: Update) -> None:
         if self._server_called and not self._delivered and update.ending is not Ending.PAUSED:
             self.repair = "draft_call"
-            if update.finish == "tool_calls":
-                update.finish = "stop"
+        if update.finish == "tool_calls" and (self._is_unfinished or (self._server_called and not self._delivered)):
+            update.finish = "stop"
+        elif update.finish == "stop" and self._read_one and not self._is_unfinished:
+            update.finish = "tool_calls"
         self._server_called = False
 
-    def _numbered(self, call: Json) -> Piece:
+    def _numbered(self, call: ReadCall | Json, update: Update) -> Piece | None:
+        number, fields = self._from_text(call, update) if isinstance(call, ReadCall) else self._from_server(call)
+        return None if number is None else Piece(CALL, "", CallPart(number, fields))
+
+    def _from_text(self, call: ReadCall, update: Update) -> tuple[int | None, Json]:
+        assert self._plan
+        if call.name:
+            self._reading = self._next_number(call.name)
+        if (number := self._reading) is None:
+            return None, {}
+        self._read_one, self._is_unfinished = True, not call.ended
+        if not call.name:
+            return number, {"function": {"arguments": call.arguments}}
+        if not (call_id := update.call_ids.get(call.number)):
+            syntax = self._plan.syntaxes[0] if self._plan.is_learned else None
+            call_id, self.repair = new_call_id(syntax, call.name, self._plan.earlier + number), "read_call"
+        return number, {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+    def _from_server(self, call: Json) -> tuple[int | None, Json]:
+        """Some servers give no index, or the same one to every call."""
         index, call_id, name = call.get("index"), call.get("id"), dig(call, "function", "name")
         key = index if type(index) is int else -1
-        known = self._open.get(key)
+        known = self._parsed.get(key)
         if known is None or (name and (key < 0 or call_id not in (None, "", known[1]))):
-            known = self._open[key] = (self._delivered, call_id)
-            self._delivered += 1
-        return Piece(CALL, "", CallPart(known[0], call))
+            known = self._parsed[key] = (self._next_number(None), call_id)
+        return known[0], call
+
+    def _next_number(self, name: str | None) -> int | None:
+        """None for a call that the client has ruled out."""
+        plan = self._plan
+        if plan and ((plan.just_one and self._delivered) or (name and plan.only not in ("", name))):
+            return None
+        self._delivered += 1
+        return self._delivered - 1

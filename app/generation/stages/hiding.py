@@ -12,7 +12,7 @@ _MAX_WAITING = 256
 
 
 def hide_envelope(envelope: Json) -> None:
-    for key in fields.TELLING_IN_ENVELOPE:
+    for key in fields.REVEALING_IN_ENVELOPE:
         envelope.pop(key, None)
 
 
@@ -30,9 +30,9 @@ class Hiding(Stage):
         self._saw_call |= CALL in kinds
         update.pieces = [piece for piece in update.pieces if piece.kind in (ANSWER, CALL)]
         hide_envelope(update.envelope)
-        for key in fields.TELLING_IN_CHOICE:
+        for key in fields.REVEALING_IN_CHOICE:
             update.choice.pop(key, None)
-        for key in fields.TELLING_IN_MESSAGE:
+        for key in fields.REVEALING_IN_MESSAGE:
             update.message.pop(key, None)
         past_thought = update.was_answering or (self._saw_call and not update.ending) or not self._saw_thought
         if update.choice.get("logprobs") and (update.thinking or REASONING in kinds or not past_thought):
@@ -47,7 +47,7 @@ class Hiding(Stage):
         choice["logprobs"] = {"content": kept} if kept else None
 
     def _of_answer(self, entries: list[Json], answer: bytes) -> list[Json]:
-        tokens = [_bytes_of(entry) for entry in entries]
+        tokens = [fields.bytes_of(entry) for entry in entries]
         written = b"".join(tokens)
         start = written.rfind(answer)
         if start < 0 or any(end in written[start + len(answer) :] for end in self._ends):
@@ -58,10 +58,3 @@ class Hiding(Stage):
                 return entries[count:]
             position += len(token)
         return []
-
-
-def _bytes_of(entry: Json) -> bytes:
-    try:
-        return bytes(entry["bytes"])
-    except (LookupError, TypeError, ValueError):
-        return str(dig(entry, "token")).encode(errors="replace")

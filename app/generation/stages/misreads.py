@@ -17,21 +17,23 @@ class Misreads(Stage):
         assert prompt.dialect
         self.sign: str | None = None
         self._end = prompt.dialect.end
-        # After a thought, an end marker in the answer is mere text.
-        self.needs_every_token = prompt.state is not PromptState.OPEN
+        self._had_thought = prompt.state is PromptState.OPEN  # after one, an end marker in the answer is mere text
         self._answer_end = ""
+        self.needs_every_token, self.notable = False, frozenset(self._end[0])
 
     def feed(self, update: Update) -> None:
         for piece in update.pieces:
             self._see(piece)
+        self.needs_every_token = bool(self._answer_end) and not self._had_thought
 
     def _see(self, piece: Piece) -> None:
         if piece.kind is REASONING:
-            self.needs_every_token = False
+            self._had_thought = True
         elif piece.kind is RETRACTION and not piece.text.lstrip().startswith(self._end):
             self.sign = "never_closed"
-        elif piece.kind is ANSWER and self.needs_every_token:
+        elif piece.kind is ANSWER and not self._had_thought:
             text = self._answer_end + piece.text
-            self._answer_end = text[-len(self._end) :]
+            tail = text[-len(self._end) :]
+            self._answer_end = tail if self._end[0] in tail else ""
             if self._end in text:
                 self.sign = "end_marker_in_answer"

@@ -17,8 +17,3 @@ def constraint_of(body: Json) -> Constraint | None:
     if kind in ("regex", "ebnf") or any(body.get(name) for name in _OTHER_FIELDS):
         return "other"
     return "other" if any(dig(structured, name) for name in ("regex", "choice", "grammar")) else None
-
-
-def forces_call(body: Json) -> bool:
-    choice = body.get("tool_choice")
-    return bool(body.get("tools")) and (choice == "required" or dig(choice, "type") == "function")

@@ -1,0 +1,122 @@
+"""What the model wrote, where a reply holds that elsewhere than in `content`. One of these follows one choice."""
+
+import codecs
+from itertools import groupby
+
+from ...parsers.filters import StopFilter
+from ...parsers.noise import Noise
+from ..jsonio import Json, dig
+from . import fields
+from .reading import Asking, Decode, Reading, Spell, TextSource
+from .spelling import Spelling
+
+_PART_OF_A_CHARACTER = "\ufffd"
+_MAX_RUN = 48  # of tokens that are parts of characters, before they are looked up
+
+
+class ExactText:
+    #: The server's own parse of the text comes with it.
+    is_beside_parse = True
+
+    def read(self, entry: Json) -> Asking[str | None]:
+        """The new text in one of a chunk's choices. None if it cannot be had, so that the fields must do."""
+        raise NotImplementedError
+
+    def plain_token(self, entry: Json) -> str | None:
+        """What `read` would give, if that is one ordinary token and changes nothing here."""
+        return None
+
+
+def exact_text_for(reading: Reading, body: Json, spelling: Spelling) -> ExactText | None:
+    match reading.source:
+        case TextSource.COMPLETION:
+            return _Completion()
+        case TextSource.TOKEN_IDS:
+            return _TokenIds(body, reading.noise, spelling)
+        case TextSource.LOGPROBS:
+            return _Logprobs(body, reading.noise)
+    return None
+
+
+class _Completion(ExactText):
+    is_beside_parse = False
+
+    def read(self, entry: Json) -> Asking[str | None]:
+        yield from ()
+        entry["delta"] = {}
+        return str(entry.pop("text", ""))
+
+
+class _Tokens(ExactText):
+    """Tokens include what a server leaves out of its text: special tokens, and a stop string."""
+
+    def __init__(self, body: Json, noise: Noise) -> None:
+        self._noise, self._keeps_stop = noise, fields.keeps_stop_string(body)
+        stops = [stop for stop in fields.stop_strings(body) if stop]
+        self._stops = StopFilter(stops, keep_stop=self._keeps_stop) if stops else None
+
+    def _is_noise(self, token: str) -> bool:
+        return token in self._noise.tokens or self._noise.may_be(token)
+
+    def _before_stop(self, text: str, entry: Json) -> str:
+        if self._stops is None:
+            return text
+        return self._stops.feed(text) + (self._stops.flush() if entry.get("finish_reason") else "")
+
+
+class _TokenIds(_Tokens):
+    def __init__(self, body: Json, noise: Noise, spelling: Spelling) -> None:
+        super().__init__(body, noise)
+        self._texts = spelling.texts
+        self._run: list[int] = []  # parts of characters, which wait for the rest
+
+    def plain_token(self, entry: Json) -> str | None:
+        try:
+            [token] = entry["token_ids"]
+            text = self._texts[token]
+        except (LookupError, TypeError, ValueError):
+            return None
+        return None if self._run or self._stops or _PART_OF_A_CHARACTER in text else text
+
+    def read(self, entry: Json) -> Asking[str | None]:
+        tokens, finish = entry.get("token_ids") or [], entry.get("finish_reason")
+        if "message" in entry and not tokens:
+            return None
+        ended_at_token = finish in ("stop", "tool_calls") and not isinstance(entry.get("stop_reason"), str)
+        if ended_at_token and not self._keeps_stop:
+            tokens = tokens[:-1]
+        if (missing := [token for token in tokens if token not in self._texts]) and not (yield Spell(missing)):
+            return None
+        tokens, self._run = self._run + tokens, []
+        groups = [(is_partial, list(group)) for is_partial, group in groupby(tokens, self._is_partial)]
+        ends_in_run = bool(groups) and groups[-1][0] and not finish
+        if ends_in_run and len(groups[-1][1]) < _MAX_RUN:
+            self._run, ends_in_run = groups.pop()[1], False
+        runs = [group for is_partial, group in groups if is_partial]
+        if (decoded := (yield Decode(runs)) if runs else []) is None:
+            return None
+        if ends_in_run and decoded[-1].endswith(_PART_OF_A_CHARACTER) and len(runs[-1]) < 2 * _MAX_RUN:
+            self._run = groups.pop()[1]
+        texts = iter(decoded)
+        parts = [next(texts) if is_partial else self._spelled(group) for is_partial, group in groups]
+        return self._before_stop("".join(parts), entry)
+
+    def _is_partial(self, token: int) -> bool:
+        return _PART_OF_A_CHARACTER in self._texts[token]
+
+    def _spelled(self, tokens: list[int]) -> str:
+        return "".join([text for token in tokens if not self._is_noise(text := self._texts[token])])
+
+
+class _Logprobs(_Tokens):
+    def __init__(self, body: Json, noise: Noise) -> None:
+        super().__init__(body, noise)
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def read(self, entry: Json) -> Asking[str | None]:
+        yield from ()
+        tokens = dig(entry, "logprobs", "content") or []
+        if "message" in entry and not tokens:
+            return None
+        kept = b"".join(fields.bytes_of(token) for token in tokens if not self._is_noise(str(dig(token, "token"))))
+        return self._before_stop(self._utf8.decode(kept), entry)

@@ -1,0 +1,30 @@
+"""Learn what a server does with tools."""
+
+from typing import TYPE_CHECKING
+
+from ...parsers import PromptState
+from ...templates import probes
+from ..jsonio import Json, dig
+from ..transport.lookups import Lookups
+from .facts import Ability
+
+if TYPE_CHECKING:
+    from .base import Adapter
+
+_ROOM_FOR_A_CALL = 32
+
+
+def with_tools(adapter: "Adapter", **fields: object) -> Json:
+    return adapter.probe(None, tools=probes.TOOLS, max_tokens=1) | fields
+
+
+async def forced_choice(adapter: "Adapter", ask: Lookups, *, named: bool) -> dict[Ability, bool]:
+    """Whether the server takes such a choice, and whether it then keeps the model from ending without a call."""
+    choice = {"type": "function", "function": {"name": probes.TOOL}} if named else "required"
+    quick = adapter.profile.setting_for(PromptState.CLOSED) if adapter.takes_kwargs else None
+    request = adapter.probe(quick, tools=probes.TOOLS, tool_choice=choice, max_tokens=_ROOM_FOR_A_CALL)
+    reply = dig(await ask.generate(request), "choices", 0)
+    enforces = bool(dig(reply, "message", "tool_calls")) or dig(reply, "finish_reason") == "length"
+    if named:
+        return {Ability.TAKES_NAMED_CHOICE: reply is not None, Ability.FORCES_NAMED_CALL: enforces}
+    return {Ability.TAKES_REQUIRED_CHOICE: reply is not None, Ability.FORCES_A_CALL: enforces}

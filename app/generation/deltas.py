@@ -1,0 +1,46 @@
+"""The fields of a delta, or of a whole message, that the proxy owns."""
+
+from typing import Any
+
+from ..jsonio import Json, dig
+
+_THOUGHT_PARTS = ("thinking", "reasoning")
+
+
+def message_of(entry: Json) -> Json:
+    """The delta or message in one of a chunk's choices, which gets an empty one if it has none."""
+    key = "delta" if "delta" in entry else "message"
+    if not isinstance(entry.get(key), dict):
+        entry[key] = {}
+    message: Json = entry[key]
+    return message
+
+
+def take_fields(message: Json) -> tuple[str, str, list[Json]]:
+    """Takes the reasoning, the content and the tool calls out of `message`."""
+    message.pop("role", None)
+    named = message.pop("reasoning_content", None), message.pop("reasoning", None)
+    reasoning = next((text for text in named if text and isinstance(text, str)), "")
+    calls = message.pop("tool_calls", None)
+    calls = [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+    if isinstance(message.get("content"), list):
+        reasoning = _take_thought_parts(message) or reasoning
+    content = message.pop("content", None) if isinstance(message.get("content"), str | None) else ""
+    return reasoning, content or "", calls
+
+
+def _take_thought_parts(message: Json) -> str:
+    """What is left of the content becomes a string, unless it has parts that are no text."""
+    parts = message["content"]
+    thoughts = [part for part in parts if dig(part, "type") in _THOUGHT_PARTS]
+    rest = [part for part in parts if dig(part, "type") not in _THOUGHT_PARTS]
+    is_text = all(isinstance(part, str) or dig(part, "type") in ("text", "output_text") for part in rest)
+    message["content"] = _text_in(rest) if is_text else rest
+    return _text_in([part.get(part["type"]) or part.get("text") for part in thoughts])
+
+
+def _text_in(value: Any) -> str:
+    if isinstance(value, list):
+        return "".join(map(_text_in, value))
+    text = value if isinstance(value, str) else dig(value, "text")
+    return text if isinstance(text, str) else ""

@@ -1,0 +1,33 @@
+"""Let the model think freely. Its answer is then generated again: under a schema, or from a call's opening."""
+
+from ....parsers import Piece
+from ....parsers.splitter import ANSWER, CALL
+from ..events import Ending, Update, name_of_call
+from .base import Stage
+
+
+class DeferredAnswer(Stage):
+    """A call that the model makes by itself needs no second request, unless it is not of the tool `only`."""
+
+    ends_with_thought = True
+
+    def __init__(self, counted_as: str, only: str = "") -> None:
+        self._counted_as, self._only = counted_as, only
+        self._made_call = False
+
+    def feed(self, update: Update) -> None:
+        if self._made_call or update.ending is Ending.BROKEN:
+            return
+        if any(self._is_wanted_call(piece) for piece in update.pieces):
+            self._made_call = True
+            return
+        kinds = [piece.kind for piece in update.pieces]
+        if unwanted := [place for place, kind in enumerate(kinds) if kind in (ANSWER, CALL)]:
+            del update.pieces[unwanted[0] :]
+            update.choice = {"index": update.choice["index"]}  # its logprobs are of text that is dropped
+        elif update.finish != "stop":
+            return
+        update.finish, update.ending, self.repair = None, Ending.PAUSED, self._counted_as
+
+    def _is_wanted_call(self, piece: Piece) -> bool:
+        return piece.kind is CALL and self._only in ("", name_of_call(piece.call))

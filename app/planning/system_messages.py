@@ -1,0 +1,55 @@
+"""Several or late system messages, for a template that would refuse or drop them."""
+
+from ...templates.messages import text_of
+from ...templates.profile import Profile
+from ..jsonio import Json
+
+_ROLES = ("system", "developer")
+
+
+def mend_system_messages(messages: list[Json], profile: Profile, *, in_doubt: bool) -> list[Json]:
+    """With `in_doubt`, the template is taken to accept only one, and only as the first."""
+    places = [place for place, message in enumerate(messages) if message.get("role") in _ROLES]
+    if places in ([], [0]):
+        return messages
+    leading = next((count for count, place in enumerate(places) if count != place), len(places))
+    first, rest = messages[:leading], messages[leading:]
+    if leading > 1 and (in_doubt or not profile.takes_several_systems):
+        first = [first[0] | {"content": "\n\n".join(text_of(message.get("content")) for message in first)}]
+    if len(places) > leading and (in_doubt or not profile.takes_late_system):
+        rest = _folded(rest)
+    return first + rest
+
+
+def _folded(messages: list[Json]) -> list[Json]:
+    """Each system message joins the user's message or the tool result before it.
+
+    A turn of the user's inside a tool loop would make many templates drop that loop's thoughts.
+    """
+    folded: list[Json] = []
+    additions: dict[int, list[str]] = {}
+    early: list[str] = []  # between a call and its result
+    for message in messages:
+        if message.get("role") not in _ROLES:
+            folded.append(message)
+            if early and message.get("role") != "assistant":
+                additions[len(folded) - 1], early = early, []
+        elif folded[-1].get("role") != "assistant":
+            additions.setdefault(len(folded) - 1, []).append(text_of(message.get("content")))
+        else:
+            early.append(text_of(message.get("content")))
+        if early and message.get("role") == "assistant":  # it stood between two of the assistant's messages
+            folded.insert(-1, {"role": "user", "content": "\n\n".join(early)})
+            early = []
+    if early:
+        folded.append({"role": "user", "content": "\n\n".join(early)})
+    for place, texts in additions.items():
+        folded[place] = _extended(folded[place], "\n\n".join(texts))
+    return folded
+
+
+def _extended(message: Json, text: str) -> Json:
+    content = message.get("content")
+    if isinstance(content, list):
+        return message | {"content": [*content, {"type": "text", "text": text}]}
+    return message | {"content": f"{content}\n\n{text}" if content else text}

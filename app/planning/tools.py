@@ -1,0 +1,59 @@
+"""Tool calls: whether the proxy reads them, and who enforces the client's choice."""
+
+from ...parsers.tool_calls import call_opening
+from ..adapters import Ability, constraints, fields
+from ..adapters.special_tokens import call_syntaxes
+from ..jsonio import Json, dig
+from .draft import Draft
+from .plan import CallPlan
+
+
+async def read_calls(draft: Draft) -> None:
+    body, profile = draft.body, draft.profile
+    if not (fields.offers_tools(body) and isinstance(body["tools"], list)):
+        return
+    if draft.model.tool_calls == "server":
+        if draft.intent.translated:
+            draft.adapter.enforce_tool_choice(body)
+        return
+    named = dig(body, "tool_choice", "function", "name")
+    draft.calls = CallPlan(
+        syntaxes=call_syntaxes(profile),
+        is_learned=profile.calls is not None,
+        tools=body["tools"],
+        is_forced=fields.forces_call(body),
+        only=named if isinstance(named, str) else "",
+        just_one=body.get("parallel_tool_calls") is False,
+        earlier=_count_calls(body["messages"]) if profile.calls and profile.calls.id_form else 0,
+    )
+    if draft.calls.only and all(dig(tool, "function", "name") != named for tool in body["tools"]):
+        draft.calls = None  # the server will say what is wrong with that
+    elif not await draft.model.can(draft.ask, Ability.PARSES_CALLS):
+        draft.adapter.leave_calls_in_text(body)
+
+
+async def force_call(draft: Draft) -> None:
+    """By the server if it can, else by writing the call's opening for the model once it has thought."""
+    calls, body, adapter = draft.calls, draft.body, draft.adapter
+    if not (calls and calls.is_forced):
+        return
+    ability = Ability.FORCES_NAMED_CALL if calls.only else Ability.FORCES_A_CALL
+    if fields.forces_call(body) and await draft.model.can(draft.ask, ability):
+        adapter.enforce_tool_choice(body)
+        return
+    asked = body.get("tool_choice")
+    if fields.forces_call(body):
+        adapter.leave_calls_in_text(body)
+    is_new_answer = not (draft.paused and draft.paused.answer)
+    if calls.is_learned and is_new_answer and await draft.can_cut_in():
+        draft.call_opening = call_opening(calls.syntaxes[0], calls.only or None)
+        for name in constraints.FIELDS:  # they are about an answer, and there will be none
+            body.pop(name, None)
+        return
+    draft.ignore("tool_choice")
+    if draft.model.facts.can(Ability.TAKES_NAMED_CHOICE if calls.only else Ability.TAKES_REQUIRED_CHOICE):
+        body["tool_choice"] = asked  # it may still sway the model
+
+
+def _count_calls(messages: list[Json]) -> int:
+    return sum(len(calls) for message in messages if isinstance(calls := message.get("tool_calls"), list))
