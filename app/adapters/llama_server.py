@@ -93,9 +93,7 @@ class LlamaServer(Adapter):
         return Reading(echoes=prefill is None) if raw else self.as_it_is(body)
 
     def as_it_is(self, body: Json) -> Reading:
-        # Its parser does not see that the content of a final message has closed the thought.
-        parses = bool(self.facts.parses)
-        return Reading(habits=Habits(splits_open=parses, misfiles_closed=parses and _continues_by_itself(body)))
+        return Reading(habits=Habits(splits_open=bool(self.facts.parses)))
 
     def leave_calls_in_text(self, body: Json) -> None:
         body["tool_choice"] = "none"

@@ -31,7 +31,9 @@ def _fitted(draft: Draft) -> list[Json]:
     unrendered = profile.calls if not profile.renders_calls and draft.model.tool_calls == "auto" else None
 
     def fitted(message: Json) -> Json:
-        if form or not keep:  # where the template reads no past reasoning, messages stay as they came
+        # A server may continue a final message. Taking its block apart would open the thought again.
+        is_prefill = message is messages[-1] and not _in_fields(message)
+        if (form or not keep) and not is_prefill:  # where the template reads no past reasoning, messages stay
             message = _rewritten(message, profile, form if keep else None)
         if form and profile.needs_thought_field and message.get(form) is None:
             message = message | {form: ""}
