@@ -128,11 +128,12 @@ def test_failures_are_captured_as_far_as_they_got(capturing, upstream, folder):
     refused = explained(folder, client.post(unknown_field=1))
     assert (refused["status"], refused["sent"][0]["unknown_field"]) == (400, 1)
     assert "status 400" in refused["decisions"][-1]
-    invalid = explained(folder, client.post(thinking_token_budget="many"))
-    assert (invalid["sent"], "thinking_token_budget" in invalid["error"]["message"]) == ([], True)
-    assert [summary["status"] for summary in recent(folder, 9)] == [400, 400, 200]
+    assert [summary["status"] for summary in recent(folder, 9)] == [400, 200]
     with proxy(f"http://127.0.0.1:{free_port()}", wait_for="live", capture=folder) as lonely:
         assert explained(folder, lonely.post())["error"]["cause"] == "upstream_unreachable"
+    with proxy([upstream.url, f"{upstream.url}/other"], capture=folder) as several:
+        unknown = explained(folder, several.post(model="nobody"))
+    assert (unknown["status"], unknown["model"], unknown["sent"], unknown["raw"]) == (404, "nobody", [], "")
 
 
 def test_only_repaired_replies(capturing, upstream, folder):

@@ -62,6 +62,18 @@ def test_a_template_is_read_again_and_a_bad_file_changes_nothing(upstream, write
             assert client.ask(True, model="quick").fields == ("Hm.", "Hi")
 
 
+def test_a_server_that_takes_one_request_at_a_time_is_asked_nothing_in_mid_reply(upstream):
+    upstream.owner, upstream.script = "me", Script("Hm.</think>Hi", gate=threading.Event())
+    with proxy_process(upstream.url, "--template", TEMPLATE) as client, ThreadPoolExecutor() as pool:
+        reply = pool.submit(client.ask, True)
+        eventually(lambda: upstream.chats)
+        reload(client)
+        reload(client)
+        since = upstream.received[upstream.received.index(upstream.chats[0]) + 1 :]
+        upstream.script.gate.set()
+        assert (since, reply.result().fields, client.ask(True).fields) == ([], ("Hm.", "Hi"), ("Hm.", "Hi"))
+
+
 def test_what_is_stored_outlives_a_reload(upstream):
     with proxy_process(upstream.url, "--template", TEMPLATE) as client:
         stored = client.openai.responses.create(model="m", input="Hi")

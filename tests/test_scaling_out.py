@@ -1,12 +1,11 @@
 """Two proxies behind a real sglang-router, with one secret and one Valkey, as docs/upstreams.md sets them up."""
 
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rigs import standin
+from rigs import standin, valkey
 from rigs.standin import Script
 from support import CALL, TEMPLATE, TOOLS, Client, eventually, free_port, http, process, proxy_process, real_server
 
@@ -23,16 +22,8 @@ def script(request):
 
 
 @pytest.fixture
-def store():
-    command = [real_server("valkey/bin/valkey-server"), "--bind", "127.0.0.1", "--port", str(port := free_port())]
-    with subprocess.Popen([*command, "--save", ""], stdout=subprocess.PIPE, text=True) as server:
-        assert any("Ready to accept" in line for line in server.stdout)
-        yield f"redis://127.0.0.1:{port}"
-        server.terminate()
-
-
-@pytest.fixture
-def fleet(store, stack):
+def fleet(stack):
+    store = stack.enter_context(valkey.serve()).url
     python = real_server("sglang-router/bin/python")
     shared = ("--template", TEMPLATE, "--secret", "shared by all replicas", "--store", store)
     replicas = []

@@ -11,6 +11,7 @@ import signal
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -39,8 +40,7 @@ _UVICORN: dict[str, Any] = {
 
 
 def serve(settings: Settings) -> None:
-    _outlive_sighup()
-    configure_logging(settings.log_format, settings.log_level)
+    _prepare_process(settings)
     proxy = Proxy(settings, on_start=_settle_in)  # with workers too, so that a mistake is reported once
     check_address(settings.host, settings.port)
     _allow_many_sockets()
@@ -75,9 +75,8 @@ class _Supervisor(Multiprocess):
 
 
 def worker() -> Proxy:
-    _outlive_sighup()
     settings = load_settings(json.loads(os.environ[_HANDOVER]))
-    configure_logging(settings.log_format, settings.log_level)
+    _prepare_process(settings)
     return Proxy(settings, on_start=_settle_in)
 
 
@@ -115,13 +114,26 @@ class _QuietServer(uvicorn.Server):
         return contextlib.nullcontext()  # they belong to the command
 
 
-def _settle_in(proxy: Proxy) -> None:
-    _drain_on_sigterm(proxy)
+def _prepare_process(settings: Settings) -> None:
+    configure_logging(settings.log_format, settings.log_level)
     if hasattr(signal, "SIGHUP"):
-        _on_signal(signal.SIGHUP, proxy.reload)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the loop runs; the files are about to be read anyway
     # Chunks die by reference count. Spare the collector from walking them, and all that was imported.
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def _settle_in(proxy: Proxy) -> None:
+    _drain_on_sigterm(proxy)
+    if hasattr(signal, "SIGHUP"):
+        _on_signal(signal.SIGHUP, partial(_reload, proxy))
+
+
+async def _reload(proxy: Proxy) -> None:
+    await proxy.reload()
+    # The old models hold tokenizers and threads, and the collector seldom runs by itself. Their tasks end first.
+    await asyncio.sleep(1)
+    gc.collect()
 
 
 def _drain_on_sigterm(proxy: Proxy) -> None:
@@ -135,12 +147,6 @@ def _drain_on_sigterm(proxy: Proxy) -> None:
         stop(signal.SIGTERM, None)
 
     _on_signal(signal.SIGTERM, drain)
-
-
-def _outlive_sighup() -> None:
-    """Until the loop runs. The files are being read just now anyway."""
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
 def _on_signal(number: int, work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -17,13 +17,15 @@ _STUDY_SECONDS = 30.0
 async def reload(runtime: Runtime) -> Upstreams:
     """Returns the upstreams that were replaced, to be closed once their requests are over. Raises SetupError."""
     old = runtime.upstreams
-    names = {upstream.endpoint.url: upstream.names for upstream in old.all}
-    config, new = await asyncio.to_thread(_read_files, runtime.settings, [name for ns in names.values() for name in ns])
+    config, new = await asyncio.to_thread(_read_files, runtime.settings, old.names)
+    earlier = {upstream.endpoint.url: upstream for upstream in old.all}
+    studies = []
     for upstream in new.all:
-        upstream.earlier_names = names.get(upstream.endpoint.url, [])
-    # The old set-up serves until the new one knows as much. A server that is down is not waited for.
-    down = {upstream.endpoint.url for upstream in old.all if upstream.is_down}
-    studies = [upstream.catalog.readiness() for upstream in new.all if upstream.endpoint.url not in down]
+        if predecessor := earlier.get(upstream.endpoint.url):
+            predecessor.hand_over(upstream)
+        if not (predecessor and predecessor.is_down):
+            studies.append(upstream.catalog.readiness())
+    # The old set-up serves until the new one knows as much.
     try:
         await asyncio.wait_for(asyncio.gather(*studies), _STUDY_SECONDS)
     except TimeoutError:

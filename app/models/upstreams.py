@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 from ..config import Config, UpstreamConfig
@@ -31,12 +32,11 @@ class Upstream:
         self.endpoint = Endpoint.of(settings)
         self.direct, self.general = DirectTransport(self.endpoint), GeneralTransport(self.endpoint)
         self.catalog = Catalog(settings, Discovery(settings, config), self.general)
-        #: Its models before a reload, which stay its own while it is down.
-        self.earlier_names: list[str] = []
+        self._until_closed = ExitStack()
 
     @property
     def names(self) -> list[str]:
-        return list(self.catalog.cards) or self.earlier_names
+        return list(self.catalog.cards)
 
     @property
     def is_down(self) -> bool:
@@ -45,8 +45,6 @@ class Upstream:
 
     def lists(self, name: str) -> bool:
         cards = self.catalog.cards
-        if not cards:
-            return name in self.earlier_names
         return name in cards or any(name in card.aliases for card in cards.values())
 
     def authorize(self, headers: Headers) -> Headers:
@@ -67,7 +65,16 @@ class Upstream:
         if catalog.problem and catalog.problem.needs_key and not catalog.background.credentials:
             await catalog.refresh(self.lookups_for(headers))
 
+    def hand_over(self, successor: "Upstream") -> None:
+        """On a reload. The server's models stay its own while it is down, and no poll cuts short a reply of ours."""
+        ours, theirs = self.catalog, successor.catalog
+        theirs.cards, theirs.problem = ours.cards, ours.problem
+        if successor.settings.backend == self.settings.backend:
+            theirs.kind = ours.kind
+        self._until_closed.enter_context(theirs.generating())
+
     async def close(self) -> None:
+        self._until_closed.close()
         self.catalog.close()
         self.direct.close()
         await self.general.close()
@@ -81,6 +88,10 @@ class Upstreams:
         self.first, self.several = self.all[0], len(self.all) > 1
         self._default, self._aliases = settings.default_model, config.aliases
         self._watching: list[asyncio.Task[None]] = []
+
+    @property
+    def names(self) -> list[str]:
+        return [name for upstream in self.all for name in upstream.names]
 
     def listing(self, name: object) -> list[Upstream]:
         """The servers that list a model: those that are up, then the others."""
@@ -115,7 +126,7 @@ class Upstreams:
         return name if name and await self.search(name, headers, unlisted) else self._default
 
     def unknown(self, name: str) -> ApiError:
-        known = list(dict.fromkeys([*(name for upstream in self.all for name in upstream.names), *self._aliases]))
+        known = list(dict.fromkeys([*self.names, *self._aliases]))
         named = ", ".join(known[:_MAX_NAMED]) + (", and more" if len(known) > _MAX_NAMED else "")
         message = f"No upstream lists the model `{name[:200]}`. The models are: {named or 'none so far'}."
         silent = [problem for u in self.all if (problem := u.catalog.problem) and not u.names]
