@@ -11,10 +11,12 @@ def test_demo_shows_each_failure_and_its_repair():
     rows = [
         [cell.strip() for cell in line.split("│")[1:4]] for line in result.stdout.splitlines() if "│ content" in line
     ]
-    assert (result.returncode, len(rows), "scripted" in result.stdout) == (0, 5, True)
+    assert (result.returncode, len(rows), "scripted" in result.stdout) == (0, 6, True)
     assert all(alone != proxied for _, alone, proxied in rows)
     assert [proxied for _, _, proxied in rows[:4]] == ["The capital of France is Paris."] * 4
     assert "<mm:think>" in json.loads(rows[4][2])["tip"]
+    assert (rows[5][1].startswith("<tool_call>"), rows[5][2]) == (True, "(none)")
+    assert re.search(r'│ tool calls +│ \(none\) +│ weather \{"city": ?"Oslo"\}', result.stdout)
 
 
 def test_demo_stays_up_and_its_addresses_and_budgets_work():

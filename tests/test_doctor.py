@@ -1,6 +1,7 @@
 """`doctor`."""
 
 import json
+import re
 import subprocess
 import threading
 
@@ -137,6 +138,15 @@ def test_it_fails_where_tools_are_refused_but_not_for_schemas(doctor, upstream):
     refuse(upstream, lambda request: "response_format" in request)
     report, _ = doctor(upstream.url, template=TEMPLATE)
     assert (report["ok"], "refuses a JSON schema" in report["findings"][0]["problem"]) == (True, True)
+
+
+@pytest.mark.parametrize(("reader", "ok"), [("auto", True), ("server", False)])
+def test_a_call_that_arrives_as_text_fails_it_unless_the_proxy_reads_that(doctor, upstream, monkeypatch, reader, ok):
+    monkeypatch.setattr(standin, "CALL", re.compile("no tool parser"))
+    upstream.script = obedient
+    report, cures = doctor(upstream.url, template=TEMPLATE, tool_calls=reader)
+    assert "the call arrives as text" in verdicts(report, "alone")
+    assert (report["ok"], "--tool-calls auto" in cures) == (ok, not ok)
 
 
 def test_it_fails_where_answers_end_in_an_end_of_turn_token(doctor):

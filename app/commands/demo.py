@@ -18,6 +18,7 @@ from ..server import Proxy
 from ..settings import Settings
 from . import scripted
 from .asking import ask, side_by_side
+from .doctor.trials import TOOL, WEATHER
 from .serve import check_address, serving
 
 _QUESTION = "What is the capital of France?"
@@ -38,6 +39,9 @@ _FAILURES = {
     ),
     "4. MiniMax-M3 on vLLM: JSON that quotes a marker is cut in half": _request(
         scripted.MINIMAX, "Give one prompting tip as JSON.", response_format={"type": "json_object"}
+    ),
+    "5. SmolLM3 on a server with no tool parser: the call arrives as text": _request(
+        scripted.SMOLLM, WEATHER, tools=[TOOL], chat_template_kwargs={"enable_thinking": False}
     ),
 }
 

@@ -34,6 +34,7 @@ _OVERRIDES = {
     "thinking": None,
     "answer_reserve": 0,
     "capture": None,
+    "store": "off",
 }
 
 

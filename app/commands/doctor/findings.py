@@ -71,6 +71,13 @@ class Diagnosis:
         leaks = (result for result in self.results if result.proxied_verdict is Verdict.LEAK)
         return next((r for r in leaks if r.prompt.source == "local" and r.prompt.state is not PromptState.OPEN), None)
 
+    @property
+    def _cure_for_tools(self) -> str:
+        advice = self.model.adapter.traits.advice.tools_on
+        if self.model.tool_calls == "server":
+            return f"let the proxy read calls with --tool-calls auto, or {advice}"
+        return advice
+
     def _through_proxy(self, verdict: Verdict) -> Result | None:
         return next((result for result in self.results if result.proxied_verdict is verdict), None)
 
@@ -86,7 +93,7 @@ class Diagnosis:
                 )
             elif wanted is Wanted.CALL:
                 problem = f"Requests with tools are refused, also through the proxy: {result.proxied.error}"
-                yield Finding(problem, self.model.adapter.traits.advice.tools_on)
+                yield Finding(problem, self._cure_for_tools)
             else:
                 yield Finding(f"The server refuses a JSON schema: {result.alone.error}", "send it none, or allow them")
 
@@ -116,7 +123,6 @@ class Diagnosis:
             yield Finding(f"The server's parser trips on JSON that quotes a marker.{mended}", cure)
 
     def _of_text(self) -> Iterator[Finding]:
-        advice = self.model.adapter.traits.advice
         if result := self._through_proxy(Verdict.END_TOKEN):
             problem = f"Replies through the proxy end in an end-of-turn token ({result.title})."
             if result.alone_verdict is Verdict.END_TOKEN:
@@ -126,7 +132,7 @@ class Diagnosis:
                     problem, "give the model's folder or hub id with --template, so that its tokens are known"
                 )
         if result := self._through_proxy(Verdict.CALL_AS_TEXT):
-            yield Finding(f"A tool call reaches the client as text ({result.title}).", advice.tools_on)
+            yield Finding(f"A tool call reaches the client as text ({result.title}).", self._cure_for_tools)
         if (lost := self._through_proxy(Verdict.LOST)) and lost.trial.wanted is Wanted.CALL:
             yield Finding(f"A tool call is lost in the proxy ({lost.title}).", _REPORT_IT)
 
