@@ -149,6 +149,20 @@ def test_a_call_that_arrives_as_text_fails_it_unless_the_proxy_reads_that(doctor
     assert (report["ok"], "--tool-calls auto" in cures) == (ok, not ok)
 
 
+def test_a_call_in_another_models_syntax_is_no_fault_of_the_set_up(doctor, upstream):
+    foreign = '[TOOL_CALLS]weather[ARGS]{"city": "Oslo"}'
+    upstream.script = lambda request: obedient(request).replace(CALL, foreign)
+    report, _ = doctor(upstream.url, template=TEMPLATE)
+    calls = {trial["proxied"]["verdict"] for trial in report["trials"] if trial["name"] == "a tool call"}
+    assert (report["ok"], calls) == (True, {"not shown"})
+
+
+def test_a_failure_of_no_known_cause_still_gets_a_finding(doctor, upstream):
+    upstream.script = lambda request: obedient(request).replace("</think>42", "</think>4</think>2")
+    report, cures = doctor(upstream.url, template=TEMPLATE)
+    assert (report["ok"], "--capture" in cures) == (False, True)
+
+
 def test_it_fails_where_answers_end_in_an_end_of_turn_token(doctor):
     with standin.serve(owner="someone") as server:
         server.script = lambda request: obedient(request) + "<|im_end|>"

@@ -63,7 +63,10 @@ class Diagnosis:
 
     @property
     def findings(self) -> list[Finding]:
-        return [*self._refusals(), *self._of_template(), *self._of_parser(), *self._of_text(), *self._of_second_turn()]
+        found = [*self._refusals(), *self._of_template(), *self._of_parser(), *self._of_text()]
+        if not found and (failure := next((result for result in self.results if result.fails), None)):
+            found.append(Finding(f"Through the proxy, {failure.proxied_verdict} ({failure.title}).", _REPORT_IT))
+        return [*found, *self._of_second_turn()]
 
     @property
     def _misread(self) -> Result | None:

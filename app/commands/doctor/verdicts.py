@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from ....parsers import Dialect, PromptState
 from ....parsers.dialects import candidates
+from ....parsers.tool_calls import WELL_KNOWN_CALLS, CallSyntax
 from ....templates.profile import Profile
 from ...jsonio import dig, loads
 from ...models.model import Prompt
@@ -92,7 +93,7 @@ class Result:
         if reasoning and not (content or seen.calls) and seen.finish == "length":
             return Verdict.UNFINISHED
         if wanted is Wanted.CALL:
-            return _judge_call(seen, other)
+            return _judge_call(seen, other, self.profile.calls)
         has_thought = reasoning not in ("", content)
         is_shown = content and (wanted is Wanted.ANSWER or (wanted is Wanted.THOUGHT and has_thought))
         return Verdict.CLEAN if is_shown else Verdict.NOT_SHOWN
@@ -118,14 +119,20 @@ class Result:
         return self.prompt.state is PromptState.CLOSED and other.content.strip() == reasoning
 
 
-def _judge_call(seen: Seen, other: Seen) -> Verdict:
+def _judge_call(seen: Seen, other: Seen, own: CallSyntax | None) -> Verdict:
     if seen.calls:
         return Verdict.CLEAN
     if seen.finish == "stop" and other.calls and not seen.content.strip():
         return Verdict.LOST
-    # The proxy rightly leaves as text a call that the model only shows in a code fence.
-    is_written = _WRITTEN_CALL.search(seen.content) and (other.calls or "`" not in seen.content)
+    # It is right to leave as text a call that the model shows in a code fence, or writes in another model's syntax.
+    foreign = [start for start in map(_start_of, WELL_KNOWN_CALLS) if own and start not in _start_of(own)]
+    is_only_text = not other.calls and any(sign in seen.content for sign in ("`", *foreign))
+    is_written = _WRITTEN_CALL.search(seen.content) and not is_only_text
     return Verdict.CALL_AS_TEXT if seen.finish == "stop" and is_written else Verdict.NOT_SHOWN
+
+
+def _start_of(syntax: CallSyntax) -> str:
+    return (syntax.section_start + syntax.call_start).partition("{")[0].strip()
 
 
 def _judge_json(seen: Seen, dialects: tuple[Dialect, ...]) -> Verdict | None:
