@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from offline import chunk
 from rigs.standin import Script
-from support import CALL, TEMPLATE, TOOLS, eventually, http, proxy_process, source_of
+from support import CALL, TEMPLATE, THINKPROXY, TOOLS, eventually, free_port, http, process, proxy_process, source_of
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\">"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -187,6 +187,19 @@ def test_the_sample_tool_and_its_calls(start, upstream, page):
     assert "Oslo" in page.text_content("#raw")
     assert "Oslo" in upstream.sent["messages"][0]["content"]
     assert upstream.sent["tools"][0]["function"]["name"] == "weather"
+
+
+def test_in_the_demo_a_budget_ends_the_thought_and_a_call_is_read_from_text(page):
+    url = f"http://127.0.0.1:{(port := free_port())}/thinkproxy/"
+    with process([*THINKPROXY, "demo", "--port", str(port)], url):
+        page.goto(url)
+        page.get_by_role("switch").check()
+        page.get_by_label("Budget").fill("3")
+        send(page)
+        expect_status(page, "finish reason: tool_calls")
+    assert (page.text_content("#reasoning").strip(), page.locator("#raw .seam").count()) == ("I cannot know", 1)
+    assert ("<tool_call>" in page.text_content("#raw"), page.text_content("#answer")) == (True, "")
+    assert page.text_content("#calls") == 'weather {"city": "Oslo"}'
 
 
 def test_without_a_template_it_warns_and_names_the_cure(start, page):
