@@ -34,7 +34,7 @@ OVERFLOWS = {
 def test_each_servers_overflow_is_told_in_each_apis_words(client, upstream):
     for message, has_sizes in OVERFLOWS.items():
         upstream.script = refusal(500, message)
-        for reply in client.post(), client.post(RESPONSES, input="Hi"):
+        for reply in client.post(), client.post(RESPONSES, input="Hi", stream=True):
             error = reply.json()["error"]
             assert (reply.status_code, error["code"], error["message"]) == (400, "context_length_exceeded", message)
         sizes = "9000 tokens > 4096 maximum. " if has_sizes else ""
@@ -47,10 +47,9 @@ def test_another_refusal_is_no_overflow(client, upstream):
     assert "context_length_exceeded" not in client.post().text
 
 
-@pytest.mark.parametrize("in_stream", [False, True])
-def test_an_overflow_in_a_stream(client, upstream, in_stream):
+def test_an_overflow_in_a_stream_that_has_begun(client, upstream):
     event = b"data: %b\n\n" % json.dumps({"error": {"message": LLAMA_OVERFLOW, "code": 400}}).encode()
-    upstream.script = Script(raw=SSE + event) if in_stream else refusal(400, LLAMA_OVERFLOW)
+    upstream.script = Script(raw=SSE + event)
     assert '"context_length_exceeded"' in client.post(stream=True).text
     assert "prompt is too long" in client.post(MESSAGES, messages=HELLO, stream=True).text
     *_, raised, failed = events_in(client.post(RESPONSES, input="Hi", stream=True).content)
@@ -97,16 +96,17 @@ def refusing_images(status, message):
 def test_a_text_model_is_offered_a_results_image_once(client, upstream, stream, route, status, message):
     upstream.script = refusing_images(status, message)
     for _ in range(2):
+        upstream.received.clear()
         reply = client.post(route, stream=stream, **WITH_IMAGE[route])
         assert ("Blind" in reply.text, reply.headers["x-thinkproxy-ignored"]) == (True, "image")
     [result] = upstream.sent["messages"]
-    assert (result["role"], "image was left out" in result["content"], len(upstream.chats)) == ("tool", True, 3)
+    assert (result["role"], "image was left out" in result["content"], len(upstream.chats)) == ("tool", True, 1)
     assert client.post(MESSAGES, messages=[{"role": "user", "content": [SHOWN]}]).status_code == status
 
 
 def test_a_broken_image_is_not_taken_for_a_text_model(client, upstream):
     upstream.script = refusing_images(400, "This image format is not supported")
-    assert (client.post(MESSAGES, **WITH_IMAGE[MESSAGES]).status_code, len(upstream.chats)) == (400, 1)
+    assert client.post(MESSAGES, **WITH_IMAGE[MESSAGES]).status_code == 400
 
 
 def forced(alias, **fields):

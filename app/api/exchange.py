@@ -62,7 +62,7 @@ class Exchange:
         try:
             await self._run_turn(form)
         except Exception as error:
-            if not (client.status or (isinstance(error, ApiError) and form.fails_in_stream(error))):
+            if not client.status:
                 raise
             self.error = as_api_error(error)
         finally:

@@ -35,11 +35,6 @@ class Format(Encoder, ABC):
         return cls(body, settings)
 
     @staticmethod
-    def fails_in_stream(error: ApiError) -> bool:
-        """Whether a stream must be begun for this error, although it could still be the reply."""
-        return False
-
-    @staticmethod
     def error_body(error: ApiError) -> Json:
         return error.body
 

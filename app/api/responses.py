@@ -69,10 +69,6 @@ class Responses(BlockFormat):
         if self._stored:
             await self._stored.save(self.result(), *self._input)
 
-    @staticmethod
-    def fails_in_stream(error: ApiError) -> bool:
-        return isinstance(error, ContextOverflow)  # Codex looks for it only in `response.failed`
-
     def begin(self) -> bytes:
         self._event("created", response=self._response("in_progress"))
         return self.heartbeat()

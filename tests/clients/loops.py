@@ -51,11 +51,10 @@ def script(client):
 def server():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == [], "use scripts/clients"
     scripts = {cue: text for client in TOOLS for cue, text in script(client).items()}
-    flags = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--max-model-len", str(WINDOW))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1")
         with (
-            vllm.serve(source_of(), *flags, scripts=scripts) as server,
+            vllm.serve(source_of(), "--max-model-len", str(WINDOW), scripts=scripts) as server,
             proxy_process(server.url, "--api-key", "dummy") as server.proxy,
         ):
             yield server
