@@ -49,11 +49,12 @@ class LoopWatch:
             if (found := text.rfind(anchor, 0, end)) < 0:
                 return False
             period, end = len(text) - _ANCHOR - found, found + _ANCHOR - 1
-            span = max(MIN_DATA_SPAN if self._is_data(text[-2 * period :]) else MIN_SPAN, MIN_REPEATS * period)
+            span = max(MIN_DATA_SPAN if self._is_data(text[-period:] * 3) else MIN_SPAN, MIN_REPEATS * period)
             if span <= len(text) and text[-span:-period] == text[period - span :]:
                 return True
         return False
 
     def _is_data(self, passage: str) -> bool:
+        """`passage` holds the period several times, since a period begins in the middle of a line."""
         is_wordy = 2 * len(_WORD.findall(passage[:STRIDE])) > len(passage[:STRIDE])
         return self._in_fence or not is_wordy or 2 * len(_DATA_LINE.findall(passage)) > passage.count("\n")
