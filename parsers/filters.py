@@ -1,16 +1,6 @@
 """Small incremental filters that stand before and after the splitter. Each has `feed` and `flush`."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-
-from .markers import Markers
-
-_markers = lru_cache(maxsize=64)(Markers)
-
-
-@lru_cache(maxsize=64)
-def _initials(tokens: frozenset[str]) -> frozenset[str]:
-    return frozenset(token[0] for token in tokens)
 
 
 class EchoFilter:
@@ -33,41 +23,6 @@ class EchoFilter:
 
     def flush(self) -> str:
         text, self._held, self._prefill = self._held.removeprefix(self._prefill), "", ""
-        return text
-
-
-class TokenFilter:
-    """Drops each of `tokens`."""
-
-    def __init__(self, tokens: frozenset[str]) -> None:
-        self._tokens, self._markers, self._held = tokens, _markers(tokens), ""
-
-    @property
-    def initials(self) -> frozenset[str]:
-        return _initials(self._tokens)
-
-    @property
-    def holds_text(self) -> bool:
-        return bool(self._held)
-
-    def add(self, token: str) -> None:
-        self._tokens |= {token}
-        self._markers = _markers(self._tokens)
-
-    def feed(self, text: str) -> str:
-        if not self._tokens:
-            return text
-        text, position, kept = self._held + text, 0, []
-        while True:
-            found, token = self._markers.search(text, position, final=False)
-            kept.append(text[position:found])
-            if not token:
-                self._held = text[found:]
-                return "".join(kept)
-            position = found + len(token)
-
-    def flush(self) -> str:
-        text, self._held = self._held, ""
         return text
 
 

@@ -2,15 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
-from .filters import TokenFilter
+from .markers import Markers
 
 _LONGEST = 48
 #: How special tokens tend to look: <|im_end|>, <turn|>, <｜User｜>, [|endofturn|], and a few by name.
 SPECIAL_SHAPE = re.compile(
     r"[<\[][|｜][^\s<>\[\]]{1,40}[>\]]|<[^\s<>|]{1,40}\|>|<(?:/s|eos|end_of_turn|\w+:eos|SPECIAL_\d+)>|\[e~\["
 )
-_UNFINISHED_TAG = re.compile(r"(?:<[^\s<>]*>?|\[[^\s\[\]]*[\[\]]?)\Z")
+_LAST_TAG = re.compile(r"(?:<[^\s<>]*>?|\[[^\s\[\]]*[\[\]]?)\Z")
+
+_markers = lru_cache(maxsize=64)(Markers)
 
 
 @dataclass(frozen=True)
@@ -27,40 +30,49 @@ class Noise:
     def __bool__(self) -> bool:
         return bool(self.tokens or self.is_incomplete)
 
+    @cached_property
+    def initials(self) -> frozenset[str]:
+        """Text without these characters holds no noise."""
+        unlisted = ("<", "[", *self.turn_ends) if self.is_incomplete else ()
+        return frozenset(token[0] for token in (*self.tokens, *unlisted) if token)
+
     def may_be(self, tag: str) -> bool:
         """Whether text that is not listed would be noise if it were one token."""
         looks_special = self.is_incomplete and (tag in self.turn_ends or SPECIAL_SHAPE.fullmatch(tag))
         return bool(looks_special) and not any(tag in marker for marker in self.markers)
 
 
-class NoiseFilter:
-    """Drops noise from text in which the tokens' bounds do not show."""
+class NoiseFinder:
+    """Finds noise in text that arrives in pieces. It gives text and noise in turn, with text at both ends."""
 
     def __init__(self, noise: Noise) -> None:
-        self._noise, self._listed, self._held = noise, TokenFilter(noise.tokens), ""
-
-    @property
-    def initials(self) -> frozenset[str]:
-        """While nothing is held, text without these passes unchanged."""
-        return self._listed.initials | frozenset("<[" if self._noise.is_incomplete else "")
+        self._noise, self._tokens, self._markers = noise, noise.tokens, _markers(noise.tokens)
+        self._held = ""
 
     @property
     def holds_text(self) -> bool:
-        return bool(self._held) or self._listed.holds_text
+        return bool(self._held)
 
     def add(self, token: str) -> None:
-        self._listed.add(token)
+        if token not in self._tokens:
+            self._tokens |= {token}
+            self._markers = _markers(self._tokens)
 
-    def feed(self, text: str) -> str:
-        text = self._held + self._listed.feed(text)
-        tag = _UNFINISHED_TAG.search(text, max(0, len(text) - _LONGEST)) if self._noise.is_incomplete else None
-        may_end_turn = tag and (tag[0][-1] not in ">]" or self._noise.may_be(tag[0]))
-        safe = tag.start() if tag and may_end_turn else len(text)
-        self._held = text[safe:]
-        return text[:safe]
-
-    def flush(self, *, turn_ended: bool = False) -> str:
-        """With `turn_ended`, the last thing that the model wrote may be its end-of-turn token."""
-        text, self._held = self._held + self._listed.flush(), ""
-        tag = _UNFINISHED_TAG.search(text) if turn_ended else None
-        return text[: tag.start()] if tag and self._noise.may_be(tag[0]) else text
+    def feed(self, text: str, *, final: bool = False, turn_ended: bool = False) -> list[str]:
+        """`final` holds nothing back. With `turn_ended`, the text may end in the model's end-of-turn token."""
+        text, position, parts = self._held + text, 0, []
+        while True:
+            found, token = self._markers.search(text, position, final)
+            if not token:
+                break
+            parts += [text[position:found], token]
+            position = found + len(token)
+        tag = _LAST_TAG.search(text, max(position, len(text) - _LONGEST)) if self._noise.is_incomplete else None
+        if tag and final:
+            if turn_ended and self._noise.may_be(tag[0]):
+                self._held = ""
+                return [*parts, text[position : tag.start()], tag[0], ""]
+        elif tag and (tag[0][-1] not in ">]" or self._noise.may_be(tag[0])):
+            found = min(found, tag.start())
+        self._held = text[found:]
+        return [*parts, text[position:found]]

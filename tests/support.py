@@ -19,6 +19,7 @@ import pytest
 import uvicorn
 
 from thinkproxy.app import create_app
+from thinkproxy.app.commands.http_protocol import HttpProtocol
 from thinkproxy.templates import sources
 
 ROOT = Path(__file__).parents[1]
@@ -172,12 +173,12 @@ def joined(chunks, key):
 
 
 @contextlib.contextmanager
-def proxy(upstream, wait_for="ready", **options):
-    """The public ASGI application, served from a thread."""
+def proxy(upstream, wait_for="ready", protocol=HttpProtocol, **options):
+    """The public ASGI application, served from a thread with the protocol of `thinkproxy serve`."""
     url = f"http://127.0.0.1:{(port := free_port())}"
     app = create_app(upstream=upstream, **options)
     server = uvicorn.Server(
-        uvicorn.Config(app, port=port, log_config=None, access_log=False, timeout_graceful_shutdown=1)
+        uvicorn.Config(app, port=port, http=protocol, log_config=None, access_log=False, timeout_graceful_shutdown=1)
     )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()

@@ -3,40 +3,55 @@
 import json
 import random
 import re
+from functools import partial
 
 import pytest
 
 from offline import HELLO, chunk, model_of, pipeline_for
-from support import CALL, OFF, TOOLS, events_in, joined
+from support import CALL, OFF, SCHEMA, TOOLS, events_in, joined
 from thinkproxy.app.adapters import Ability
-from thinkproxy.app.adapters.reading import Count, FindPrompt
+from thinkproxy.app.adapters.reading import Count, FindPrompt, Reading
 from thinkproxy.app.api.chat import Chat
 from thinkproxy.app.api.messages import Messages
 from thinkproxy.app.api.responses import Responses
 from thinkproxy.app.errors import broken_reply
+from thinkproxy.app.generation.events import Ending
 from thinkproxy.app.generation.shortcut import Shortcut
 from thinkproxy.app.models.model import Prompt
+from thinkproxy.app.planning.upstream_request import UpstreamRequest
 from thinkproxy.parsers import PromptState
 from thinkproxy.parsers.dialects import THINK
+from thinkproxy.templates.prefill import Prefill
 
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 1, "completion_tokens": 900, "total_tokens": 901}
-WORDS = [" word"] * 20 + ["", "\n", " ", "`", '"', "<", "</th", "ink>", "<think>", "</think>", "é\ud83d", "END", CALL]
-IN_DELTA = [{}] * 12 + [{"x": v} for v in (False, 0, None, "", [], {}, "y")] + [{"role": "assistant"}]
+ODD_WORDS = ["", "\n", " ", "`", '"', "<", "</th", "ink>", "<think>", "</think>", "é\ud83d", "END", CALL, "a\\b"]
+ODD_WORDS += ["<|im_start|>", "<|im_end|>", '"}}]}', "\ufffd"]
+SPELLING = dict(enumerate([" word", " other", *ODD_WORDS]))
+IN_DELTA = [{"x": value} for value in (False, 0, None, "", [], {}, "y")] + [{"role": "assistant"}]
 IN_DELTA += [{"reasoning_content": ""}, {"reasoning": "Hm"}, {"tool_calls": []}, {"content": None}]
-IN_CHOICE = [{}] * 9 + [{"logprobs": None}, {"logprobs": {"content": [{"token": "a"}]}}, {"prompt_text": "x"}]
-IN_ENVELOPE = [{}] * 9 + [{"usage": None}, {"usage": USAGE}, {"id": "other"}, {"error": None}, {"x": False}]
+IN_CHOICE = [{"logprobs": None}, {"logprobs": {"content": [{"token": "a"}]}}, {"prompt_text": "x"}, {"token_ids": [0]}]
+IN_ENVELOPE = [{"usage": None}, {"usage": USAGE}, {"id": "other"}, {"error": None}, {"x": False}, {"content": "x"}]
 REQUESTS = [{}, OFF, {"tools": TOOLS}, {"stop": "END"}, {"include_reasoning": False}, {"n": 2}]
-REQUESTS += [{"stream_options": {"include_usage": True}}]
+REQUESTS += [{"stream_options": {"include_usage": True}}, {"return_token_ids": True}]
+EXACT = (Ability.GIVES_EXACT_TEXT, Ability.PARSES_CALLS, Ability.TOKENIZES, Ability.TAKES_KWARGS)
+
+
+def some_model(server):
+    if server != "vllm":
+        return model_of(server=server, can=EXACT[1:])
+    model = model_of(server=server, can=EXACT, parses=True, special_tokens={1: "<|im_start|>"})
+    model.adapter.spelling.texts.update(SPELLING)
+    return model
 
 
 @pytest.fixture
 def short_ways(monkeypatch):
-    """Whether each chunk that was offered to the shortcut went that way."""
+    """Whether each event that was offered to the shortcut went that way."""
     taken, take = [], Shortcut.take
 
-    def counting(self, chunk):
-        taken.append((data := take(self, chunk)) is not None)
+    def counting(self, event):
+        taken.append((data := take(self, event)) is not None)
         return data
 
     monkeypatch.setattr(Shortcut, "take", counting)
@@ -44,52 +59,86 @@ def short_ways(monkeypatch):
 
 
 def written(pipeline, form, parts):
-    data = form.begin() + b"".join(pipeline.feed(part) for part in parts) + pipeline.close()
-    while pipeline.question:
-        data += pipeline.answer(len(pipeline.question.text))
-    data = re.sub(
-        rb'_[0-9a-f]{24}|(?<="created_at":)\d+|(?<="id":")\w{9}(?=")', b"0", data + form.end()
-    )  # these differ on each run
-    return events_in(data), [sorted(choice.repairs) for choice in pipeline.choices]
+    """All that the client gets, and all that the turn learns."""
+    data = form.begin()
+    for step in *(partial(pipeline.feed, part) for part in parts), pipeline.close:
+        data += step()
+        while question := pipeline.question:
+            data += pipeline.answer(len(question.text) if isinstance(question, Count) else ["?"] * len(question.runs))
+    data = re.sub(rb'_[0-9a-f]{24}|(?<="created_at":)\d+|(?<="id":")\w{9}(?=")', b"0", data + form.end())  # by chance
+    return events_in(data), [(sorted(choice.repairs), str(choice.record.thought)) for choice in pipeline.choices]
 
 
-def random_stream(rng, choices):
-    chunks = []
-    for _ in range(rng.randrange(40)):
-        delta, index = {"content": rng.choice(WORDS)} | rng.choice(IN_DELTA), rng.randrange(choices)
-        chunks.append(chunk(delta, index=index, entry=rng.choice(IN_CHOICE), **rng.choice(IN_ENVELOPE)))
-    chunks += [chunk(" end", rng.choice(["stop", "length"]), index=index) for index in range(choices)]
+def random_stream(rng, choices=1, with_ids=False):
+    """A server's habits hold for a whole stream, with an exception now and then."""
+
+    def rarely(options, usual):
+        return rng.choice(options) if rng.random() < 0.06 else usual
+
+    habits, chunks = [rng.choice(options + [{}] * 12) for options in (IN_DELTA, IN_CHOICE, IN_ENVELOPE)], []
+    field = rng.choice(["content", "reasoning"]) if with_ids else "content"
+    for _ in range(rng.randrange(60)):
+        token = rng.randrange(len(SPELLING) if rng.random() < 0.25 else 2)
+        delta = {field: rarely(ODD_WORDS, SPELLING[token])} | rarely(IN_DELTA, habits[0])
+        entry = rarely(IN_CHOICE, habits[1]) | ({"token_ids": rarely([[], [0, 1]], [token])} if with_ids else {})
+        chunks.append(chunk(delta, index=rng.randrange(choices), entry=entry, **rarely(IN_ENVELOPE, habits[2])))
+    chunks += [chunk(" end", rng.choice(["stop", "length", None]), index=index) for index in range(choices)]
     return [*chunks, b"data: %b\n\n" % json.dumps({"choices": [], "usage": USAGE}).encode(), DONE]
 
 
+@pytest.mark.parametrize("server", ["openai", "trtllm-serve", "llama-server", "vllm"])
 @pytest.mark.parametrize(
     ("form", "delivery"),
     [(Chat, "reasoning_content"), (Chat, "both"), (Chat, "inline"), (Messages, "both"), (Responses, "both")],
 )
-def test_the_shortcut_gives_what_the_full_way_does(form, delivery, short_ways, monkeypatch):
-    rng = random.Random(10)
-    for _ in range(150):
+def test_the_shortcut_gives_what_the_full_way_does(server, form, delivery, short_ways, monkeypatch):
+    rng, model = random.Random(10), some_model(server)
+    for _ in range(50):
         body = (HELLO | rng.choice(REQUESTS)) if form is Chat else HELLO if form is Messages else {"input": "Hello"}
-        model = model_of(server=rng.choice(["openai", "trtllm-serve"]))
-        stream = random_stream(rng, body.get("n", 1))
+        stream = random_stream(rng, body.get("n", 1), with_ids=server == "vllm")
         short = written(*pipeline_for(body, form, model, reasoning_field=delivery), stream)
         with monkeypatch.context() as patch:
             patch.setattr(Shortcut, "take", lambda *_: None)
             assert short == written(*pipeline_for(body, form, model, reasoning_field=delivery), stream)
-    assert sum(short_ways) > 200
+    assert sum(short_ways) > 50
 
 
-def test_null_usage_does_not_bar_the_shortcut_and_a_false_field_is_kept(short_ways):
+@pytest.mark.parametrize("fields", [{}, OFF, {"tools": TOOLS}], ids=["thought", "answer", "tools"])
+@pytest.mark.parametrize("server", ["openai", "trtllm-serve", "vllm"])
+def test_words_take_the_shortcut_also_with_null_usage(server, fields, short_ways):
+    pipeline, _ = pipeline_for(HELLO | fields, model=some_model(server))
+    for _ in range(20):
+        pipeline.feed(chunk(" word", entry={"token_ids": [0]}, usage=None))
+    assert sum(short_ways) >= 18
+
+
+def test_a_field_that_is_false_is_kept():
     pipeline, _ = pipeline_for(HELLO)
-    data = pipeline.feed(chunk("a", usage=None) + chunk("b", usage=None) + chunk({"content": "c", "final": False}))
-    assert short_ways == [False, True, False]
-    assert events_in(data)[-1]["choices"][0]["delta"] == {"reasoning_content": "c", "final": False}
+    data = pipeline.feed(chunk({"content": "a", "final": False}) * 3)
+    assert events_in(data)[-1]["choices"][0]["delta"] == {"reasoning_content": "a", "final": False}
+
+
+def test_a_paused_choice_goes_on_in_another_reply():
+    model = model_of()
+    pipeline, _ = pipeline_for(HELLO | {"think": True, "response_format": SCHEMA, "n": 2}, model=model)
+    data = pipeline.feed(chunk("A</think>x", index=0) + chunk("B</think>x", index=1))
+    assert (pipeline.over, [choice.ending for choice in pipeline.choices]) == (True, [Ending.PAUSED] * 2)
+    data += pipeline.end_paused(pipeline.choices[0], "length")
+    request = UpstreamRequest({}, Reading(), Prefill("B", closed=True))
+    pipeline.begin(request, Prompt(PromptState.CLOSED, THINK, "prefill"), pipeline.choices[1])
+    data += b"".join(map(pipeline.feed, [chunk("{"), chunk("1"), chunk("2"), chunk("}", "stop"), DONE]))
+    chunks = [event["choices"][0] for event in events_in(data)]
+    assert "".join(entry["delta"].get("content", "") for entry in chunks if entry["index"] == 1) == "{12}"
+    assert [(entry["index"], entry["finish_reason"]) for entry in chunks if entry["finish_reason"]] == [
+        (0, "length"),
+        (1, "stop"),
+    ]
 
 
 def test_the_cut_of_the_bytes_never_matters():
     rng = random.Random(11)
     for _ in range(40):
-        data, size = b"".join(random_stream(rng, 1)), rng.randrange(1, 300)
+        data, size = b"".join(random_stream(rng)), rng.randrange(1, 300)
         parts = [data[start : start + size] for start in range(0, len(data), size)]
         assert written(*pipeline_for(HELLO), parts) == written(*pipeline_for(HELLO), [data])
 

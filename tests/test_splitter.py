@@ -9,7 +9,7 @@ import pytest
 from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read_prompt
 from thinkproxy.parsers.dialects import FAMILIES, THINK
 from thinkproxy.parsers.doubts import MAX_DEFERRED
-from thinkproxy.parsers.filters import EchoFilter, StopFilter, TokenFilter
+from thinkproxy.parsers.filters import EchoFilter, StopFilter
 from thinkproxy.parsers.markers import MAX_BLANK
 
 OPEN, CLOSED, UNDECIDED = PromptState
@@ -241,7 +241,6 @@ def test_filters_do_not_depend_on_the_cut():
         text = "".join(rng.choices("abc", k=rng.randrange(12)))
         for stage, expected in [
             (StopFilter(["abca", "bc"]), text.partition("bc")[0]),
-            (TokenFilter(frozenset({"abc"})), text.replace("abc", "")),
             (EchoFilter("aba"), text.removeprefix("aba")),
         ]:
             assert "".join(map(stage.feed, random_cut(rng, text))) + stage.flush() == expected, text

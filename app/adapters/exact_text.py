@@ -1,6 +1,7 @@
 """What the model wrote, where a reply holds that elsewhere than in `content`. One of these follows one choice."""
 
 import codecs
+from collections.abc import Mapping
 from itertools import groupby
 
 from ...parsers.filters import StopFilter
@@ -10,7 +11,7 @@ from . import fields
 from .reading import Asking, Decode, Reading, Spell, TextSource
 from .spelling import Spelling
 
-_PART_OF_A_CHARACTER = "\ufffd"
+PART_OF_A_CHARACTER = "\ufffd"
 _MAX_RUN = 48  # of tokens that are parts of characters, before they are looked up
 
 
@@ -18,12 +19,17 @@ class ExactText:
     #: The server's own parse of the text comes with it.
     is_beside_parse = True
 
+    def __init__(self) -> None:
+        #: The special tokens that the text has held so far. The same text, spelled out by the model, is no noise.
+        self.noise_seen: set[str] = set()
+
     def read(self, entry: Json) -> Asking[str | None]:
         """The new text in one of a chunk's choices. None if it cannot be had, so that the fields must do."""
         raise NotImplementedError
 
-    def plain_token(self, entry: Json) -> str | None:
-        """What `read` would give, if that is one ordinary token and changes nothing here."""
+    @property
+    def plain_tokens(self) -> Mapping[int, str] | None:
+        """The text of each id, if that is all that `read` would now give for a whole character that is no noise."""
         return None
 
 
@@ -48,15 +54,18 @@ class _Completion(ExactText):
 
 
 class _Tokens(ExactText):
-    """Tokens include what a server leaves out of its text: special tokens, and a stop string."""
+    """Tokens include what a server leaves out of its text: special tokens and a stop string."""
 
     def __init__(self, body: Json, noise: Noise) -> None:
+        super().__init__()
         self._noise, self._keeps_stop = noise, fields.keeps_stop_string(body)
         stops = [stop for stop in fields.stop_strings(body) if stop]
         self._stops = StopFilter(stops, keep_stop=self._keeps_stop) if stops else None
 
-    def _is_noise(self, token: str) -> bool:
-        return token in self._noise.tokens or self._noise.may_be(token)
+    def _note_noise(self, tokens: list[str]) -> None:
+        noise = self._noise
+        candidates = (token for token in tokens if token[:1] in noise.initials)
+        self.noise_seen.update(token for token in candidates if token in noise.tokens or noise.may_be(token))
 
     def _before_stop(self, text: str, entry: Json) -> str:
         if self._stops is None:
@@ -70,13 +79,9 @@ class _TokenIds(_Tokens):
         self._texts = spelling.texts
         self._run: list[int] = []  # parts of characters, which wait for the rest
 
-    def plain_token(self, entry: Json) -> str | None:
-        try:
-            [token] = entry["token_ids"]
-            text = self._texts[token]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return None if self._run or self._stops or _PART_OF_A_CHARACTER in text else text
+    @property
+    def plain_tokens(self) -> Mapping[int, str] | None:
+        return None if self._run or self._stops else self._texts
 
     def read(self, entry: Json) -> Asking[str | None]:
         tokens, finish = entry.get("token_ids") or [], entry.get("finish_reason")
@@ -95,17 +100,18 @@ class _TokenIds(_Tokens):
         runs = [group for is_partial, group in groups if is_partial]
         if (decoded := (yield Decode(runs)) if runs else []) is None:
             return None
-        if ends_in_run and decoded[-1].endswith(_PART_OF_A_CHARACTER) and len(runs[-1]) < 2 * _MAX_RUN:
+        if ends_in_run and decoded[-1].endswith(PART_OF_A_CHARACTER) and len(runs[-1]) < 2 * _MAX_RUN:
             self._run = groups.pop()[1]
         texts = iter(decoded)
         parts = [next(texts) if is_partial else self._spelled(group) for is_partial, group in groups]
         return self._before_stop("".join(parts), entry)
 
     def _is_partial(self, token: int) -> bool:
-        return _PART_OF_A_CHARACTER in self._texts[token]
+        return PART_OF_A_CHARACTER in self._texts[token]
 
     def _spelled(self, tokens: list[int]) -> str:
-        return "".join([text for token in tokens if not self._is_noise(text := self._texts[token])])
+        self._note_noise(texts := [self._texts[token] for token in tokens])
+        return "".join(texts)
 
 
 class _Logprobs(_Tokens):
@@ -118,5 +124,5 @@ class _Logprobs(_Tokens):
         tokens = dig(entry, "logprobs", "content") or []
         if "message" in entry and not tokens:
             return None
-        kept = b"".join(fields.bytes_of(token) for token in tokens if not self._is_noise(str(dig(token, "token"))))
-        return self._before_stop(self._utf8.decode(kept), entry)
+        self._note_noise([str(dig(token, "token")) for token in tokens])
+        return self._before_stop(self._utf8.decode(b"".join(map(fields.bytes_of, tokens))), entry)

@@ -9,7 +9,7 @@ from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ..errors import ApiError
 from ..generation.completion import Completion
-from ..generation.events import CallPart, Event, Update
+from ..generation.events import CallPart, Event, PlainWriter, Update
 from ..generation.ids import new_id
 from ..generation.pipeline import Pipeline
 from ..jsonio import Json, dig, dumps, loads
@@ -133,6 +133,18 @@ class BlockFormat(Format):
                 if event.finish:
                     self._check_finish()
         return self.emitted()
+
+    def plain_writer(self, envelope: Json, choice: Json, kind: Kind) -> PlainWriter:
+        block = self.current
+        if not (block and block.kind is kind and self.model and choice["index"] == 0) or self._waiting:
+            return super().plain_writer(envelope, choice, kind)
+
+        def write(text: str) -> bytes:
+            block.parts.append(text)
+            self.grew(block, text)
+            return self._out.pop()
+
+        return write
 
     def _check_finish(self) -> None:
         """Neither format has a word for these endings, and none of its words would be true."""

@@ -2,15 +2,17 @@
 
 import time
 
+import orjson
+
 from ...parsers import Kind, Piece
 from ...parsers.dialects import THINK
 from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..adapters.constraints import constraint_of
 from ..errors import ApiError, bad_field
 from ..generation.completion import Completion, Outcome
-from ..generation.events import EMPTY, IDENTITY, Event, Update
+from ..generation.events import EMPTY, HOLE, IDENTITY, Event, PlainWriter, Update
 from ..generation.ids import new_id
-from ..jsonio import Json
+from ..jsonio import Json, dumps
 from ..planning.intent import Intent
 from ..planning.plan import Plan
 from ..settings import Settings
@@ -81,14 +83,11 @@ class Chat(Format):
             chunks += self._chunks(envelope, item) if isinstance(item, Update) else [envelope | {"choices": []}]
         return b"".join(map(event, chunks))
 
-    def encode_plain(self, envelope: Json, choice: Json, kind: Kind, text: str) -> bytes:
+    def plain_writer(self, envelope: Json, choice: Json, kind: Kind) -> PlainWriter:
         if self._inline:
-            return super().encode_plain(envelope, choice, kind, text)
-        choice["delta"] = {"content": text} if kind is ANSWER else dict.fromkeys(self._fields, text)
-        choice["finish_reason"] = None
-        envelope["choices"] = [choice]
-        envelope |= self._identity
-        return event(envelope)
+            return super().plain_writer(envelope, choice, kind)
+        around = self.encode([Update(envelope, choice, {}, [Piece(kind, HOLE)])]).split(dumps(HOLE))
+        return lambda text: orjson.dumps(text).join(around)
 
     def _chunks(self, envelope: Json, update: Update) -> list[Json]:
         """One kind of data per delta. What the upstream sent beside the text goes with the last."""

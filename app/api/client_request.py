@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -11,6 +11,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..errors import ApiError, Headers
 from ..generation.turn import Turn
 from ..jsonio import Json, TooDeep, dumps, loads, loads_exactly
+
+#: Our own server puts a function in the ASGI scope that writes a stream's next bytes, or says that it cannot yet.
+WRITE_NOW = "thinkproxy.write_now"
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
@@ -61,6 +64,11 @@ class ClientRequest:
         self.kept_body = b""
         #: The id that the client was told, where the upstream gave one of its own.
         self.upstreams_id: str | None = None
+
+    @property
+    def write_now(self) -> Callable[[bytes], bool] | None:
+        write: Callable[[bytes], bool] | None = self._scope.get(WRITE_NOW)
+        return write
 
     def header(self, name: bytes) -> bytes:
         for key, value in self.headers:

@@ -3,6 +3,8 @@
 import asyncio
 import re
 import time
+from collections.abc import Callable
+from functools import partial
 
 from ..errors import ApiError, Headers, as_api_error
 from ..generation.completion import Completion
@@ -43,9 +45,11 @@ class Exchange:
         self._streams = self.turn.intent.streams
         self._opening = form.begin() if self._streams else b""
         self._wrote_at = time.monotonic()
+        self._is_beating = False
         self._interval = runtime.settings.heartbeat
         if self._interval is None:
             self._interval = _QUIET_SECONDS if self.turn.intent.hidden or form.always_beats else 0
+        self.send_now: Callable[[bytes], bool] | None = None
         #: What ended a stream that had begun.
         self.error: ApiError | None = None
 
@@ -81,6 +85,8 @@ class Exchange:
             passed = [header for header in self._headers() if header[0] not in _STREAM_HEADERS]
             await self._client.start(200, [*_STREAM_HEADERS.items(), *passed])
             await self.send(self._opening)
+            if write := self._client.write_now:
+                self.send_now = partial(self._write_between_beats, write) if self._interval else write
 
     async def send(self, data: bytes) -> None:
         if not data:
@@ -90,6 +96,10 @@ class Exchange:
         if self._interval:
             self._wrote_at = time.monotonic()
         await self._client.send({"type": "http.response.body", "body": data, "more_body": True})
+
+    def _write_between_beats(self, write: Callable[[bytes], bool], data: bytes) -> bool:
+        self._wrote_at = time.monotonic()
+        return not self._is_beating and write(data)
 
     async def _run_turn(self, encoder: Encoder) -> None:
         turn, revision, pipeline = self.turn, self._revision, None
@@ -109,8 +119,9 @@ class Exchange:
         while True:
             await asyncio.sleep(self._wrote_at + interval - time.monotonic())
             if time.monotonic() - self._wrote_at >= interval * 0.9:
+                self._is_beating = True  # if the beat has to wait for the client, nothing may overtake it
                 await self.send(self._form.heartbeat())  # also while the upstream has sent no headers yet
-                self._wrote_at = time.monotonic()
+                self._wrote_at, self._is_beating = time.monotonic(), False
 
     def _headers(self) -> Headers:
         headers = reply_headers(self.turn.upstream_headers, same_body=False)

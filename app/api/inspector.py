@@ -72,6 +72,8 @@ class Inspection(Encoder, Observer):
 
     # As the turn's sink
 
+    send_now = None
+
     async def begin(self) -> None:
         """The page's stream has begun already."""
 

@@ -3,6 +3,7 @@
 Both rest on what the server takes, which only a refusal shows. So the request may have a second try.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -88,6 +89,10 @@ class _Keeping:
     def __init__(self, thoughts: Thoughts, pipeline: Pipeline, sink: Sink) -> None:
         self._thoughts, self._pipeline, self._sink = thoughts, pipeline, sink
         self._kept: set[Choice] = set()
+
+    @property
+    def send_now(self) -> Callable[[bytes], bool] | None:
+        return self._sink.send_now  # never used for the bytes with which a choice ends
 
     async def begin(self) -> None:
         await self._sink.begin()

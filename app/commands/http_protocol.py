@@ -1,14 +1,18 @@
-"""Uvicorn's HTTP protocol, mended for clients that offer an upgrade.
+"""Uvicorn's HTTP protocol, with a way to write from a callback, and mended for clients that offer an upgrade.
 
 Java's HttpClient and `curl --http2` offer HTTP/2 with `Upgrade: h2c`. The parser then ends the request at its headers,
 and uvicorn drops the body. A server may ignore the offer, so the request is read again without it.
 """
 
+from typing import Any, cast
+
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ..api.client_request import WRITE_NOW
 
-class DecliningUpgrades(HttpToolsProtocol):
+
+class HttpProtocol(HttpToolsProtocol):
     #: The head of the request that has just offered an upgrade, without the offer.
     _plain_head = b""
 
@@ -23,6 +27,7 @@ class DecliningUpgrades(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         parser = self.parser
         if not parser.should_upgrade() or parser.get_method() == b"CONNECT":
+            cast(dict[str, Any], self.scope)[WRITE_NOW] = self._write_now
             super().on_headers_complete()
             return
         first_line = b"%b %b HTTP/%b\r\n" % (parser.get_method(), self.url, parser.get_http_version().encode())
@@ -32,6 +37,13 @@ class DecliningUpgrades(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self._plain_head:
             super().on_message_complete()
+
+    def _write_now(self, data: bytes) -> bool:
+        """Uvicorn sends a body of unknown length in chunks."""
+        if self.flow.write_paused or self.transport.is_closing():
+            return False
+        self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
 
     def _parse(self, data: bytes) -> bytes:
         """Returns what must be parsed again."""

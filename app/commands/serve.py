@@ -24,7 +24,7 @@ from ..memory import new_secret, setup_warnings
 from ..metrics import SHARED_FOLDER
 from ..server import Proxy
 from ..settings import Settings, load_settings
-from .http_protocol import DecliningUpgrades
+from .http_protocol import HttpProtocol
 
 _HANDOVER = "_THINKPROXY_WORKER_SETTINGS"
 _UVICORN: dict[str, Any] = {
@@ -32,7 +32,7 @@ _UVICORN: dict[str, Any] = {
     "access_log": False,
     "server_header": False,  # the upstream's passes through
     "proxy_headers": False,
-    "http": DecliningUpgrades,
+    "http": HttpProtocol,
     "ws": "none",
     "backlog": 4096,
     "timeout_keep_alive": 75,  # longer than clients and load balancers keep idle connections

@@ -1,8 +1,10 @@
 """One choice's deltas in one upstream reply, turned into pieces: exact text, filters, rejoining, the splitter."""
 
+from collections.abc import Mapping
+
 from ...parsers import Dialect, Piece, PromptState, Splitter
 from ...parsers.filters import EchoFilter
-from ...parsers.noise import SPECIAL_SHAPE, Noise, NoiseFilter
+from ...parsers.noise import SPECIAL_SHAPE, Noise, NoiseFinder
 from ...parsers.prompt import prefill_of
 from ...parsers.rejoin import Rejoiner
 from ...parsers.splitter import REASONING, Constraint
@@ -10,7 +12,7 @@ from ...parsers.tool_calls import CallSplitter
 from ...parsers.transcript import Transcript
 from ..adapters import Adapter, fields
 from ..adapters.constraints import constraint_of
-from ..adapters.exact_text import exact_text_for
+from ..adapters.exact_text import PART_OF_A_CHARACTER, exact_text_for
 from ..adapters.reading import Asking, Count
 from ..jsonio import Json
 from ..models.model import Prompt
@@ -38,8 +40,9 @@ class Decoder:
         self.server_split = False
 
         self._echo = EchoFilter(prefill_of(prompt.ending, prompt.dialect) if reading.echoes else "")
-        self._noise = reading.noise if reading.noise and not exact else None  # exact text comes without
-        self._filters = [NoiseFilter(reading.noise), NoiseFilter(reading.noise)] if self._noise else []
+        self._noise = Noise() if exact else reading.noise  # exact text says which tokens it holds
+        self._finders = [NoiseFinder(self._noise), NoiseFinder(self._noise)] if self._noise else []
+        self._noise_in_call = ""  # it is part of an argument if more follows, and else the end of the turn
         self._checked_tags: set[str] = set()
         self._unseen = prefill.answer if prefill and prefill.opens_call else ""
 
@@ -58,26 +61,30 @@ class Decoder:
         return self._rejoiner.overruled
 
     @property
+    def plain_tokens(self) -> Mapping[int, str] | None:
+        return self.recovery.exact.plain_tokens if self.recovery and self.recovery.is_under_way else None
+
+    @property
     def is_direct(self) -> bool:
         """Text without `notable` characters would reach the splitter just as it is."""
-        if self._echo or self._unseen or any(noise.holds_text for noise in self._filters):
+        if self._echo or self._unseen or any(finder.holds_text for finder in self._finders):
             return False
-        return (
-            self._rejoiner.is_idle
-            and self._only_reasoning is None
-            and (not self.recovery or self.recovery.is_under_way)
-        )
+        if self.recovery and self.plain_tokens is None:
+            return False
+        return self._rejoiner.is_idle and self._only_reasoning is None
 
     @property
     def notable(self) -> frozenset[str]:
-        return self._filters[0].initials if self._filters else frozenset()
+        return self.request.reading.noise.initials | {PART_OF_A_CHARACTER}
 
     def prepare(self, chunk: Json, entry: Json) -> Asking[None]:
         if recovery := self.recovery:
             self._server = yield from recovery.rewrite(entry)
+            for token in recovery.exact.noise_seen:
+                self._add_noise(token)
             if recovery.thought_in:
                 self._rejoiner, recovery.thought_in = self._new_rejoiner(recovery.thought_in, PromptState.OPEN), None
-        if self._noise and self._noise.is_incomplete and self._adapter.counts_tokens:
+        if self._noise.is_incomplete and self._adapter.counts_tokens:
             yield from self._check_tags(self._noise, entry)
         if self._only_reasoning is not None:
             yield from self._check_for_hidden_end(self._only_reasoning, chunk, entry)
@@ -89,9 +96,13 @@ class Decoder:
         self.server_split |= bool(reasoning or (update.server and update.server.has_reasoning))
         update.server_called = bool(calls or (update.server and update.server.calls))
         update.was_answering = self.splitter.answering
-        reasoning, content = self._filtered(reasoning, content, flush=last or bool(calls), turn_ended=turn_ended)
+        reasoning, parts = self._filtered(reasoning, content, final=last or bool(calls), turn_ended=turn_ended)
         update.pieces, self._unseen = self.splitter.feed(self._unseen) if self._unseen else [], ""
-        update.pieces += (self._rejoiner.feed_whole if whole else self._rejoiner.feed)(reasoning, content)
+        if isinstance(self.splitter, CallSplitter) and (len(parts) > 1 or self._noise_in_call):
+            update.pieces += self._rejoiner.feed(reasoning, "") + self._feed_with_noise_in_calls(parts)
+        else:
+            feed = self._rejoiner.feed_whole if whole else self._rejoiner.feed
+            update.pieces += feed(reasoning, "".join(parts[::2]))
         for call in calls:
             update.pieces += self._rejoiner.call(call)
         update.thinking = self.splitter.thinking
@@ -129,17 +140,33 @@ class Decoder:
             splitter.resume(prefill.reasoning, prefill.answer)
         return Rejoiner(splitter, state, self.request.reading.habits, json_expected=grammar == "json")
 
-    def _filtered(self, reasoning: str, content: str, *, flush: bool, turn_ended: bool) -> tuple[str, str]:
+    def _filtered(self, reasoning: str, content: str, *, final: bool, turn_ended: bool) -> tuple[str, list[str]]:
+        """The reasoning without its noise, and the content as text and noise in turn."""
         if self._echo:
-            content = self._echo.feed(content) + (self._echo.flush() if flush else "")
-        if self._filters:
-            of_content, of_reasoning = self._filters
-            ends_in_content = bool(content) or of_content.holds_text
-            reasoning = of_reasoning.feed(reasoning)
-            if flush or content:
-                reasoning += of_reasoning.flush(turn_ended=turn_ended and not ends_in_content)
-            content = of_content.feed(content) + (of_content.flush(turn_ended=turn_ended) if flush else "")
-        return reasoning, content
+            content = self._echo.feed(content) + (self._echo.flush() if final else "")
+        if not self._finders:
+            return reasoning, [content]
+        in_content, in_reasoning = self._finders
+        if reasoning or in_reasoning.holds_text:
+            ends_turn = turn_ended and not (content or in_content.holds_text)
+            reasoning = "".join(in_reasoning.feed(reasoning, final=final or bool(content), turn_ended=ends_turn)[::2])
+        return reasoning, in_content.feed(content, final=final, turn_ended=turn_ended)
+
+    def _feed_with_noise_in_calls(self, parts: list[str]) -> list[Piece]:
+        """A call's strings stay exact: a model that edits a chat template writes special tokens into one."""
+        pieces = []
+        for place, part in enumerate(parts):
+            if place % 2 == 0 and part:
+                pieces += self._rejoiner.feed("", self._noise_in_call + part)
+                self._noise_in_call = ""
+            elif place % 2 and isinstance(self.splitter, CallSplitter) and self.splitter.is_in_call:
+                self._noise_in_call += part
+        return pieces
+
+    def _add_noise(self, token: str) -> None:
+        self._finders = self._finders or [NoiseFinder(Noise()), NoiseFinder(Noise())]
+        for finder in self._finders:
+            finder.add(token)
 
     def _check_tags(self, noise: Noise, entry: Json) -> Asking[None]:
         """What looks like a special token is one if the tokenizer makes a single token of it."""
@@ -152,8 +179,7 @@ class Decoder:
                 if len(self._checked_tags) < _MAX_TAGS_CHECKED:
                     self._checked_tags.add(tag)
                     if (yield Count(tag)) == 1:
-                        for noise_filter in self._filters:
-                            noise_filter.add(tag)
+                        self._add_noise(tag)
 
     def _check_for_hidden_end(self, reasoning: Transcript, chunk: Json, entry: Json) -> Asking[None]:
         """If the reasoning and the end-of-turn token are all that the model has made, it wrote no end marker."""

@@ -1,5 +1,7 @@
 """What the pipeline tells a client format."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -12,6 +14,10 @@ from ..jsonio import Json, dig
 IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
 #: Values that say nothing, and are left out of a delta. `false` and 0 are not among them.
 EMPTY: tuple[object, ...] = (None, "", [], {})
+#: Stands for text while the bytes around it are worked out. No model writes these noncharacters.
+HOLE = "\ufdd3\ufdd4"
+
+PlainWriter = Callable[[str], bytes]
 
 
 class Ending(Enum):
@@ -87,6 +93,9 @@ class Encoder:
     def encode(self, events: list[Event]) -> bytes:
         raise NotImplementedError
 
-    def encode_plain(self, envelope: Json, choice: Json, kind: Kind, text: str) -> bytes:
-        """The shortcut's last step: more text for a choice that is under way. A format may have a quicker way."""
-        return self.encode([Update(envelope, choice, {}, [Piece(kind, text)])])
+    def plain_writer(self, envelope: Json, choice: Json, kind: Kind) -> PlainWriter:
+        """The shortcut's last step: it writes more text of `kind`, until `encode` is called again.
+
+        `envelope` and `choice` must not be changed. A format may have a quicker way than this.
+        """
+        return lambda text: self.encode([Update(deepcopy(envelope), deepcopy(choice), {}, [Piece(kind, text)])])

@@ -37,6 +37,9 @@ class Pipeline:
         self.usage: Json | None = None
         #: Nothing more is wanted of the present reply.
         self.over = False
+        #: It has neither ended a choice nor a question nor an error, so its caller need only pass the bytes on.
+        self.is_routine = True
+        self._is_open_to_shortcut = False  # the next bytes begin an event, and none is waiting
         self._sse = EventReader()
         self._shortcut: Shortcut | None = None
         self._payloads: deque[bytes | None] = deque()  # None is the end of the reply's bytes
@@ -63,10 +66,13 @@ class Pipeline:
         self.readers.append(reader)
         self.over, self._sse = False, EventReader()
         self._payloads.clear()
+        self.is_routine, self._is_open_to_shortcut = True, False
         self._shortcut = None if request.metered or self._observer else Shortcut(reader, self._encoder)
 
     def feed(self, data: bytes) -> bytes:
         """Take a stream's next bytes, or b"" at its end."""
+        if self._is_open_to_shortcut and self._shortcut and (out := self._shortcut.take(data)) is not None:
+            return out
         try:
             self._payloads += self._sse.feed(data) if data else [*self._sse.flush(), None]
         except ApiError as error:
@@ -87,6 +93,7 @@ class Pipeline:
         if not (error.cause == "upstream_broken" and reader.all_ended):
             self.error = self.error or error
         self.over, self.question, self._waiting = True, None, None
+        self.is_routine = self._is_open_to_shortcut = False
         self._events += reader.flush()
         return self._encode()
 
@@ -100,24 +107,26 @@ class Pipeline:
         return self._run(self._sum_up()) if self._plan.wants_usage else b""
 
     def _read_on(self) -> bytes:
-        payloads, shortcut, out = self._payloads, self._shortcut, []
+        payloads, shortcut, reader, out = self._payloads, self._shortcut, self.readers[-1], []
         while payloads and not (self.over or self.question):
             payload = payloads.popleft()
-            try:
-                chunk = orjson.loads(payload or b"")
-            except ValueError:
-                out.append(self._run(self._read_unusual(payload)))
+            if shortcut and payload and (data := shortcut.take(b"data: %b\n\n" % payload)) is not None:
+                out.append(data)
                 continue
-            data = shortcut.take(chunk) if shortcut else None
-            out.append(self._run(self.readers[-1].read(chunk, self._events)) if data is None else data)
+            try:
+                work = reader.read(orjson.loads(payload or b""), self._events)
+            except ValueError:
+                work = self._read_unusual(payload)
+            out.append(self._run(work, payload=payload))
         if self._plan.intervenes and not (self.over or self.question) and self.cut_short:
-            reader = self.readers[-1]
             # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
             awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.any_ended(Ending.PAUSED))
             self.over = not awaits_usage
+        self.is_routine = not (self.over or self.question or any(choice.ending for choice in reader.choices.values()))
+        self._is_open_to_shortcut = self.is_routine and self._sse.is_between_events
         return b"".join(out)
 
-    def _run(self, work: Asking[None], answer: Any = None) -> bytes:
+    def _run(self, work: Asking[None], answer: Any = None, payload: bytes | None = None) -> bytes:
         """Do `work` until it is done or has a question, and encode the events that it has left."""
         try:
             self.question, self._waiting = work.send(answer), work
@@ -126,7 +135,7 @@ class Pipeline:
         except Exception as error:  # the text so far is sent whatever it was
             return self.break_off(as_api_error(error))
         if self._shortcut:
-            self._shortcut.review()
+            self._shortcut.review(None if self.question else payload)
         return self._encode()
 
     def _encode(self) -> bytes:

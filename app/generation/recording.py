@@ -14,7 +14,7 @@ from ..planning.plan import Plan
 from ..planning.upstream_request import UpstreamRequest
 from .choice import Choice
 from .completion import Outcome
-from .events import Encoder, Event, Update
+from .events import Encoder, Event, PlainWriter, Update
 from .pipeline import Pipeline
 from .reader import Observer
 
@@ -50,9 +50,14 @@ class Deliveries(Encoder):
                 outcome.finish = event.finish or outcome.finish
         return self._encoder.encode(events)
 
-    def encode_plain(self, envelope: Json, choice: Json, kind: Kind, text: str) -> bytes:
-        self.outcomes[choice["index"]].add_pieces([Piece(kind, text)])
-        return self._encoder.encode_plain(envelope, choice, kind, text)
+    def plain_writer(self, envelope: Json, choice: Json, kind: Kind) -> PlainWriter:
+        outcome, write = self.outcomes[choice["index"]], self._encoder.plain_writer(envelope, choice, kind)
+
+        def note_and_write(text: str) -> bytes:
+            outcome.add_pieces([Piece(kind, text)])
+            return write(text)
+
+        return note_and_write
 
 
 class RecordingPipeline(Pipeline):

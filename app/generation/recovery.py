@@ -27,7 +27,7 @@ class Recovery:
 
     @property
     def is_under_way(self) -> bool:
-        return self._early is None and not self.failed
+        return self._early is None and not (self.failed or self._server_spoke)
 
     def rewrite(self, entry: Json) -> Asking[ServerParse | None]:
         """Returns what the server had made of the text."""

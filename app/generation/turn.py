@@ -41,6 +41,10 @@ class Sink(Protocol):
 
     async def send(self, data: bytes) -> None: ...
 
+    @property
+    def send_now(self) -> Callable[[bytes], bool] | None:
+        """A way to send without waiting, where the server has one. It returns False if the client is not ready."""
+
 
 class Turn:
     """`prepare`, then `run`. `headers` and `query` go upstream."""
@@ -211,7 +215,8 @@ class Turn:
         awaits_usage = False
         while not pipeline.over:
             try:
-                data = pipeline.feed(await reply.read())
+                data = await _relay_routine(pipeline, reply, sink.send_now) if sink.send_now else None
+                data = pipeline.feed(await reply.read()) if data is None else data
             except ApiError as error:
                 data = pipeline.break_off(error)
             await self._deliver(pipeline, sink, data)
@@ -242,6 +247,26 @@ class Turn:
                     return None if (found := await adapter.encode(self.ask, text)) is None else len(found)
         except Unavailable:
             return None
+
+
+async def _relay_routine(pipeline: Pipeline, reply: Reply, send_now: Callable[[bytes], bool]) -> bytes | None:
+    """Run the pipeline from the socket's read callback, so that a token wakes no task.
+
+    That lasts until the pipeline needs the turn, or the client must be waited for: then it gives the bytes that are
+    still to be sent. It gives None if it is the reply that needs attention.
+    """
+    unsent = None
+
+    def consume(data: bytes) -> bool:
+        nonlocal unsent
+        out = pipeline.feed(data)
+        if pipeline.is_routine and (not out or send_now(out)):
+            return True
+        unsent = out
+        return False
+
+    await reply.hand_over(consume)
+    return unsent
 
 
 def _is_stream(reply: Reply, request: UpstreamRequest) -> bool:

@@ -1,7 +1,8 @@
 """The transport for generations: HTTP/1.1 straight on an asyncio protocol.
 
-A token costs one wake-up here, where a general client passes it through several layers; docs/performance.md
-has the figures. The interface is `DirectTransport.post`, then the reply's `wait_for_head`, `read` and `close`.
+A general client passes each token through several layers, and wakes a task for it. Here the socket's read callback
+can hand it on by itself. The interface is `DirectTransport.post`, then the reply's `wait_for_head`, `read`,
+`hand_over` and `close`.
 """
 
 import asyncio
@@ -116,10 +117,12 @@ class Reply:
         self.status = 0
         self.headers: Headers = []
         self._connection: _Connection | None = connection
+        self._parts: list[bytes] = []
+        self.on_body = self._parts.append
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._consume: Callable[[bytes], bool] | None = None
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
-        self._parts: list[bytes] = []
         self._unread = 0
         self._inflater: zlib._Decompress | None = None
         self._error: ApiError | None = None
@@ -160,6 +163,16 @@ class Reply:
                 await self._give_up_or_go_on()
             else:
                 await self._wait()
+
+    async def hand_over(self, consume: Callable[[bytes], bool]) -> None:
+        """Give what arrives straight to `consume`, until that returns False or there is something for `read`."""
+        if self._parts or self._complete or self._overdue or self._error or self._inflater:
+            return
+        self._consume = consume
+        try:
+            await self._wait()
+        finally:
+            self._consume = None
 
     async def read_all(self, limit: int) -> bytes:
         body = bytearray()
@@ -202,6 +215,8 @@ class Reply:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self.fail(broken_reply("sent something that is not HTTP"))
+        if self._consume and not self._complete:
+            return self._pass_on(self._consume)
         if self._released and (self._complete or self._unread > _HIGH_WATER):
             return self.close(reuse=self._complete)
         if not self.status and self._unread > _MAX_HEAD:
@@ -229,15 +244,24 @@ class Reply:
         if self.header(b"content-encoding") in _INFLATED:  # although we asked for none
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
-    def on_body(self, body: bytes) -> None:
-        self._parts.append(body)
-
     def on_message_complete(self) -> None:
         assert self._parser
         self._complete, self._reusable = bool(self.status), self._parser.should_keep_alive()
 
+    def _pass_on(self, consume: Callable[[bytes], bool]) -> None:
+        data, self._unread = b"".join(self._parts), 0
+        self._parts.clear()
+        try:
+            if not data or consume(data):
+                return
+        except Exception as error:  # it belongs to the task that waits, not to the event loop
+            if self._waiter and not self._waiter.done():
+                self._waiter.set_exception(error)
+        self._wake()
+
     def _take(self) -> bytes:
-        data, self._parts, self._unread = b"".join(self._parts), [], 0
+        data, self._unread = b"".join(self._parts), 0
+        self._parts.clear()
         if self._paused and self._connection:
             self._paused, self._heard = False, self._loop.time()
             self._connection.transport.resume_reading()
@@ -256,6 +280,7 @@ class Reply:
         return self._waiter
 
     def _wake(self) -> None:
+        self._consume = None
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 

@@ -18,6 +18,8 @@ class EventReader:
         self._data: list[bytes] = []
         self._size = 0
         self._after_return = False
+        #: The last event has ended, and no other has begun.
+        self.is_between_events = True
 
     def feed(self, data: bytes) -> list[bytes]:
         if self._after_return and data:
@@ -41,6 +43,7 @@ class EventReader:
                 self._size += len(line)
             else:
                 self._rare_line(line)
+        self.is_between_events = not (self._line or self._data or self._after_return)
         if self._size + len(self._line) > self._limit and not events:
             raise broken_reply(f"sent an event of more than {self._limit} bytes")
         return events

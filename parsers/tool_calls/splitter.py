@@ -86,6 +86,11 @@ class CallSplitter(Splitter):
         self._blank = ""  # whitespace that a call may follow
         self._gap: str | None = None  # the whitespace before the last calls, kept in case text follows them
 
+    @property
+    def is_in_call(self) -> bool:
+        """Whether text fed now would be part of what may be a call."""
+        return self._reader is not None
+
     def resume(self, reasoning: str, answer: str) -> None:
         super().resume(reasoning, answer)
         self._code.feed(answer or reasoning)

@@ -30,6 +30,7 @@ class _ServerCall:
 
 class SecondOpinion(Stage):
     ends_with_thought = True  # each upstream request gets its own
+    notable = frozenset("`")
 
     def __init__(self, plan: CallPlan) -> None:
         self._plan = plan
