@@ -21,7 +21,7 @@ def test_an_offer_of_http2_is_declined_and_the_body_is_read(upstream, workers):
     chunked = f"{head}Transfer-Encoding: chunked\r\n\r\n5\r\n{body[:5]}\r\n{len(body) - 5:x}\r\n{body[5:]}\r\n0\r\n\r\n"
     closing = sized.replace("Connection: ", "Connection: close, ")
     with (
-        proxy_process(upstream.url, "--template", TEMPLATE, "--workers", workers) as client,
+        proxy_process(upstream.url, "--template", TEMPLATE, "--workers", workers, "--store", "off") as client,
         socket.create_connection(("127.0.0.1", int(client.url.rpartition(":")[2])), timeout=60) as connection,
     ):
         for parts in [sized + body], [sized[:60], sized[60:], body], [chunked], [closing + body]:
