@@ -14,8 +14,12 @@ from tokenizers import ByteLevelBPETokenizer
 from rigs.standin import Script
 from support import CALL, CHAT, OFF, TEMPLATE, TOOLS, both_ways, command, eventually, free_port, http, proxy
 from thinkproxy.app import create_app
+from thinkproxy.app.adapters import Facts
 from thinkproxy.app.captures.folder import Folder
 from thinkproxy.app.captures.reports import NoCapture, explain, explain_file, recent
+from thinkproxy.app.captures.values import read, written
+from thinkproxy.app.planning.plan import Plan
+from thinkproxy.app.planning.upstream_request import UpstreamRequest
 
 HELLO = [{"role": "user", "content": "Hello"}]
 VARYING = r'"(id|item_id|call_id|signature)":"[^"]*"|"\w+_at":\d+'
@@ -257,3 +261,20 @@ def test_a_capture_opens_with_fields_missing_or_unknown(capturing, folder, write
 def test_what_is_no_capture_is_named(write, text, cause):
     with pytest.raises(NoCapture, match=f"bad.json.*{cause}"):
         explain_file(Path(write("bad.json", text)))
+
+
+def keys_of(value, place=""):
+    if isinstance(value, dict):
+        return {found for key, item in value.items() for found in {f"{place}.{key}"} | keys_of(item, f"{place}.{key}")}
+    return {found for item in value for found in keys_of(item, place)} if isinstance(value, list) else set()
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("captures").iterdir()), ids=lambda path: path.stem)
+def test_kept_captures_open_whole_and_give_what_was_delivered(path):
+    capture, report = json.loads(path.read_bytes()), explain_file(path)
+    fields = ("index", "reasoning", "content", "tool_calls", "finish")
+    assert [{key: choice[key] for key in fields} for choice in report["choices"]] == capture["delivered"]
+    assert not any("capture has no" in decision for decision in report["decisions"])
+    values = [(Facts, capture["facts"]), (Plan, capture["plan"])]
+    for kind, data in values + [(UpstreamRequest, trip["request"]) for trip in capture["trips"]]:
+        assert keys_of(data) - keys_of(written(read(kind, data))) == set()
