@@ -3,7 +3,7 @@
 from ..config import load_config
 from ..memory import Memory
 from ..metrics import Metrics
-from ..models.upstreams import Upstream, Upstreams
+from ..models.upstreams import Upstreams
 from ..settings import Settings
 
 
@@ -17,10 +17,6 @@ class Runtime:
         self.upstreams = Upstreams(settings, self.config)
         self.metrics = Metrics()
         self.memory = Memory(settings)
-
-    @property
-    def upstream(self) -> Upstream:
-        return self.upstreams.first
 
     @property
     def keys(self) -> list[str]:
