@@ -13,6 +13,7 @@ from .spelling import Spelling
 
 PART_OF_A_CHARACTER = "\ufffd"
 _MAX_RUN = 48  # of tokens that are parts of characters, before they are looked up
+_CUTS_TRIED = 16
 
 
 class ExactText:
@@ -94,17 +95,29 @@ class _TokenIds(_Tokens):
             return None
         tokens, self._run = self._run + tokens, []
         groups = [(is_partial, list(group)) for is_partial, group in groupby(tokens, self._is_partial)]
-        ends_in_run = bool(groups) and groups[-1][0] and not finish
-        if ends_in_run and len(groups[-1][1]) < _MAX_RUN:
-            self._run, ends_in_run = groups.pop()[1], False
+        if groups and groups[-1][0] and not finish:
+            self._run = groups.pop()[1]
         runs = [group for is_partial, group in groups if is_partial]
         if (decoded := (yield Decode(runs)) if runs else []) is None:
             return None
-        if ends_in_run and decoded[-1].endswith(PART_OF_A_CHARACTER) and len(runs[-1]) < 2 * _MAX_RUN:
-            self._run = groups.pop()[1]
         texts = iter(decoded)
         parts = [next(texts) if is_partial else self._spelled(group) for is_partial, group in groups]
+        if len(self._run) >= _MAX_RUN:
+            if (beginning := (yield from self._shorten_run())) is None:
+                return None
+            parts.append(beginning)
         return self._before_stop("".join(parts), entry)
+
+    def _shorten_run(self) -> Asking[str | None]:
+        """Take its text up to a token with which a character ends."""
+        ends = range(len(self._run), len(self._run) - _CUTS_TRIED, -1)
+        texts: list[str] | None = yield Decode([self._run[:end] for end in ends])
+        if texts is None:
+            return None
+        clean = (cut for cut in zip(ends, texts, strict=True) if not cut[1].endswith(PART_OF_A_CHARACTER))
+        end, text = next(clean, (ends[0], texts[0]))
+        self._run = self._run[end:]
+        return text
 
     def _is_partial(self, token: int) -> bool:
         return PART_OF_A_CHARACTER in self._texts[token]

@@ -16,6 +16,7 @@ class Spelling:
 
     def __init__(self, texts: dict[int, str] | None = None) -> None:
         self.texts = texts or {}
+        self._refused: set[range] = set()
         self._learning = asyncio.Lock()
 
     def excerpt(self, tokens: Iterable[int]) -> dict[int, str]:
@@ -24,11 +25,19 @@ class Spelling:
     async def learn(self, tokens: list[int], decode: Decoder) -> bool:
         async with self._learning:
             while missing := [token for token in tokens if token not in self.texts]:
-                first = missing[0] - missing[0] % BLOCK
-                # Some tokenizers refuse the ids beyond their vocabulary, which the last block has.
-                if not (await self._add(range(first, first + BLOCK), decode) or await self._add(missing, decode)):
+                if not (await self._add_block_of(missing[0], decode) or await self._add(missing, decode)):
                     return False
         return True
+
+    async def _add_block_of(self, token: int, decode: Decoder) -> bool:
+        """Some tokenizers refuse the ids beyond their vocabulary, so near its end the blocks get smaller."""
+        for size in BLOCK, BLOCK // 16, BLOCK // 256:
+            first = token - token % size
+            if (block := range(first, first + size)) not in self._refused:
+                if await self._add(block, decode):
+                    return True
+                self._refused.add(block)
+        return False
 
     async def _add(self, tokens: Iterable[int], decode: Decoder) -> bool:
         texts = await decode([[token] for token in tokens])

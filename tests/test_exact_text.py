@@ -1,0 +1,128 @@
+"""The model's text, from token ids and from logprobs."""
+
+import asyncio
+import random
+
+import pytest
+
+from thinkproxy.app.adapters.exact_text import exact_text_for
+from thinkproxy.app.adapters.reading import Reading, Spell, TextSource
+from thinkproxy.app.adapters.spelling import BLOCK, SEPARATOR, Spelling, separated, split_runs
+from thinkproxy.parsers.noise import Noise
+
+END, SPECIAL = 256, 257
+VOCABULARY = [bytes([byte]) for byte in range(256)] + [b"<|end|>", b"<|pad|>"]
+NOISE = Noise(frozenset({"<|end|>", "<|pad|>"}))
+TEXT = "Tromsø 東京の天気 🌧👨‍👩‍👧 \ufffd </think> ok"
+
+
+class Server:
+    """Decodes a vocabulary of single bytes, and counts how often."""
+
+    def __init__(self, *, refuses_unknown=False, is_down=False):
+        self.lookups, self._refuses_unknown, self._is_down = 0, refuses_unknown, is_down
+
+    async def decode(self, runs):
+        self.lookups += 1
+        if self._is_down or (self._refuses_unknown and max(map(max, runs)) >= len(VOCABULARY)):
+            return None
+        return [b"".join(VOCABULARY[t] for t in run if t < len(VOCABULARY)).decode(errors="replace") for run in runs]
+
+
+def read(source, entries, server=None, body=None):
+    server, spelling = server or Server(), Spelling()
+    exact = exact_text_for(Reading(source=source, noise=NOISE), body or {}, spelling)
+
+    async def text_of(entry):
+        work, answer = exact.read(entry), None
+        try:
+            while True:
+                question = work.send(answer)
+                is_spell = isinstance(question, Spell)
+                answer = await (
+                    spelling.learn(question.tokens, server.decode) if is_spell else server.decode(question.runs)
+                )
+        except StopIteration as done:
+            return done.value
+
+    async def texts():
+        return [await text_of(entry) for entry in entries]
+
+    return asyncio.run(texts())
+
+
+def stream_of(tokens, sizes=lambda: 1, **last):
+    entries = []
+    while tokens:
+        size = sizes()
+        part, tokens = tokens[:size], tokens[size:]
+        logprobs = [{"token": VOCABULARY[t].decode(errors="replace"), "bytes": list(VOCABULARY[t])} for t in part]
+        entries.append({"delta": {}, "token_ids": part, "logprobs": {"content": logprobs}})
+    entries[-1] |= {"finish_reason": "stop"} | last
+    return entries
+
+
+both_sources = pytest.mark.parametrize("source", [TextSource.TOKEN_IDS, TextSource.LOGPROBS])
+
+
+@both_sources
+def test_any_cut_of_the_tokens_gives_the_text(source):
+    rng, text = random.Random(11), TEXT + "語" * 100
+    for longest in (1, 2, 5, 40, 1000) * 4:
+        entries = stream_of(
+            list(text.encode()), lambda longest=longest: rng.randint(1, longest), finish_reason="length"
+        )
+        assert "".join(read(source, entries)) == text
+
+
+@both_sources
+def test_the_last_token_before_a_limit_is_text(source):
+    assert "".join(read(source, stream_of(list(b"abc"), finish_reason="length"))) == "abc"
+
+
+@both_sources
+@pytest.mark.parametrize(("keeps", "text"), [(False, "a EN "), (True, "a EN END")])
+def test_a_stop_string_is_cut_as_the_server_cuts_it(source, keeps, text):
+    entries = stream_of(list(b"a EN END"), stop_reason="END")
+    assert "".join(read(source, entries, body={"stop": "END", "include_stop_str_in_output": keeps})) == text
+
+
+@both_sources
+def test_a_whole_reply_without_tokens_leaves_it_to_the_fields(source):
+    assert read(source, [{"message": {"content": "Hi"}, "finish_reason": "stop"}]) == [None]
+
+
+def test_whole_characters_cost_one_lookup_for_their_block_and_parts_one_for_each_run():
+    server = Server()
+    read(TextSource.TOKEN_IDS, stream_of([*b"Plain words. " * 50, END]), server)
+    assert server.lookups == 1
+    server = Server()
+    read(TextSource.TOKEN_IDS, stream_of([*("東京の天気 " * 10).encode(), END]), server)
+    assert server.lookups == 1 + 10
+
+
+def test_a_server_that_refuses_ids_beyond_its_vocabulary_is_asked_for_those_in_use():
+    assert len(VOCABULARY) < BLOCK
+    assert read(TextSource.TOKEN_IDS, stream_of([*b"a", SPECIAL, END]), Server(refuses_unknown=True)) == [
+        "a",
+        "<|pad|>",
+        "",
+    ]
+
+
+def test_such_a_server_is_not_asked_again_for_each_token():
+    server = Server(refuses_unknown=True)
+    read(TextSource.TOKEN_IDS, stream_of([*range(32, 127), END]), server)
+    assert server.lookups == 2 + 3  # two sizes of block are refused, and three small ones hold these tokens
+
+
+def test_tokens_that_cannot_be_looked_up_leave_it_to_the_fields():
+    assert read(TextSource.TOKEN_IDS, stream_of([*b"Hi"], finish_reason="length"), Server(is_down=True)) == [None, None]
+
+
+@pytest.mark.parametrize("space", ["", " "], ids=["byte-level", "sentencepiece"])
+def test_runs_are_decoded_together_and_keep_their_leading_space(space):
+    pieces = {0: space + SEPARATOR, 1: " a", 2: "b "}
+    text = "".join(pieces[token] for token in separated([[1], [2], [1, 2]], [0])).lstrip()
+    assert split_runs(text, 3) == [" a", "b ", " ab "]
+    assert split_runs(text, 2) is None
