@@ -13,9 +13,16 @@ def code(text: str | None) -> str:
     return "`" + text.replace("|", "\\|") + "`" if text else ""
 
 
+def calls_of(syntax: dict[str, str] | None) -> str:
+    if syntax is None:
+        return "none found"
+    opening = " ".join((syntax.get("section_start", "") + syntax.get("call_start", "")).split())
+    return f"{syntax['shape']} {code(opening)}".strip()
+
+
 async def main(folder: Path) -> None:
-    print("| Template | Markers | Found by | Default, on, off | Switched off by | Past reasoning |")
-    print("|---|---|---|---|---|---|")
+    print("| Template | Markers | Found by | Default, on, off | Switched off by | Past reasoning | Calls | Found by |")
+    print("|---" * 8 + "|")
     for path in sorted(folder.glob("*.jinja"), key=lambda path: path.name.lower()):
         report = await describe(Renderer(sources.load(str(path))))
         cells = [
@@ -25,6 +32,8 @@ async def main(folder: Path) -> None:
             ", ".join(prompt["state"] for prompt in report["prompts"][:-1]),
             code(report["switch"] and in_words(report["switch"]["off"])),
             code(report["history"]),
+            calls_of(report["call_syntax"]),
+            report["call_syntax_found_by"] or "",
         ]
         print(f"| {' | '.join(cells)} |")
 

@@ -3,7 +3,9 @@
 import json
 import re
 
-from support import TEMPLATE, THINKPROXY, command, eventually, free_port, http, process, source_of
+from support import CALL, TEMPLATE, THINKPROXY, command, eventually, free_port, http, process, source_of
+from thinkproxy.app.config import Config
+from thinkproxy.parsers.tool_calls import write_calls
 
 
 def test_demo_shows_each_failure_and_its_repair():
@@ -51,3 +53,20 @@ def test_inspect_shows_markers_as_text_and_a_case_that_fails(write):
         "inspect", write("t.jinja", source.replace("<think>", "[red]").replace("</think>", "[/red]"))
     ).stdout
     assert all(text in shown for text in ("[red] … [/red]", "no tools"))
+
+
+def test_inspect_shows_the_call_syntax_as_the_config_file_takes_it():
+    report = json.loads(command("inspect", TEMPLATE, "--json").stdout)
+    syntax = Config.model_validate({"models": {"m": {"call_syntax": report["call_syntax"]}}}).models["m"].call_syntax
+    assert write_calls(syntax, [("weather", {"city": "Oslo"})]) == CALL
+    shown = command("inspect", "demo-described-calls").stdout
+    assert 'json: <tool_call>↵{"name": "NAME"' in shown
+    assert "the template's example" in shown
+
+
+def test_inspect_renders_a_tool_turn_for_a_template_that_needs_a_thought_in_it(write):
+    check = "{%- if message.role == 'assistant' and message.reasoning_content is undefined -%}"
+    loop = "{%- for message in messages -%}"
+    source = source_of().replace(loop, loop + check + "{{ raise_exception('no thought') }}{%- endif -%}")
+    report = json.loads(command("inspect", write("t.jinja", source), "--json").stdout)
+    assert report["prompts"][-1]["state"] == "open"

@@ -1,6 +1,7 @@
 """`thinkproxy inspect`: what the proxy learns from a template."""
 
 import asyncio
+import dataclasses
 import json
 
 from rich import box
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from ...parsers import read_prompt
 from ...parsers.prompt import prefill_of
+from ...parsers.tool_calls import CallSyntax, write_calls
 from ...templates import probes, sources
 from ...templates.errors import RenderError, SourceError
 from ...templates.profile import Profile
@@ -48,8 +50,17 @@ async def describe(template: Renderer) -> Json:
         "switch": {"on": _spelled(switch.on), "off": _spelled(switch.off)} if switch else None,
         "efforts": dict(profile.efforts),
         "history": profile.history,
+        "call_syntax": _as_table(profile.calls) if profile.calls else None,
+        "call_syntax_found_by": profile.calls_found_by or None,
+        "call_example": write_calls(profile.calls, [("NAME", {"KEY": "VALUE"})]) if profile.calls else None,
         "prompts": [*prompts, await _prompt(template, profile, "after a tool result", None, after_tool=True)],
     }
+
+
+def _as_table(syntax: CallSyntax) -> Json:
+    """As `call_syntax` in the config file takes it."""
+    values = ((field, getattr(syntax, field.name)) for field in dataclasses.fields(syntax))
+    return {field.name: value for field, value in values if value != field.default}
 
 
 def _spelled(setting: Setting) -> Json:
@@ -62,7 +73,8 @@ async def _prompt(
     question = probes.user(f"Hello {setting.text}".strip() if setting else "Hello")
     request: Json = {"messages": [question], "chat_template_kwargs": dict(setting.kwargs) if setting else {}}
     if after_tool:
-        request |= {"messages": [question, *probes.tool_turn(probes.assistant(""))], "tools": probes.TOOLS}
+        thought = {profile.history: ""} if profile.needs_thought_field and profile.history else {}
+        request |= {"messages": [question, *probes.tool_turn(probes.assistant("") | thought)], "tools": probes.TOOLS}
     try:
         prompt = await template.render_or_raise(request)
     except RenderError as error:
@@ -73,7 +85,8 @@ async def _prompt(
 
 
 def _show(report: Json) -> None:
-    switch = report["switch"]
+    switch, syntax = report["switch"], report["call_syntax"]
+    calls = syntax and f"{syntax['shape']}: " + report["call_example"].replace("\n", "↵")
     facts = {
         "template": report["source"],
         "markers": f"{report['start']} … {report['end']}" if report["start"] else "none; any well-known pair is split",
@@ -83,6 +96,8 @@ def _show(report: Json) -> None:
         "thinking off": switch and in_words(switch["off"]),
         "effort levels": ", ".join(report["efforts"]),
         "past reasoning": report["history"] or "not read",
+        "tool calls": calls or "no syntax found; the well-known ones are read",
+        "calls found by": report["call_syntax_found_by"],
     }
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim")
