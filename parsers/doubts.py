@@ -1,5 +1,7 @@
 """The parts of a thought whose meaning only later text shows."""
 
+from typing import Protocol
+
 from .pieces import REASONING, Piece, ReadCall
 from .transcript import Transcript
 
@@ -39,6 +41,12 @@ class Doubt(Transcript):
         return not called and (complete or self.deferring)
 
 
+class LateMarkup(Protocol):
+    """The markup of a call that a server has parsed. It can be written only once all its fragments have come."""
+
+    def write(self) -> str: ...
+
+
 class Drafts:
     """Tool calls made in a thought.
 
@@ -56,12 +64,11 @@ class Drafts:
         self.calls: list[Piece] = []
         self.waiting = False  # whether `follow` has to see the reasoning
         self._followed = 0  # how many of the calls have reasoning after them
-        self._texts: list[tuple[str, bool]] = []  # each with whether it is markup
+        self._texts: list[tuple[str | LateMarkup, bool]] = []  # each with whether it is markup
         self._deferred = 0
         self._closed = False
 
-    def add(self, calls: list[Piece], markup: str = "") -> None:
-        """Calls that a server parsed have no markup."""
+    def add(self, calls: list[Piece], markup: str | LateMarkup = "") -> None:
         self.calls += calls
         self.waiting = True
         if markup:
@@ -98,13 +105,15 @@ class Drafts:
         """A model that was cut off might have gone on to withdraw its calls, so only a server's stand then."""
         if not complete:
             calls = [piece for piece in self.calls if not isinstance(piece.call, ReadCall)]
+            self._texts = [(text, is_markup) for text, is_markup in self._texts if isinstance(text, str)]
             return self.reject() + calls
-        pieces = _reasoning("".join(text for text, is_markup in self._texts if not is_markup)) + self.calls
+        self._texts = [(text, is_markup) for text, is_markup in self._texts if not is_markup]
+        pieces = _reasoning(self._release(len(self._texts))) + self.calls
         self._clear()
         return pieces
 
     def _release(self, count: int) -> str:
-        text = "".join(text for text, _ in self._texts[:count])
+        text = "".join(text if isinstance(text, str) else text.write() for text, _ in self._texts[:count])
         self._texts, self._deferred = self._texts[count:], 0
         return text
 

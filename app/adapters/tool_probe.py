@@ -1,5 +1,6 @@
 """Learn what a server does with tools."""
 
+import re
 from typing import TYPE_CHECKING
 
 from ...parsers import PromptState
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from .base import Adapter
 
 _ROOM_FOR_A_CALL = 32
+_PROSE = re.compile(r"[^{]*\w \w+ \w")  # three words in a row, before any JSON
 
 
 def with_tools(adapter: "Adapter", **fields: object) -> Json:
@@ -24,7 +26,14 @@ async def forced_choice(adapter: "Adapter", ask: Lookups, *, named: bool) -> dic
     quick = adapter.profile.setting_for(PromptState.CLOSED) if adapter.takes_kwargs else None
     request = adapter.probe(quick, tools=probes.TOOLS, tool_choice=choice, max_tokens=_ROOM_FOR_A_CALL)
     reply = dig(await ask.generate(request), "choices", 0)
-    enforces = bool(dig(reply, "message", "tool_calls")) or dig(reply, "finish_reason") == "length"
+    enforces = bool(dig(reply, "message", "tool_calls")) or _ran_out_of_room(reply)
     if named:
         return {Ability.TAKES_NAMED_CHOICE: reply is not None, Ability.FORCES_NAMED_CALL: enforces}
     return {Ability.TAKES_REQUIRED_CHOICE: reply is not None, Ability.FORCES_A_CALL: enforces}
+
+
+def _ran_out_of_room(choice: object) -> bool:
+    """Whether it was cut off on its way to a call. Words in `content` show that nothing held the model to one."""
+    content = dig(choice, "message", "content")
+    is_prose = isinstance(content, str) and _PROSE.match(content)
+    return dig(choice, "finish_reason") == "length" and not is_prose

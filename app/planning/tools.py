@@ -16,6 +16,8 @@ async def read_calls(draft: Draft) -> None:
         if draft.intent.translated:
             draft.adapter.enforce_tool_choice(body)
         return
+    if body.get("tool_choice") not in (None, "auto") and not fields.forces_call(body):
+        return  # only the server knows which calls such a choice allows
     named = dig(body, "tool_choice", "function", "name")
     draft.calls = CallPlan(
         syntaxes=call_syntaxes(profile),

@@ -23,6 +23,7 @@ from ..quoting import Code
 from ..splitter import Constraint, Splitter
 from .cursor import Cursor, NoCall
 from .grammar import Grammar, Start, grammar_of
+from .parsed_draft import ParsedDraft, text_in
 from .reader import Call, Reader
 from .schema import Tools
 from .syntax import CallSyntax
@@ -79,6 +80,7 @@ class CallSplitter(Splitter):
             self._openers = _openers_of(self._syntaxes, has_headers, tuple(self._tools.parameters))
         self._code = Code()
         self._reader: Reader | None = None
+        self._parsed_draft: ParsedDraft | None = None
         self._complete = True
         self._count = 0
 
@@ -94,6 +96,16 @@ class CallSplitter(Splitter):
     def resume(self, reasoning: str, answer: str) -> None:
         super().resume(reasoning, answer)
         self._code.feed(answer or reasoning)
+
+    def call(self, call: Any) -> list[Piece]:
+        """A call that the server has taken out of a thought is written back there, if it proves to be a draft."""
+        self._read("", final=True)
+        if self.thinking and (name := text_in(call, "name")):
+            self._parsed_draft, self._held = ParsedDraft(self._syntaxes[0], self._held, name), ""
+            self._drafts.add([], self._parsed_draft)
+        if self.thinking and self._parsed_draft:
+            self._parsed_draft.fragments.append(text_in(call, "arguments"))
+        return super().call(call)
 
     def finish(self, *, complete: bool = True, markers_visible: bool = True) -> list[Piece]:
         self._complete = complete

@@ -3,7 +3,7 @@
 from ....parsers import Piece
 from ....parsers.splitter import CALL
 from ....parsers.tool_calls import ReadCall, new_call_id
-from ...jsonio import Json, dig
+from ...jsonio import Json, dig, loads
 from ...planning.plan import CallPlan
 from ..events import CallPart, Ending, Update
 from .base import Stage
@@ -21,6 +21,8 @@ class Calls(Stage):
         #: By the server's index: our number or None if it is dropped, and the id.
         self._parsed: dict[int, tuple[int | None, object]] = {}
         self._reading: int | None = None
+        #: The first pieces of the calls that were read, until the server reports them too.
+        self._unreported: list[ReadCall] = []
 
     def feed(self, update: Update) -> None:
         self._server_called |= update.server_called
@@ -45,6 +47,7 @@ class Calls(Stage):
         assert self._plan
         if call.name:
             self._reading = self._next_number(call.name)
+            self._unreported.append(call)
         if (number := self._reading) is None:
             return None, {}
         self._read_one, self._is_unfinished = True, not call.ended
@@ -61,8 +64,18 @@ class Calls(Stage):
         key = index if type(index) is int else -1
         known = self._parsed.get(key)
         if known is None or (name and (key < 0 or call_id not in (None, "", known[1]))):
-            known = self._parsed[key] = (self._next_number(None), call_id)
+            known = self._parsed[key] = (None if self._was_read(call) else self._next_number(None), call_id)
         return known[0], call
+
+    def _was_read(self, call: Json) -> bool:
+        """Some servers report a call, and leave its markup in the text too. It must not be run twice."""
+        name, arguments = dig(call, "function", "name"), parsed_arguments(dig(call, "function", "arguments"))
+        for read in self._unreported:
+            ours = parsed_arguments(read.arguments)
+            if read.name == name and (ours == arguments or None in (ours, arguments)):
+                self._unreported.remove(read)
+                return True
+        return False
 
     def _next_number(self, name: str | None) -> int | None:
         """None for a call that the client has ruled out."""
@@ -71,3 +84,12 @@ class Calls(Stage):
             return None
         self._delivered += 1
         return self._delivered - 1
+
+
+def parsed_arguments(text: object) -> Json | None:
+    """None unless they are a whole JSON object."""
+    try:
+        arguments = loads(text) if isinstance(text, str) else None
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) else None

@@ -25,7 +25,7 @@ class DeferredAnswer(Stage):
         if unwanted := [place for place, kind in enumerate(kinds) if kind in (ANSWER, CALL)]:
             del update.pieces[unwanted[0] :]
             update.choice = {"index": update.choice["index"]}  # its logprobs are of text that is dropped
-        elif update.finish != "stop":
+        elif update.finish not in ("stop", "tool_calls"):  # the server may have taken a draft for a call
             return
         update.finish, update.ending, self.repair = None, Ending.PAUSED, self._counted_as
 

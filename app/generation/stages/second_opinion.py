@@ -1,20 +1,26 @@
 """Weigh the server's own tool calls, where the proxy reads the exact text beside them.
 
-A call that both have read keeps the server's id. A call that only the server has read is in a syntax that the proxy
-does not know, or one that the server's grammar forced. Its markup must then not reach the client as text, so answer
-text waits while the server shows none.
+A call that both have read keeps the server's id. A call that only the server has read may be in a syntax that the
+proxy does not know, or one that the server's grammar forced. Its markup must then not reach the client as text, so
+answer text waits while the server shows none. But it may as well be a draft, a quotation or a broken call, so it
+stands only where the answer bears it out.
 """
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from ....parsers import Piece
-from ....parsers.splitter import ANSWER, CALL
+from ....parsers.quoting import Code
+from ....parsers.splitter import ANSWER, CALL, REASONING
 from ....parsers.tool_calls import ReadCall, call_opening
-from ...jsonio import Json, dig, loads
+from ...jsonio import Json, dig
 from ...planning.plan import CallPlan
 from ..events import Update
 from .base import Stage
+from .calls import parsed_arguments
+
+_CLOSERS = ">]})"
 
 
 @dataclass
@@ -22,94 +28,118 @@ class _ServerCall:
     id: object
     name: str
     fragments: list[str] = field(default_factory=list)
+    is_from_thought: bool = False
 
     @property
-    def arguments(self) -> object:
-        return _parsed("".join(self.fragments) or "{}")
+    def arguments(self) -> Json | None:
+        return parsed_arguments("".join(self.fragments) or "{}")
+
+    @property
+    def piece(self) -> Piece:
+        function = {"name": self.name, "arguments": "".join(self.fragments) or "{}"}
+        return Piece(CALL, "", {"id": self.id, "type": "function", "function": function})
+
+    def is_marked_up_in(self, text: str) -> bool:
+        """In every syntax, a bracket stands shortly before the name or right after it."""
+        name = re.escape(self.name)
+        return bool(re.search(rf"[<\[{{].{{0,128}}{name}|{name}[({{]", text, re.S))
 
 
 class SecondOpinion(Stage):
     ends_with_thought = True  # each upstream request gets its own
-    notable = frozenset("`")
+    notable = frozenset("`~\n")  # where code begins and ends
 
     def __init__(self, plan: CallPlan) -> None:
         self._plan = plan
         self._unmatched: list[_ServerCall] = []
         self._growing: dict[object, _ServerCall] = {}  # by the server's index
         self._held: list[str] = []
-        self._backticks = 0
-        self._read_one = self.needs_every_token = False
+        self._code = Code()  # follows the answer that has been let through
+        self._read_one = self._has_candidate = self.needs_every_token = False
 
     def feed(self, update: Update) -> None:
         if (server := update.server) is None:
             return
         for call in server.calls:
-            self._note(call)
-        pieces = [] if server.is_silent else self._release()
+            self._note(call, update)
+        shows_only_thought = server.has_reasoning and not update.was_answering
+        waits = server.is_silent or shows_only_thought or self._has_candidate
+        pieces = [] if waits else self._release()
         for piece in update.pieces:
-            if piece.kind is ANSWER and server.is_silent and not self._read_one:
+            if piece.kind is ANSWER and not self._read_one:
                 self._held.append(piece.text)
+                pieces += [] if waits else self._release()
                 continue
             pieces += [*self._release(), piece]
             if isinstance(piece.call, ReadCall) and piece.call.name:
                 self._read_one = True
                 self._lend_id(piece.call, update)
         update.pieces, self.needs_every_token = pieces, bool(self._held)
-        self._backticks += sum(piece.text.count("`") for piece in pieces if piece.kind is ANSWER)
 
     def flush(self, update: Update) -> None:
-        held, is_complete = "".join(self._held), update.finish in ("stop", "tool_calls")
-        calls = [call for call in self._unmatched if is_complete and not self._read_one and self._stands(call, held)]
-        if calls:  # of the text, only what the server has left is no markup
-            pairs = zip(held, update.server.answer if update.server else "", strict=False)
-            self._held = [ours for ours, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+        if self._read_one or update.finish not in ("stop", "tool_calls"):
+            update.pieces += self._release()
+            return
+        held = "".join(self._held)
+        pairs = zip(held, update.server.answer if update.server else "", strict=False)
+        shown = "".join(ours for ours, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        self._held = [shown]
         update.pieces += self._release()
-        for call in calls:
-            function = {"name": call.name, "arguments": "".join(call.fragments) or "{}"}
-            update.pieces.append(Piece(CALL, "", {"id": call.id, "type": "function", "function": function}))
+        rest = held[len(shown) :]
+        markup = rest if self._plan.is_forced else rest[: max(map(rest.rfind, _CLOSERS)) + 1]
+        calls = [call.piece for call in self._unmatched if self._stands(call, markup)]
+        self._held = [rest[len(markup) :].rstrip() if calls else rest]
+        update.pieces += calls + self._release()
 
     def _release(self) -> list[Piece]:
+        if not self._held:
+            return []
         text, self._held = "".join(self._held), []
+        self._code.feed(text)
         return [Piece(ANSWER, text)] if text else []
 
-    def _note(self, call: Json) -> None:
-        index, name, arguments = (
-            str(call.get("index")),
-            dig(call, "function", "name"),
-            dig(call, "function", "arguments"),
-        )
+    def _note(self, part: Json, update: Update) -> None:
+        index, name = str(part.get("index")), dig(part, "function", "name")
         if name and isinstance(name, str):
-            self._growing[index] = _ServerCall(call.get("id"), name)
-            self._unmatched.append(self._growing[index])
-        if isinstance(arguments, str) and index in self._growing:
+            call = self._growing[index] = _ServerCall(part.get("id"), name)
+            thought = "".join(piece.text for piece in update.pieces if piece.kind is REASONING)
+            call.is_from_thought = update.thinking or call.is_marked_up_in(thought)
+            self._has_candidate |= not call.is_from_thought
+            self._unmatched.append(call)
+        if isinstance(arguments := dig(part, "function", "arguments"), str) and index in self._growing:
             self._growing[index].fragments.append(arguments)
 
     def _lend_id(self, read: ReadCall, update: Update) -> None:
         """Of several with its name, some may be drafts."""
         named = [call for call in self._unmatched if call.name == read.name and isinstance(call.id, str)]
         if len(named) > 1:
-            arguments = _parsed(read.arguments)
+            arguments = parsed_arguments(read.arguments)
             named = [call for call in named if call.arguments in (arguments, None)] or named
         if named:
             self._unmatched = [call for call in self._unmatched if call.id != named[0].id]
             update.call_ids[read.number] = str(named[0].id)
 
-    def _stands(self, call: _ServerCall, text: str) -> bool:
-        """Whether `text` bears the call out, and is not markup that the proxy knows and has found wanting."""
-        plan = self._plan
-        is_offered = any(dig(tool, "function", "name") == call.name for tool in plan.tools)
-        if not (text and is_offered and isinstance(call.arguments, dict)):
+    def _stands(self, call: _ServerCall, markup: str) -> bool:
+        """`markup` is the part of the answer that the server has not shown."""
+        tool = next((tool for tool in self._plan.tools if dig(tool, "function", "name") == call.name), None)
+        arguments = call.arguments
+        if not (markup and tool and arguments is not None):
             return False
-        if plan.is_forced:
+        if self._plan.is_forced:  # the server's grammar may leave out even the name
             return True
-        before, name, _ = text.partition(call.name)
-        is_quoted = (self._backticks + before.count("`")) % 2
-        is_known = plan.is_learned and "".join(call_opening(plan.syntaxes[0]).split()) in "".join(text.split())
-        return bool(name) and not (is_quoted or is_known)
+        if call.is_from_thought or not call.is_marked_up_in(markup) or self._was_found_wanting(markup):
+            return False
+        required = dig(tool, "function", "parameters", "required")
+        if isinstance(required, list) and not all(str(key) in arguments for key in required):
+            return False  # some parsers make a call of its mere beginning
+        return all(key in markup for key in arguments) and not self._code.covers(markup.partition(call.name)[0])
 
-
-def _parsed(arguments: str) -> object:
-    try:
-        return loads(arguments)
-    except ValueError:
-        return None
+    def _was_found_wanting(self, markup: str) -> bool:
+        """Whether it is in the model's own syntax, in which the proxy would have read a call if there were one."""
+        if not self._plan.is_learned:
+            return False
+        syntax = replace(self._plan.syntaxes[0], prefill_lead="")
+        if syntax.shape != "json":  # the outer opener may be missing
+            syntax = replace(syntax, section_start="")
+        opening = "".join(call_opening(syntax).split())
+        return bool(opening) and opening in "".join(markup.split())
