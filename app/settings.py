@@ -18,7 +18,7 @@ UPSTREAM_NEEDED = (
     "A config file can list [[upstreams]] instead"
 )
 
-Backend = Literal["auto", "vllm", "llama-server", "trtllm-serve", "sglang", "openai"]
+Backend = Literal["auto", "vllm", "llama-server", "trtllm-serve", "sglang", "ollama", "openai"]
 
 
 def _option(default: Any, metavar: str, panel: str, text: str, **limits: Any) -> Any:
@@ -31,7 +31,7 @@ class Settings(BaseSettings):
     #: Several are kept with a space between them. Each `Upstream` has a copy of the settings with its own alone.
     upstream: str = _option("", "URL", "Upstream", "A server to stand in front of, with or without /v1. Repeatable.")
     backend: Backend = _option(
-        "auto", "KIND", "Upstream", "The server's kind: auto, vllm, llama-server, trtllm-serve, sglang or openai."
+        "auto", "KIND", "Upstream", "The server: auto, vllm, llama-server, trtllm-serve, sglang, ollama or openai."
     )
     lookup_api_key: str | None = _option(
         None, "KEY", "Upstream", "The upstream's key, for background look-ups only.", repr=False

@@ -1,6 +1,6 @@
 """Discovery: everything that the proxy knows of a model, learned by rendering probes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,10 +76,14 @@ class Profile:
         return next((setting for setting in (*sides, Setting(self.default)) if setting.state is state), None)
 
     def effort(self, level: str) -> Json:
-        """The kwargs for the accepted level nearest to `level`, the higher of two."""
-        wanted = EFFORTS.index(level)
-        nearest = min(reversed(list(self.efforts)), key=lambda other: abs(EFFORTS.index(other) - wanted), default=None)
-        return self.efforts[nearest] if nearest else {}
+        """The kwargs for the accepted level nearest to `level`."""
+        return self.efforts[nearest] if (nearest := nearest_effort(level, self.efforts)) else {}
+
+
+def nearest_effort(level: str, accepted: Container[str]) -> str | None:
+    """The higher of two that are as near."""
+    levels = [other for other in reversed(EFFORTS) if other in accepted]
+    return min(levels, key=lambda other: abs(EFFORTS.index(other) - EFFORTS.index(level)), default=None)
 
 
 def discover(

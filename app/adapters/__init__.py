@@ -32,7 +32,7 @@ def detect(cards: list[Card], server_header: str = "") -> type[Adapter]:
     for kind in KINDS.values():
         if kind.traits.owner in owners or kind.traits.server_header == server_header:
             return kind
-    return Plain
+    return Ollama if Ollama.recognises(cards) else Plain
 
 
 async def adapter_for(kind: type[Adapter], card: Card, ask: Lookups) -> Adapter:

@@ -51,6 +51,11 @@ class Adapter:
     def takes_kwargs(self) -> bool:
         return self.facts.abilities.get(Ability.TAKES_KWARGS, not self.traits.gets_unknown_controls)
 
+    @property
+    def has_own_switch(self) -> bool:
+        """The server turns thinking on and off, and takes an effort, whatever a local template shows."""
+        return False
+
     def with_facts(self, **facts: Any) -> Self:
         return replace(self, facts=replace(self.facts, **facts))
 

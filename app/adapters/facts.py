@@ -25,7 +25,9 @@ class Card:
     @classmethod
     def of(cls, entry: Json) -> "Card":
         owner, root, parent = (str(entry.get(key) or "") for key in ("owned_by", "root", "parent"))
-        aliases = entry["aliases"] if isinstance(entry.get("aliases"), list) else ()
+        aliases = entry["aliases"] if isinstance(entry.get("aliases"), list) else []
+        if entry["id"].endswith(":latest"):  # a tag that clients may leave out
+            aliases = [*aliases, entry["id"].removesuffix(":latest")]
         return cls(entry["id"], owner, root, parent, tuple(map(str, aliases)), isinstance(entry.get("status"), dict))
 
 
@@ -129,6 +131,8 @@ class Facts:
     refusals: frozenset[str] = frozenset()
     #: What the server's tokenizer puts before any text.
     leading_tokens: tuple[int, ...] = ()
+    #: The `system_fingerprint` of a server that sends it only at the very end of a stream.
+    fingerprint: str | None = None
 
     def can(self, ability: Ability) -> bool:
         return self.abilities.get(ability, False)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Self
 
 from ...parsers.rejoin import Habits
-from ..jsonio import Json
+from ..jsonio import Json, dig
 from ..transport.lookups import Lookups
-from .facts import Ability
+from .facts import Ability, Card
 from .plain import Plain
 from .reading import Reading
 
@@ -18,26 +18,43 @@ class Ollama(Plain):
         owner="library",
         loads_on_demand=True,
         serves_one_at_a_time=False,
-        efforts=("none", "low", "medium", "high"),
+        efforts=("none", "low", "medium", "high", "max"),
     )
+
+    @classmethod
+    def recognises(cls, cards: list[Card]) -> bool:
+        """It lists a model as [HOST/][OWNER/]NAME:TAG."""
+        return bool(cards) and all(f"/{card.owner}/" in f"/{card.id}" and ":" in card.id for card in cards)
 
     @property
     def takes_kwargs(self) -> bool:
         return False
 
+    @property
+    def has_own_switch(self) -> bool:
+        return bool(self.facts.parses)
+
     async def study_routes(self, ask: Lookups) -> Self:
-        return self.with_ability(Ability.TAKES_KWARGS, False)  # it accepts them, and ignores them
+        """It splits and switches thinking for the models that it lists as able to think. Asking loads none."""
+        capabilities = dig(await ask.post("/api/show", {"model": self.facts.card.id}), "capabilities")
+        parses = "thinking" in capabilities if isinstance(capabilities, list) else None
+        return self.with_facts(parses=parses).with_ability(Ability.TAKES_KWARGS, False)  # it ignores them
 
     async def study_parser(self, ask: Lookups) -> Self:
         return self
 
     def as_it_is(self, body: Json) -> Reading:
-        # It splits what its own template calls for, and the local one may say otherwise. Content is the answer.
-        return Reading(habits=Habits(splits_open=True))
+        return Reading(habits=Habits(splits_open=self.facts.parses is not False))
+
+    def delays_grammar(self, body: Json) -> bool:
+        return bool(self.facts.parses)
 
     def history_form(self) -> str | None:
-        return "reasoning"
+        return super().history_form() if self.facts.parses is False else "reasoning"
 
     def note_thinking(self, body: Json, *, thinks: bool, is_in_prompt: bool) -> None:
-        if not thinks:  # its only switch. It thinks by default, and refuses an effort for a model that cannot.
+        """Its only switch is the effort. It thinks by default, and refuses a level for a model that cannot."""
+        if not thinks:
             body["reasoning_effort"] = "none"
+        elif self.facts.parses is False:
+            body.pop("reasoning_effort", None)

@@ -25,7 +25,7 @@ async def choose_prefill(draft: Draft) -> None:
             draft.prefill = replace(paused, closed=True) if draft.think is False else paused
         return
     has_no_switch = draft.profile.switch is None or draft.is_switched_by(draft.own_kwargs)
-    shuts = draft.think is False and has_no_switch and dialect is not None
+    shuts = draft.think is False and has_no_switch and dialect is not None and not draft.adapter.has_own_switch
     if not (shuts or (draft.think and draft.controls.force_open)):
         return
     wanted = Prefill(closed=shuts)

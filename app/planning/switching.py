@@ -1,6 +1,7 @@
 """Whether the model thinks, and how hard: the client's wish, spelled as the template's own switch."""
 
 from ...parsers import PromptState
+from ...templates.profile import nearest_effort
 from ...templates.switches import Setting
 from ..adapters import Ability
 from ..jsonio import Json, dig
@@ -35,7 +36,7 @@ async def set_switch(draft: Draft) -> None:
     if draft.resumes_thought:  # that turn began with thinking on, whatever is wanted now
         if switch and (think or await draft.prompt_state() is PromptState.CLOSED):
             await _apply(draft, switch.on)
-    elif think is None:
+    elif think is None or draft.adapter.has_own_switch:
         return
     elif switch and await _apply(draft, switch.on if think else switch.off):
         if switch.off.state is PromptState.CLOSED:  # else the prompt cannot show whether it worked
@@ -47,6 +48,9 @@ async def set_switch(draft: Draft) -> None:
 async def set_effort(draft: Draft) -> None:
     controls, traits = draft.controls, draft.adapter.traits
     if not (draft.think or (draft.think is None and controls.think)):
+        return
+    if draft.adapter.has_own_switch and draft.think and controls.effort:
+        draft.body["reasoning_effort"] = nearest_effort(controls.effort, traits.efforts)
         return
     kwargs = draft.profile.effort(controls.effort) if controls.effort else {}
     if kwargs.keys() & draft.own_kwargs.keys():
