@@ -97,13 +97,14 @@ async def _open(
     upstream: Upstream, method: str, target: bytes, headers: list[tuple[bytes, bytes]], body: bytes
 ) -> AsyncIterator[httpx.Response]:
     # No limit on silence: a route that we do not know may be silent for as long as it works.
-    response = await upstream.general.send(method, target, headers, body, timeout=None)
-    try:
-        yield response
-    except READ_ERRORS as error:
-        raise broken_reply("closed the connection before its reply was complete") from error
-    finally:
-        await response.aclose()
+    with upstream.catalog.generating():
+        response = await upstream.general.send(method, target, headers, body, timeout=None)
+        try:
+            yield response
+        except READ_ERRORS as error:
+            raise broken_reply("closed the connection before its reply was complete") from error
+        finally:
+            await response.aclose()
 
 
 def headers_of(response: httpx.Response) -> list[tuple[bytes, bytes]]:

@@ -58,7 +58,7 @@ class Catalog:
         """The model that a request names. Look-ups that it needs are made with `ask`, the client's own."""
         name = name if isinstance(name, str) else ""
         if not self.cards or (name not in self.cards and len(self.cards) > 1):
-            await self.refresh(ask)
+            await self._refresh_now(ask)  # the request itself is about to disturb the server as much
         key, _ = self._resolve(name)
         if entry := self._entries.get(key):
             self._check_if_due(key, entry, ask)
@@ -76,8 +76,10 @@ class Catalog:
             self._generations -= 1
 
     async def refresh(self, ask: Lookups) -> None:
-        if self._must_keep_quiet:
-            return
+        if not self._must_keep_quiet:
+            await self._refresh_now(ask)
+
+    async def _refresh_now(self, ask: Lookups) -> None:
         # A refusal is quick to ask about again, and the next request should not be served blind.
         if time.monotonic() - self._listed_at > _FRESH or (self.problem and not self.problem.slow):
             await asyncio.shield(self._shared(("list", ask.key), lambda: self._list(ask)))
@@ -162,7 +164,7 @@ class Catalog:
             if model.files_setback and entry.backoff.is_due:
                 self._shared(("study", key, ask.key), lambda: self._study(key, card, ask))
         if model.study.problem and not _is_quick_to_retry(model.files_setback):
-            await model.study.wait(ask.under(model.facts.prefix))
+            await model.wait_for(model.study, ask.under(model.facts.prefix))
         return model
 
     async def _study(self, key: str, card: Card, ask: Lookups) -> Model:
@@ -173,7 +175,9 @@ class Catalog:
             log.exception("a model could not be studied, so only well-known markers are split")
             model = Model(card.id if listed else "(unlisted)", self.kind(Facts(card)))
         if self.problem and not self.cards and self.problem.status not in _LASTING:
-            model.files_setback = model.files_setback or self.problem
+            # A key may be good for chat alone. With a template at hand, the probes will show whether it is.
+            can_do_without = self.problem.needs_key and model.profile.rendered
+            model.files_setback = model.files_setback or (None if can_do_without else self.problem)
         before, setback = self._entries.get(key), model.files_setback
         if setback and before and not _is_quick_to_retry(setback):
             before.backoff.failed()

@@ -73,12 +73,15 @@ class Model:
         markers = f"{dialect.start} {dialect.end}" if dialect else "none found, so any well-known pair"
         return f"server {self.adapter.traits.name}, model {self.name}, template {self.origin}, markers {markers}"
 
+    async def wait_for(self, probe: Probe, ask: Lookups) -> None:
+        await probe.wait(ask, goes_first=self.adapter.traits.serves_one_at_a_time)
+
     async def can(self, ask: Lookups, ability: Ability) -> bool:
         """Probes the server the first time. Raises Unavailable while there is no answer."""
         if ability not in self.facts.abilities:
             if ability not in self._probes:
                 self._probes[ability] = Probe(lambda ask: self._learn(lambda a: a.study_ability(ask, ability)))
-            await (probe := self._probes[ability]).wait(ask)
+            await self.wait_for(probe := self._probes[ability], ask)
             if probe.problem and ability not in self.facts.abilities:
                 raise probe.problem.anew()
         return self.facts.can(ability)

@@ -79,7 +79,7 @@ class Handler(BaseHTTPRequestHandler):
         request = got.body
         if server.fields and (extra := set(request) - server.fields):
             return self.reply(400, {"error": f"Extra inputs are not permitted: {sorted(extra)}"})
-        script = Script() if is_probe(request) else server.script
+        script = server.probe_script if is_probe(request) else server.script
         script = script(request) if callable(script) else script
         try:
             return self.chat(request, Script(script) if isinstance(script, str) else script)
@@ -231,6 +231,7 @@ class StandIn(ThreadingHTTPServer):
         self.models, self.parser, self.owner, self.fields, self.key = list(models), parser, owner, fields, key
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = Script()  # or a text, or a function of the request that gives either
+        self.probe_script = Script()  # the same, for the proxy's probes
         self.status = None  # to answer everything with
         self.routes = {}  # path -> function of what was received, giving a status, a body and maybe headers
         self.received = []
