@@ -328,3 +328,52 @@ def test_a_prefill_that_cannot_be_prepared_is_not_taken_as_done(start, upstream,
     upstream.routes["/_internal/tokenize"], upstream.script = lambda _: (503, {}), "{}"
     reply = client.ask(True, thinking_forced_open=True, response_format=SCHEMA)
     assert (reply.fields, reply.ignored) == (("", "{}"), "thinking_forced_open")
+
+
+@both_ways
+@pytest.mark.parametrize(("message", "thought"), [(None, "one two"), ("Time is up.", "one two\n\nTime is up.")])
+def test_a_thought_is_closed_as_the_template_closes_one_although_the_server_has_a_budget(
+    upstream, tokenizing, start, stream, message, thought
+):
+    upstream.parser, upstream.fields = "starts-inside", None
+    upstream.script = lambda request: "Hi" if "prompt_token_ids" in request else "one two three four"
+    assert start(budget_message=message).ask(stream, thinking_token_budget=2).fields == (thought, "Hi")
+    assert tokenizing().endswith(f"<think>\n{thought}\n</think>\n\n")
+
+
+def test_a_servers_budget_serves_where_it_closes_alike_or_nothing_else_can(upstream, tokenizing, start, write):
+    def budget_sent(**options):
+        start(**options).ask(thinking_token_budget=50)
+        return upstream.sent.get("thinking_token_budget")
+
+    upstream.parser, upstream.fields = "starts-inside", None
+    bare = write("t.jinja", source_of().replace("\\n</think>\\n\\n", "</think>"))
+    assert (budget_sent(template=bare), budget_sent(template=bare, budget_message="Enough.")) == (50, None)
+    del upstream.routes["/_internal/tokenize"]
+    assert budget_sent() == 50
+
+
+def test_an_effort_that_is_the_only_switch_is_found_although_the_prompt_ends_alike(start, upstream, write):
+    settings = "{% set effort = reasoning_effort | default('none') %}"
+    settings += "{% if effort not in ('none', 'high') %}{{ raise_exception('no') }}{% endif %}[effort {{ effort }}]"
+    client = start(template=write("t.jinja", settings + NO_PREFILL))
+    for think, effort in (True, "high"), (False, "none"):
+        assert client.ask(think=think).ignored is None
+        assert upstream.sent["chat_template_kwargs"] == {"reasoning_effort": effort}
+
+
+@both_ways
+def test_a_switch_that_a_tool_result_defeats_is_named(start, write, stream):
+    template = source_of().replace(
+        "enable_thinking is defined", "messages[-1].role != 'tool' and enable_thinking is defined"
+    )
+    client, result = start(template=write("t.jinja", template)), {"role": "tool", "content": "Rain"}
+    assert client.ask(stream, think=False).ignored is None
+    assert client.ask(stream, think=False, messages=[{"role": "user", "content": "Hi"}, result]).ignored == "think"
+
+
+@both_ways
+def test_a_stop_token_in_mid_thought_does_not_make_it_the_answer(client, upstream, stream):
+    upstream.fields, upstream.script = None, Script("Half a thought", extra={"stop_reason": 7})
+    assert client.ask(stream, stop_token_ids=[7]).fields == ("Half a thought", "")
+    assert client.ask(stream, stop_token_ids=[8]).content == "Half a thought"

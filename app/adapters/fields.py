@@ -12,7 +12,8 @@ PROMPT_IN_REPLY = ("prompt_text", "prompt_token_ids")
 #: Request fields that a server refuses in a stream, or that make a stream differ from the whole response.
 ONLY_WHOLE = (
     *("prompt_logprobs", "use_beam_search", "best_of"),
-    *("return_prompt_token_ids", "return_meta_info", "return_hidden_states", "verbose", "return_tokens"),
+    *("return_prompt_token_ids", "return_meta_info", "return_hidden_states"),
+    *("verbose", "return_tokens", "return_progress"),
 )
 
 #: What would give a hidden thought away, at each level of a reply.

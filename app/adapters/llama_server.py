@@ -132,8 +132,12 @@ class LlamaServer(Adapter):
             return None
         if unexpected and not is_last:  # the last chunk always has them
             del chunk["timings"]
-        prompt = timings.get("cache_n", 0) + timings.get("prompt_n", 0)
-        return {"prompt_tokens": prompt, "completion_tokens": timings.get("predicted_n", 0)}
+        cached = timings.get("cache_n", 0)
+        return {
+            "prompt_tokens": cached + timings.get("prompt_n", 0),
+            "completion_tokens": timings.get("predicted_n", 0),
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
 
     async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """A plain completion is exact, but knows neither tools nor media. Chat is not, and may fail on a schema."""

@@ -58,7 +58,8 @@ class Vllm(Adapter):
         """One token shows what comes back on request, and whether a parser counts reasoning."""
         reply = await ask.generate(self.probe(max_tokens=1, return_prompt_text=True, return_token_ids=True))
         parses = None if reply is None else dig(reply, "usage", "completion_tokens_details") is not None
-        adapter = (await super().study_routes(ask)).with_facts(parses=parses)
+        adapter = await super().study_routes(ask)
+        adapter = adapter.with_facts(parses=parses, fingerprint=text_at(reply, "system_fingerprint"))
         adapter = adapter.with_ability(Ability.RETURNS_PROMPT, text_at(reply, "prompt_text"))
         # Versions from before the prompt's text leave out the ids of tokens that a parser holds back.
         gives_ids = "prompt_text" in (reply or ()) and dig(reply, "choices", 0, "token_ids")
@@ -116,6 +117,14 @@ class Vllm(Adapter):
         body["tool_choice"] = "none"
         if self.facts.can(Ability.HIDES_UNCALLABLE_TOOLS):
             body["chat_template_kwargs"] = {"tools": body["tools"]} | (body.get("chat_template_kwargs") or {})
+
+    def can_stream(self, body: Json) -> bool:
+        return super().can_stream(body) and not body.get("echo")  # that brings the prompt's logprobs
+
+    def take_running_usage(self, chunk: Json, unexpected: tuple[str, ...], *, is_last: bool) -> Json | None:
+        if self.facts.fingerprint:  # the chunk that has it may never reach the client
+            chunk["system_fingerprint"] = self.facts.fingerprint
+        return super().take_running_usage(chunk, unexpected, is_last=is_last)
 
     def delays_grammar(self, body: Json) -> bool:
         return bool(self.facts.parses)

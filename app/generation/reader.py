@@ -86,6 +86,8 @@ class Reader:
             if self._observer and isinstance(message := entry.get("delta") or entry.get("message"), dict):
                 self._observer.see_fed(choice.index, message)
             events.append(choice.take(chunk, entry, tokens))
+            if self.meter.timings and choice.ending is Ending.STOPPED:
+                chunk["timings"] = self.meter.timings
 
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""

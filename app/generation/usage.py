@@ -21,11 +21,14 @@ class Meter:
         self.running: Json | None = None
         #: The chunk without choices that brought the total. It is sent last.
         self.closing: Json | None = None
+        #: The latest `timings`, for a choice that the proxy stops before the chunk that would have them.
+        self.timings: Json | None = None
 
     def take(self, chunk: Json, entries: list[Any]) -> int | None:
         """Reads a chunk whose choices are `entries`. Returns the tokens that they have used, if it says."""
         request, running = self._request, None
         if request.metered:
+            self.timings = chunk.get("timings")
             is_last = any(dig(entry, "finish_reason") for entry in entries)
             running = self._adapter.take_running_usage(chunk, request.meter_keys, is_last=is_last)
             self.running = running or self.running
@@ -69,6 +72,8 @@ def _counted(first: Meter, choices: Collection[Choice]) -> Json | None:
         return None
     prompt, made = first.running.get("prompt_tokens", 0), sum(choice.tokens for choice in choices)
     kept = {key: value for key, value in first.running.items() if key == "prompt_tokens_details" and value}
+    if "reasoning_tokens" in first.running:  # a server that always says it, also where there are none
+        kept |= {"reasoning_tokens": 0, "completion_tokens_details": {"reasoning_tokens": 0}}
     return {"prompt_tokens": prompt, "completion_tokens": made, "total_tokens": prompt + made} | kept
 
 
