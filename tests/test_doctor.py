@@ -13,6 +13,7 @@ from support import CALL, CHAT, TEMPLATE, THINKPROXY, command, free_port, source
 from thinkproxy.app.commands import doctor as doctor_command
 from thinkproxy.app.commands.doctor import second_turn
 from thinkproxy.app.commands.doctor.trials import QUOTE, SUM, WEATHER, Allowance
+from thinkproxy.app.models import probe
 from thinkproxy.app.settings import load_settings
 
 
@@ -115,6 +116,13 @@ def test_a_slow_model_gets_800_tokens_and_its_unfinished_thought_is_no_fault(
     assert (report["ok"], report["parser"] != "wrong", "reasoning_parser" in cures) == (True, True, False)
     assert verdicts(report, "proxied") <= {"clean", "clean so far", "not shown"}
     assert "clean so far" in verdicts(report, "proxied")
+
+
+def test_it_outwaits_probes_that_a_request_would_not(doctor, upstream, monkeypatch):
+    monkeypatch.setattr(probe, "PATIENCE", 0)
+    upstream.script = obedient
+    report, _ = doctor(upstream.url, template=TEMPLATE)
+    assert (report["ok"], len(report["trials"])) == (True, 10)
 
 
 def test_a_quick_model_may_finish_its_thought(doctor, upstream, monkeypatch, write):

@@ -10,9 +10,11 @@ from dataclasses import asdict
 
 import httpx
 
+from ...adapters import Ability
 from ...generation.runtime import Runtime
 from ...jsonio import Json
 from ...logs import log
+from ...models.catalog import Catalog
 from ...models.discovery import disagreements
 from ...models.model import Model
 from ...models.upstreams import Upstream
@@ -58,10 +60,15 @@ async def _report(settings: Settings, model_name: str | None, display: Display) 
     except _NoModel as stop:
         [finding] = stop.args
     except Unavailable as error:
-        cure = "give its key with --lookup-api-key" if error.needs_key else "start the server, or correct --upstream"
-        finding = Finding(str(error), cure)
+        finding = Finding(str(error), _cure_for(error))
     display.finding(finding)
     return {"ok": False, "upstream": settings.upstream, "findings": [finding._asdict()], "trials": []}
+
+
+def _cure_for(error: Unavailable) -> str:
+    if error.needs_key:
+        return "give its key with --lookup-api-key"
+    return "try again when the server is less busy" if error.slow else "start the server, or correct --upstream"
 
 
 @contextlib.asynccontextmanager
@@ -95,10 +102,27 @@ async def _find_model(runtime: Runtime, name: str | None) -> tuple[Upstream, Mod
     if has_choice and not upstreams.listing(name):
         problem = f"No server that answers lists the model {name}." if name else "The upstream has several models."
         raise _NoModel(Finding(problem, f"pick one with --model: {', '.join(dict.fromkeys(names))}"))
-    model = await catalog.model(name, catalog.background)
-    if model.setback:
-        raise model.setback
-    return upstream, model
+    return upstream, await _studied(catalog, name, runtime.settings.silence_timeout)
+
+
+async def _studied(catalog: Catalog, name: str | None, patience: float) -> Model:
+    """A request waits only briefly for the proxy's probes. A verdict must wait for all that its trials depend on."""
+    deadline = time.monotonic() + patience
+    while True:
+        model = await catalog.model(name, catalog.background)
+        try:
+            if model.setback:
+                raise model.setback.anew()
+            for ability in Ability.TAKES_KWARGS, Ability.PARSES_CALLS:
+                await model.can(catalog.background.under(model.facts.prefix), ability)
+            return model
+        except Unavailable as problem:
+            if problem.slow and time.monotonic() < deadline:
+                await asyncio.sleep(0.2)
+            elif model.setback:
+                raise
+            else:
+                return model  # the trials will show what is wrong
 
 
 async def _examine(bench: Bench, display: Display) -> Json:
