@@ -20,8 +20,9 @@ from pydantic import (
 )
 
 from ..parsers import Dialect
-from ..parsers.tool_calls import CallSyntax
+from ..parsers.tool_calls import CallSyntax, write_calls
 from ..templates.sources import read_text
+from ..templates.tool_calls.samples import CALLS, reads
 from .errors import SetupError
 from .settings import Backend, root_url, usable_key
 
@@ -44,7 +45,12 @@ def _call_syntax(table: object) -> CallSyntax:
         raise ValueError("give a table; docs/tool-calls.md has its keys")
     if unknown := sorted(table.keys() - known):
         raise ValueError(f"unknown key {unknown[0]}. The keys here are: {', '.join(known)}")
-    return TypeAdapter(CallSyntax).validate_python(table)
+    paired = {key: list(value.items()) if isinstance(value, dict) else value for key, value in table.items()}
+    syntax = TypeAdapter(CallSyntax).validate_python(paired)
+    if not reads(syntax, write_calls(syntax, CALLS[:1]), CALLS[:1]):
+        example = write_calls(syntax, [("NAME", {"KEY": "VALUE"})])
+        raise ValueError(f"a call in this syntax cannot be read back: {example!r}")
+    return syntax
 
 
 class ModelConfig(_Table):
@@ -159,6 +165,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
     key = "".join(map(_step, place[:4])).removeprefix(".")
     if place == ("upstreams",) or (place[:1] == ("upstreams",) and problem["type"] == "model_type"):
         return 'upstreams: give each server a table of its own, as [[upstreams]] and then url = "http://..."'
+    if problem["type"] == "tuple_type":
+        return f"{key}: give a list, in square brackets"
     if problem["type"] != "extra_forbidden":
         return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
     tables: dict[str, type[_Table]] = {"upstreams": UpstreamConfig, "models": ModelConfig, "aliases": Alias}

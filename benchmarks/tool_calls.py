@@ -106,7 +106,9 @@ def proxy(templates: dict[str, str]) -> Iterator[httpx.Client]:
             Path(folder, f"{model}.jinja").write_text(source)
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        options = f"--upstream http://127.0.0.1:{upstream.server_port} --backend openai --port {port} --log-level warning"
+        options = (
+            f"--upstream http://127.0.0.1:{upstream.server_port} --backend openai --port {port} --log-level warning"
+        )
         child = subprocess.Popen(
             [sys.executable, "-m", "thinkproxy.app", "serve", *options.split(), "--templates", folder]
         )

@@ -48,13 +48,19 @@ async def force_call(draft: Draft) -> None:
         adapter.leave_calls_in_text(body)
     is_new_answer = not (draft.paused and draft.paused.answer)
     if calls.is_learned and is_new_answer and await draft.can_cut_in():
-        draft.call_opening = call_opening(calls.syntaxes[0], calls.only or None)
+        draft.call_opening = call_opening(calls.syntaxes[0], calls.only or _sole_name(calls.tools))
         for name in constraints.FIELDS:  # they are about an answer, and there will be none
             body.pop(name, None)
         return
     draft.ignore("tool_choice")
     if draft.model.facts.can(Ability.TAKES_NAMED_CHOICE if calls.only else Ability.TAKES_REQUIRED_CHOICE):
         body["tool_choice"] = asked  # it may still sway the model
+
+
+def _sole_name(tools: list[Json]) -> str | None:
+    """With one tool, the model has no name to choose, and so none to get wrong."""
+    name = dig(tools, 0, "function", "name")
+    return name if len(tools) == 1 and isinstance(name, str) else None
 
 
 def _count_calls(messages: list[Json]) -> int:
