@@ -229,7 +229,7 @@ def test_an_effort_without_levels_and_a_thought_that_is_never_closed(start, upst
     page.get_by_label("Effort").select_option("high")
     send(page)
     expect_status(page, "unclosed thought")
-    expect(page.get_by_label("Effort")).to_have_accessible_description("This model has no levels.")
+    expect(page.get_by_label("Effort")).to_have_accessible_description("Ignored for this model.")
     assert (page.text_content("#reasoning"), page.text_content("#answer")) == ("", "Just the answer.")
 
 

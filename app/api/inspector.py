@@ -44,7 +44,6 @@ class Inspection(Encoder, Observer):
             "plan",
             facts=_facts_of(model),
             has_template=model.profile.rendered,
-            has_efforts=bool(model.profile.efforts),
             hidden=plan.hidden,
             ignored=plan.ignored,
         )

@@ -32,8 +32,7 @@ function chatRequest() {
   return request;
 }
 
-function showIgnored({ ignored = [], has_efforts }) {
-  if (has_efforts === false && valueOf("effort")) hint("effort", "This model has no levels.");
+function showIgnored({ ignored = [] }) {
   for (const name of ignored) if (CONTROLS[name]) hint(CONTROLS[name], "Ignored for this model.");
 }
 
