@@ -136,6 +136,12 @@ def test_such_markup_stays_out_of_a_stream_when_it_shares_a_delta_with_the_thoug
     assert (heard.reasoning, heard.content, heard.calls) == ("Look.", "", [OSLO, OSLO])
 
 
+def test_whitespace_that_the_server_lets_go_at_a_calls_start_does_not_let_the_markup_through():
+    steps = said("So:"), ("\n", {}), (FOREIGN[:4], {"content": "\n"}), (FOREIGN[4:], parsed())
+    heard = through_vllm(True, thought(), *steps)
+    assert (heard.content, heard.calls) == ("So:", [OSLO])
+
+
 @both_ways
 def test_a_call_that_the_servers_grammar_forced_needs_no_name_in_the_text(stream):
     heard = through_vllm(stream, thought(), ('{"city": "Oslo"}', parsed()), tool_choice="required")

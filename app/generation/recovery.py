@@ -44,6 +44,8 @@ class Recovery:
         message["content"] = text
         if not self.exact.is_beside_parse:
             return None
+        if content.isspace() and text.strip():  # whitespace that the server held back, as a call might follow
+            content = ""
         # SGLang sends its own text a chunk ahead of the exact text.
         spoke = self._server_spoke or bool(reasoning or content)
         self._server_spoke = spoke and not text
