@@ -248,6 +248,14 @@ def test_a_stop_string_spares_a_calls_arguments_and_ends_the_answer():
     assert (heard.content, heard.calls, heard.finish) == ("", [OSLO], "tool_calls")
 
 
+@pytest.mark.parametrize(("fields", "thought"), [({}, "Look.</think>"), (OFF, "")], ids=["thinking", "not thinking"])
+@pytest.mark.parametrize("in_one_delta", [True, False])
+def test_a_calls_closer_as_a_stop_string_ends_the_choice_after_that_call(fields, thought, in_one_delta):
+    text = thought + CALL + CALL.replace("Oslo", "Rome") + "It rains."
+    heard = through_fields(*([text] if in_one_delta else text), stop="</tool_call>", **fields)
+    assert (heard.content, heard.calls, heard.finish, heard.ending) == ("", [OSLO], "tool_calls", Ending.STOPPED)
+
+
 @pytest.mark.parametrize(
     "choice", ["none", "anything", {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [CLOCK]}}]
 )

@@ -60,7 +60,8 @@ async def take_over_stops(draft: Draft) -> None:
     if not all(isinstance(text, str) and 0 < len(text) <= _MAX_STOP for text in stops):
         return  # the server will say what it makes of them
     must_name_match = draft.intent.translated and draft.adapter.traits.hides_stop_string  # as Messages does
-    if must_name_match or await _may_hold_thought(draft):
+    would_cut_a_call = draft.calls and draft.calls.stops_at_call
+    if must_name_match or would_cut_a_call or await _may_hold_thought(draft):
         draft.stops = tuple(stops)
         del draft.body["stop"]
 

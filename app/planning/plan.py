@@ -30,6 +30,8 @@ class CallPlan:
     is_forced: bool = False
     only: str = ""
     just_one: bool = False
+    #: A call's closer is among the client's stop strings, so the first call ends the choice.
+    stops_at_call: bool = False
     #: How many calls the conversation has had, where ids count them.
     earlier: int = 0
 

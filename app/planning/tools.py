@@ -1,6 +1,6 @@
 """Tool calls: whether the proxy reads them, and who enforces the client's choice."""
 
-from ...parsers.tool_calls import call_opening
+from ...parsers.tool_calls import CallSyntax, call_opening
 from ..adapters import Ability, constraints, fields
 from ..adapters.special_tokens import call_syntaxes
 from ..jsonio import Json, dig
@@ -19,13 +19,16 @@ async def read_calls(draft: Draft) -> None:
     if body.get("tool_choice") not in (None, "auto") and not fields.forces_call(body):
         return  # only the server knows which calls such a choice allows
     named = dig(body, "tool_choice", "function", "name")
+    syntaxes = call_syntaxes(profile)
+    stops_at_call = any(_closes_call(stop, syntax) for stop in fields.stop_strings(body) for syntax in syntaxes)
     draft.calls = CallPlan(
-        syntaxes=call_syntaxes(profile),
+        syntaxes=syntaxes,
         is_learned=profile.calls is not None,
         tools=body["tools"],
         is_forced=fields.forces_call(body),
         only=named if isinstance(named, str) else "",
-        just_one=body.get("parallel_tool_calls") is False,
+        just_one=body.get("parallel_tool_calls") is False or stops_at_call,
+        stops_at_call=stops_at_call,
         earlier=_count_calls(body["messages"]) if profile.calls and profile.calls.id_form else 0,
     )
     if draft.calls.only and all(dig(tool, "function", "name") != named for tool in body["tools"]):
@@ -55,6 +58,11 @@ async def force_call(draft: Draft) -> None:
     draft.ignore("tool_choice")
     if draft.model.facts.can(Ability.TAKES_NAMED_CHOICE if calls.only else Ability.TAKES_REQUIRED_CHOICE):
         body["tool_choice"] = asked  # it may still sway the model
+
+
+def _closes_call(stop: str, syntax: CallSyntax) -> bool:
+    closers = syntax.call_end, syntax.section_end if syntax.section_per_call else ""
+    return bool(stop.strip()) and stop.strip() in map(str.strip, closers)
 
 
 def _sole_name(tools: list[Json]) -> str | None:

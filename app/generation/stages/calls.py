@@ -29,6 +29,8 @@ class Calls(Stage):
         if any(piece.kind is CALL for piece in update.pieces):
             pieces = (self._numbered(piece.call, update) if piece.kind is CALL else piece for piece in update.pieces)
             update.pieces = [piece for piece in pieces if piece]
+            if self._plan and self._plan.stops_at_call and self._read_one and not self._is_unfinished:
+                self._stop_after_call(update)
 
     def flush(self, update: Update) -> None:
         if self._server_called and not self._delivered and update.ending is not Ending.PAUSED:
@@ -38,6 +40,14 @@ class Calls(Stage):
         elif update.finish == "stop" and self._read_one and not self._is_unfinished:
             update.finish = "tool_calls"
         self._server_called = False
+
+    @staticmethod
+    def _stop_after_call(update: Update) -> None:
+        while update.pieces and update.pieces[-1].kind is not CALL:
+            update.pieces.pop()
+        if update.ending is not Ending.FINISHED:
+            update.ending = Ending.STOPPED
+        update.finish = "stop"
 
     def _numbered(self, call: ReadCall | Json, update: Update) -> Piece | None:
         number, fields = self._from_text(call, update) if isinstance(call, ReadCall) else self._from_server(call)
