@@ -3,6 +3,7 @@
 import anthropic
 import pytest
 
+import differential
 from rigs import llama
 from support import CALL, OFF, SCHEMA, TOOLS, both_ways, proxy, source_of
 
@@ -29,6 +30,12 @@ def client(request):
     with llama.serve(SCRIPTS, request.param) as url, proxy(url) as client:
         client.recognised = request.param is not UNRECOGNISED
         yield client
+
+
+@pytest.mark.parametrize("template", [source_of(), UNRECOGNISED], ids=["recognised", "unrecognised"])
+def test_no_ordinary_request_comes_out_worse(template):
+    with llama.serve(differential.SCRIPTS, template) as url, proxy(url) as client:
+        differential.compare(url, client.url, "llama-server", parses=template is not UNRECOGNISED)
 
 
 @both_ways

@@ -38,7 +38,7 @@ def test_controls_become_its_effort(options):
         for fields, effort in [
             ({"think": False}, "none"),
             ({"thinking": {"type": "enabled"}}, None),
-            ({"reasoning": {"effort": "minimal"}}, "low"),
+            ({"reasoning_effort": "minimal"}, "low"),
         ]:
             reply = client.ask(**fields)
             assert (reply.fields, reply.ignored, server.sent.get("reasoning_effort")) == (("", "Hi."), None, effort)

@@ -1,61 +1,92 @@
-"""The SGLang adapter, against a stand-in written from that server's source."""
-
-import contextlib
+"""SGLang's real front end over a scripted scheduler."""
 
 import pytest
 
-from rigs import standin
-from support import TOOLS, both_ways, proxy, source_of
-from thinkproxy.templates.sources import Checkpoint
-from thinkproxy.templates.template import ChatTemplate
+import differential
+from offline import model_of, plan_for
+from rigs import sglang
+from support import CALL, OFF, SCHEMA, TOOLS, both_ways, proxy, source_of
+from thinkproxy.app.adapters import Ability
+from thinkproxy.app.planning.upstream_request import prepare_request
 
-TEMPLATE = ChatTemplate(Checkpoint("test", source_of().replace("<think>", "[PLAN]").replace("</think>", "[/PLAN]")))
-
-
-def tokenize(got):
-    request = got.body
-    assert "add_generation_prompt" not in request
-    text, messages = request.get("prompt"), request.get("messages")
-    if text is None:
-        text = messages.pop()["content"] if request.get("continue_final_message") else ""
-        text = TEMPLATE.render(request) + text
-    return 200, {"tokens": list(map(ord, text))}
+PARSERS = ("--reasoning-parser", "qwen3", "--tool-call-parser", "qwen")
+CITY = '{"city": "Oslo"}'
+OSLO = [("weather", {"city": "Oslo"})]
 
 
-def detokenize(got):
-    text = "".join(map(chr, got.body["tokens"]))
-    return 200, {"text": text if got.body.get("skip_special_tokens") is False else text.replace("[PLAN]", "")}
+@pytest.fixture(scope="module", params=[False, True], ids=["no flags", "parsers on"])
+def server(request):
+    with sglang.serve(source_of(), *(PARSERS if request.param else ())) as server, proxy(server.url) as server.client:
+        server.parses = request.param
+
+        def say(stream, script, if_closed=None, step=1, **fields):
+            scheduler = {"script": script, "step": step} | ({"if_closed": if_closed} if if_closed else {})
+            return server.client.ask(stream, model="rig", custom_params=scheduler, **fields)
+
+        server.say = say
+        yield server
 
 
-@contextlib.contextmanager
-def sglang(parser_name):
-    with standin.serve(owner="sglang", fields=None, parser=parser_name and "starts-inside") as server:
-        server.script = standin.Script("Hm.[/PLAN]Hi", ("[PLAN]", "[/PLAN]"))
-        info = {"reasoning_parser": parser_name, "tool_call_parser": None}
-        server.routes = {"/tokenize": tokenize, "/detokenize": detokenize, "/model_info": lambda _: (200, info)}
-        with proxy(server.url) as client:
-            yield server, client
+def test_no_ordinary_request_comes_out_worse(server):
+    def cue(script):
+        return {"custom_params": {"script": script}}
+
+    differential.compare(server.url, server.client.url, "sglang", cue, parses=server.parses)
 
 
 @both_ways
-@pytest.mark.parametrize(
-    ("parser", "fields", "separates"),
-    [(None, {}, False), ("qwen3", {}, False), ("qwen3", {"tools": TOOLS}, False), ("deepseek-v4", {}, True)],
-)
-def test_raw_text_is_asked_for_only_where_it_does_no_harm(stream, parser, fields, separates):
-    with sglang(parser) as (server, client):
-        assert client.ask(stream, **fields).fields == ("Hm.", "Hi")
-        assert (server.sent["separate_reasoning"], server.sent["skip_special_tokens"]) == (separates, False)
+@pytest.mark.parametrize("tools", [{}, {"tools": TOOLS}], ids=["alone", "with tools"])
+@pytest.mark.parametrize("step", [1, 3])
+def test_markers_keep_their_place(server, stream, tools, step):
+    thought, answer = 'Strip `</think>` 🤔 and "</think>".', "Write <think>, then </think> x <"
+    assert server.say(stream, f"{thought}\n</think>\n\n{answer}", step=step, **tools).fields == (thought, answer)
+    assert server.say(stream, answer, step=step, **tools, **OFF).fields == ("", answer)
 
 
-def test_its_parser_delays_the_grammar_even_in_raw_mode():
-    with sglang("qwen3") as (server, client):
-        server.script = '{"n": 3}? No.[/PLAN]{"n": 4}'
-        assert client.ask(response_format={"type": "json_object"}).fields == ('{"n": 3}? No.', '{"n": 4}')
+@both_ways
+def test_a_drafted_call_stays_a_thought_and_a_real_one_is_made(server, stream):
+    reply = server.say(stream, f"Maybe {CALL}? No.</think>It rains.", tools=TOOLS)
+    assert (reply.fields, reply.calls, reply.finish) == ((f"Maybe {CALL}? No.", "It rains."), [], "stop")
+    reply = server.say(stream, f"Look.</think>{CALL}", tools=TOOLS)
+    assert (reply.fields, reply.calls, reply.completion.choices[0].logprobs) == (("Look.", ""), OSLO, None)
 
 
-def test_a_budget_is_kept_by_continuing_the_turn():
-    with sglang(None) as (server, client):
-        server.script = lambda request: "Hi" if request.get("continue_final_message") else "one two three four"
-        assert client.ask(reasoning={"max_tokens": 2}).fields == ("one two", "Hi")
-        assert server.sent["messages"][-1] == {"role": "assistant", "content": "one two\n[/PLAN]\n\n"}
+@both_ways
+def test_a_budget_closes_the_thought_as_the_template_does(server, stream):
+    reply = server.say(stream, "think " * 200 + "</think>Late.", if_closed="It is 4.", reasoning={"max_tokens": 5})
+    assert server.added()[-1]["prompt"].endswith(f"<think>\n{reply.reasoning}\n</think>\n\n")
+    assert (reply.content, 5 <= len(reply.reasoning.split()) < 200) == ("It is 4.", True)
+
+
+@both_ways
+def test_a_schema_binds_exactly_when_the_thought_is_over(server, stream):
+    def grammar_waits(script, **fields):
+        assert server.say(stream, script, if_closed=CITY, response_format=SCHEMA, **fields).content == CITY
+        assert server.added()[-1]["grammar"]
+        return server.added()[-1]["grammar_waits"]
+
+    assert grammar_waits(f"Norway.</think>{CITY}", think=True) is server.parses
+    assert not grammar_waits("hm " * 200, think=True, thinking_token_budget=3)
+    for off in {"reasoning_effort": "none"}, {"reasoning_effort": "off"}, {"think": False}:
+        assert not grammar_waits(CITY, **off)
+
+
+@both_ways
+def test_a_paused_thought_goes_on_from_exactly_there(server, stream):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "reasoning_content": "First we"}]
+    assert server.say(stream, " add.</think>4", messages=messages, continue_final_message=True).fields == (" add.", "4")
+    assert server.added()[-1]["prompt"].endswith("assistant\n<think>\nFirst we")
+
+
+@both_ways
+@pytest.mark.parametrize("fields", [{}, {"stop": "END"}, {"thinking_token_budget": 2}], ids=["plain", "stop", "budget"])
+def test_both_counts_of_reasoning_tokens_agree(server, stream, fields):
+    usage = server.say(stream, "one two three</think>4 END more", if_closed="4", **fields).completion.usage
+    assert 2 <= usage.reasoning_tokens == usage.completion_tokens_details.reasoning_tokens < usage.completion_tokens
+
+
+def test_a_parser_that_would_lose_the_markers_is_left_to_split():
+    model = model_of(server="sglang", parses=True)
+    model.adapter = model.adapter.with_ability(Ability.GIVES_RAW_TEXT, False)
+    plan = plan_for({}, model)
+    assert prepare_request(plan, model.adapter, plan.body, None).body["separate_reasoning"] is True

@@ -5,11 +5,12 @@ import json
 import anthropic
 import pytest
 
+import differential
 from rigs import vllm
 from support import CALL, CHAT, OFF, SCHEMA, TOOLS, both_ways, command, http, proxy, source_of
-from thinkproxy.app.commands.trials import QUOTE, SUM, WEATHER
+from thinkproxy.app.commands.doctor.trials import QUOTE, SUM, WEATHER
 
-FLAGS = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+PARSERS = ("--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 DOCTORS_SCRIPTS = {
     SUM: "Add.\n</think>\n\n42",
     "</think>": "42",
@@ -18,9 +19,9 @@ DOCTORS_SCRIPTS = {
 }
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["parser off", "parser on"])
+@pytest.fixture(scope="module", params=[False, True], ids=["no flags", "parsers on"])
 def server(request):
-    flags = FLAGS + ("--reasoning-parser", "qwen3") * request.param
+    flags = PARSERS if request.param else ()
     with vllm.serve(source_of(), *flags, scripts=DOCTORS_SCRIPTS) as server, proxy(server.url) as server.client:
         server.parses = request.param
 
@@ -30,6 +31,13 @@ def server(request):
 
         server.say = say
         yield server
+
+
+def test_no_ordinary_request_comes_out_worse(server):
+    def cue(script):
+        return {"vllm_xargs": {"script": script, "delay": 0}}
+
+    differential.compare(server.url, server.client.url, "vllm", cue, parses=server.parses)
 
 
 @both_ways
@@ -54,7 +62,7 @@ def test_a_whole_response_is_recovered_after_a_drafted_call(server):
     reply = server.say(False, f"Maybe {CALL}? No.</think>It rains.", tools=TOOLS)
     assert (reply.fields, reply.calls, reply.finish) == ((f"Maybe {CALL}? No.", "It rains."), [], "stop")
     reply = server.say(False, f"Look.</think>Ok.\n{CALL}", tools=TOOLS)
-    assert (reply.fields, reply.calls) == (("Look.", "Ok.\n"), [("weather", {"city": "Oslo"})])
+    assert (reply.fields, reply.calls) == (("Look.", "Ok."), [("weather", {"city": "Oslo"})])
 
 
 @pytest.mark.parametrize("step", [1, 3])
@@ -76,13 +84,10 @@ def test_a_hidden_thought_does_not_return_in_a_later_legs_prompt(server):
 
 
 @both_ways
-def test_a_budget_is_the_servers_where_it_has_one(server, stream):
+def test_a_budget_closes_the_thought_as_the_template_does(server, stream):
     reply = server.say(stream, "think " * 40 + "</think>Late.", if_closed="It is 4.", thinking_token_budget=5)
-    if server.parses:  # the scripted engine only records it
-        assert server.added()[-1]["thinking_token_budget"] == 5
-    else:
-        assert server.added()[-1]["prompt"].endswith(f"<think>\n{reply.reasoning}\n</think>\n\n")
-        assert (reply.content, 5 <= len(reply.reasoning.split()) < 40) == ("It is 4.", True)
+    assert server.added()[-1]["prompt"].endswith(f"<think>\n{reply.reasoning}\n</think>\n\n")
+    assert (reply.content, 5 <= len(reply.reasoning.split()) < 40) == ("It is 4.", True)
 
 
 @both_ways
@@ -108,6 +113,12 @@ def test_stop_strings_and_reasoning_tokens(server, stream):
     assert server.say(stream, "Say END.</think>4 END more", stop=["END"]).fields == ("Say END.", "4 ")
     usage = server.say(stream, "one two three</think>4").completion.usage
     assert usage.completion_tokens_details.reasoning_tokens == 3
+
+
+@both_ways
+def test_a_switch_that_the_prompt_defeats_is_named_before_the_stream_begins(server, stream):
+    assert server.say(stream, "Hi", think=False).ignored is None
+    assert server.say(stream, "Hi", think=False, add_generation_prompt=False).ignored == "think"
 
 
 def test_counting_tokens(server):

@@ -128,7 +128,7 @@ class Model:
     def _read(self, text: str | None, source: str) -> Prompt:
         if text is not None:
             return Prompt.of(text, self.profile.dialect, source)
-        if self.files_setback is None:
+        if self.files_setback is None and not self.adapter.has_own_switch:
             problem = "its template failed on a request" if self.profile.rendered else "there is no template"
             self.warn_once("prompt", f"{problem}, so a prefilled marker goes unseen. Give one with --template")
         return Prompt(PromptState.UNDECIDED, self.profile.dialect, "none")

@@ -65,7 +65,8 @@ def leave_controls_to_server(draft: Draft) -> None:
     """What the proxy could not translate the server may still understand, and some act on it beside the template."""
     request = draft.intent.request
     if draft.adapter.traits.gets_unknown_controls and not draft.intent.translated:
-        untranslated = draft.ignored if draft.profile.reasons else SWITCH_FIELDS + BUDGET_FIELDS
+        has_translated = draft.profile.reasons or draft.adapter.has_own_switch
+        untranslated = draft.ignored if has_translated else SWITCH_FIELDS + BUDGET_FIELDS
         draft.body |= {name: request[name] for name in untranslated if name in request and name not in OWN_FIELDS}
     effort = (
         dig(request, "reasoning", "effort") if request.get("reasoning_effort") is None else request["reasoning_effort"]
