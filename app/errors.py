@@ -10,6 +10,9 @@ from .logs import log
 
 Headers = list[tuple[bytes, bytes]]
 
+#: The status that is recorded for a request whose client has gone.
+CLIENT_LEFT = 499
+
 _MAX_QUOTED = 500
 _OVERFLOW = re.compile(
     r"maximum context length|longer than the (maximum model length|model's context length)"  # vLLM and SGLang

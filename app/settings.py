@@ -114,7 +114,7 @@ class Settings(BaseSettings):
         text = " ".join(map(str, value)) if isinstance(value, list | tuple) else value
         if not (text and isinstance(text, str)):
             return text
-        return " ".join(dict.fromkeys(map(root_url, re.split(r"[\s,]+(?=https?://)", text.strip(), flags=re.I))))
+        return " ".join(dict.fromkeys(map(root_url, re.split(r"[\s,]+(?=https?://)", text.strip(" ,\n"), flags=re.I))))
 
     @field_validator("store")
     @classmethod
@@ -158,6 +158,8 @@ class Settings(BaseSettings):
 
 def root_url(text: str) -> str:
     url = urlsplit(text.strip())
+    if re.search(r"[\s,]", url.netloc) or re.search(r"/(v1/?)?[\s,]", url.path):
+        raise ValueError("give each server a whole URL, such as http://127.0.0.1:8000")
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
         raise ValueError("give a URL such as http://127.0.0.1:8000")
     if url.query or url.fragment or url.username is not None:

@@ -22,6 +22,7 @@ from thinkproxy.app.planning.plan import Plan
 from thinkproxy.app.planning.upstream_request import UpstreamRequest
 
 HELLO = [{"role": "user", "content": "Hello"}]
+KEPT = sorted(Path(__file__).with_name("captures").iterdir())
 VARYING = r'"(id|item_id|call_id|signature)":"[^"]*"|"\w+_at":\d+'
 
 
@@ -68,6 +69,54 @@ def test_a_replay_gives_what_the_client_got(capturing, upstream, folder, stream,
     assert (report["changed"], repair in report["repairs"]) == ({}, True)
     assert any(decision.startswith(f"Repair {repair}: ") for decision in report["decisions"])
     assert not any("no answer" in decision for decision in report["decisions"])
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("script", "fields", "steps"),
+    [
+        (
+            "Add.\n</think>\n\ni",  # its answer is also a letter of the marker
+            {},
+            ['to reasoning: "Add."', 'nor content: "\\n</think>\\n\\n"', 'to content: "i"', 'reason is "stop".'],
+        ),
+        ("Hi", {}, ['to reasoning: "Hi"', "given as the answer.", 'to content: "Hi"', 'reason is "stop".']),
+        ("Hm.</think>Hi", {"include_reasoning": False}, ['nor content: "Hm.</think>"', 'to content: "Hi"', '"stop".']),
+        ("</think>a END b", {"stop": "END"}, ['"</think>"', 'to content: "a "', 'nor content: "END"', '"stop".']),
+        (
+            f"{'word ' * 99}</think>{CALL}",
+            {"tools": TOOLS},
+            ["(494 characters)", 'nor content: " </think>"', '"weather" is delivered.', '"tool_calls".'],
+        ),
+    ],
+)
+def test_the_decisions_say_where_each_stretch_of_text_goes(capturing, upstream, folder, stream, script, fields, steps):
+    upstream.script = script
+    decisions = explained(folder, capturing().ask(stream, **fields))["choices"][0]["decisions"]
+    told = [decision for decision in decisions if not decision.startswith(("Repair", "The prompt"))]
+    assert [decision[-len(step) :] for decision, step in zip(told, steps, strict=True)] == steps
+
+
+def test_a_reply_that_cannot_be_read_is_quoted(capturing, upstream, folder):
+    upstream.script = Script(raw=b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\n\r\n<h1>Please log in</h1>")
+    assert any("Please log in" in decision for decision in explained(folder, capturing().post())["decisions"])
+
+
+def test_a_client_that_leaves_is_not_blamed_on_the_server(capturing, upstream, folder):
+    upstream.script = Script("a b c", gate=threading.Event())
+    body = {"model": "m", "messages": HELLO, "stream": True}
+    with http.stream("POST", capturing().url + CHAT, json=body) as reply:
+        next(reply.iter_bytes())
+    decisions = " ".join(explained(folder, reply)["decisions"])
+    assert ("The client left" in decisions, "error" in decisions) == (True, False)
+
+
+def test_the_id_that_an_upstream_gives_the_client_opens_the_capture_too(capturing, upstream, folder):
+    client, choice = capturing(), {"message": {"content": "Hm.</think>Hi"}, "finish_reason": "stop"}
+    upstream.routes[CHAT] = lambda _: (200, {"choices": [choice]}, {"X-Request-Id": "theirs"})
+    assert client.post(headers={"x-request-id": "ours"}).headers["x-request-id"] == "theirs"
+    only_file(folder)
+    assert [explain(folder, name)["content"] for name in ("ours", "theirs")] == ["Hi", "Hi"]
 
 
 @pytest.mark.parametrize("route", [CHAT, "/v1/messages", "/v1/responses"])
@@ -131,7 +180,7 @@ def test_failures_are_captured_as_far_as_they_got(capturing, upstream, folder):
     assert (broken["raw"], broken["reasoning"], broken["error"]["cause"]) == ("a b", "a b", "upstream_broken")
     refused = explained(folder, client.post(unknown_field=1))
     assert (refused["status"], refused["sent"][0]["unknown_field"]) == (400, 1)
-    assert "status 400" in refused["decisions"][-1]
+    assert "status 400" in refused["decisions"][0]
     assert [summary["status"] for summary in recent(folder, 9)] == [400, 200]
     with proxy(f"http://127.0.0.1:{free_port()}", wait_for="live", capture=folder) as lonely:
         assert explained(folder, lonely.post())["error"]["cause"] == "upstream_unreachable"
@@ -156,11 +205,22 @@ def test_no_key_is_kept(upstream, folder, write):
     body = {"messages": [{"role": "user", "content": [image]}], "api_key": "secret-field", "mcp": [tool]}
     with proxy("", config=write("c.toml", config), api_key="secret-guard", capture=folder) as client:
         upstream.routes[CHAT] = lambda got: (401, {"error": f"{got.path} {got.headers} {got.data}"})
-        reply = http.post(f"{client.url}{CHAT}?api-key=secret-query", json=body, headers=headers)
+        reply = http.post(f"{client.url}{CHAT}?api-key=secret-query%2B", json=body, headers=headers)
     assert "secret-config" in reply.text
     text = only_file(folder).read_text()
     assert "secret-" not in text
     assert "example.org/a.png" in text
+
+
+@both_ways
+def test_a_key_that_the_model_repeats_is_not_kept_in_pieces_either(capturing, upstream, folder, stream):
+    key = "sk-first-second-third"
+    upstream.script = f"Hm.</think>It is {key}."
+    message = {"role": "user", "content": f"What does API_KEY={key} say?"}
+    reply = capturing().post(headers={"authorization": f"Bearer {key}"}, messages=[message], stream=stream)
+    assert "second" not in only_file(folder).read_text()
+    report = explained(folder, reply)
+    assert "repeats a key" in report["decisions"][0] if stream else report["content"] == f"It is {'*' * len(key)}."
 
 
 def test_files_are_private_and_an_id_names_no_path(capturing, folder, tmp_path):
@@ -236,6 +296,7 @@ def test_the_command(capturing, upstream, folder):
     assert (report["prompt"]["state"], len(upstream.chats)) == ("open", asked)
     missing = command("replay", "ticket-8", env={"THINKPROXY_CAPTURE": str(folder)})
     assert (missing.returncode, "no capture has the id 'ticket-8'" in missing.stderr) == (2, True)
+    assert "there is no folder" in command("replay", "ticket-7", "--capture", folder / "typo").stderr
 
 
 def test_a_capture_opens_with_fields_missing_or_unknown(capturing, folder, write):
@@ -263,13 +324,19 @@ def test_what_is_no_capture_is_named(write, text, cause):
         explain_file(Path(write("bad.json", text)))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_capture_opens_as_an_editor_saves_it(write, encoding):
+    text = json.dumps(json.loads(KEPT[0].read_bytes()), indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    assert explain_file(Path(write("saved.json", text.encode(encoding)))) == explain_file(KEPT[0])
+
+
 def keys_of(value, place=""):
     if isinstance(value, dict):
         return {found for key, item in value.items() for found in {f"{place}.{key}"} | keys_of(item, f"{place}.{key}")}
     return {found for item in value for found in keys_of(item, place)} if isinstance(value, list) else set()
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("captures").iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.stem)
 def test_kept_captures_open_whole_and_give_what_was_delivered(path):
     capture, report = json.loads(path.read_bytes()), explain_file(path)
     fields = ("index", "reasoning", "content", "tool_calls", "finish")

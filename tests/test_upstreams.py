@@ -200,6 +200,8 @@ ENTRY = '[[upstreams]]\nurl = "http://127.0.0.1:1"\n'
     ("config", "options", "cure"),
     [
         ("", {}, "--upstream (or THINKPROXY_UPSTREAM) is needed"),
+        ("", {"upstream": ["http://127.0.0.1:1", "gpu:8000"]}, "give each server a whole URL"),
+        ("", {"upstream": "http://127.0.0.1:1/v1,gpu:8000"}, "give each server a whole URL"),
         (ENTRY + ENTRY, {}, "listed twice"),
         (ENTRY + '[[upstreams]]\nurl = "gpu:8000"', {}, "upstreams[2].url: give a URL"),
         (ENTRY + 'apikey = "hunter2"', {}, "unknown key upstreams[1].apikey. Did you mean api_key?"),

@@ -6,13 +6,12 @@ from datetime import UTC, datetime
 from ..captures.capture import Generation
 from ..captures.keeper import Keeper
 from ..captures.keys import keys_in
-from ..errors import ApiError
+from ..errors import CLIENT_LEFT, ApiError
 from ..generation.runtime import Runtime
 from ..jsonio import Json
 from ..logs import log
 from .client_request import ClientRequest
 
-_CLIENT_LEFT = 499
 _MAX_NAME = 200
 
 
@@ -24,7 +23,7 @@ class Records:
         self._keeper = Keeper(settings.capture, settings) if settings.capture else None
 
     def add(self, client: ClientRequest, api: str, error: ApiError | None, seconds: float) -> None:
-        metrics, status = self._runtime.metrics, _CLIENT_LEFT if client.left else client.status
+        metrics, status = self._runtime.metrics, CLIENT_LEFT if client.left else client.status
         metrics.requests.labels(api, str(status)).inc()
         if client.left:
             error = None

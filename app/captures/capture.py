@@ -66,17 +66,22 @@ def _recorded(pipeline: RecordingPipeline, redactor: Redactor) -> Json:
         if not isinstance(question, Spell)  # `spelling` answers those
     ]
     delivered = [{"index": index} | fields_of(outcome) for index, outcome in pipeline.deliveries.outcomes.items()]
+    spelling = pipeline.adapter.spelling.excerpt(_tokens_in(pipeline))
+    trips = [_written_trip(trip, redactor) for trip in pipeline.trips]
+    left_out = ["the end of the reply, for its size"] if pipeline.overflowed else []
+    has_tokens = spelling or pipeline.plan.body.get("logprobs") or not all(trip.whole for trip in pipeline.trips)
+    if has_tokens and redactor.finds_key_in(dumps(delivered).decode()):  # token by token, it cannot be blanked
+        trips, spelling = [trip | {"reply": "", "cuts": []} for trip in trips], {}
+        left_out = ["the reply, in which the model repeats a key"]
     return {
         "server": pipeline.adapter.traits.name,
         "facts": written(pipeline.adapter.facts),
         "plan": redactor.json(written(pipeline.plan)),
-        "trips": [_written_trip(trip, redactor) for trip in pipeline.trips],
-        "spelling": {
-            str(token): text for token, text in pipeline.adapter.spelling.excerpt(_tokens_in(pipeline)).items()
-        },
+        "trips": trips,
+        "spelling": {str(token): text for token, text in spelling.items()},
         "answers": redactor.json(answers),
         "delivered": redactor.json(delivered),
-        "left_out": ["the end of the reply"] if pipeline.overflowed else [],
+        "left_out": left_out,
     }
 
 
@@ -103,7 +108,7 @@ def _shorten_requests(capture: Json) -> None:
     bodies = [dig(capture, "plan", "body"), dig(capture, "plan", "continuation")]
     for body in filter(None, bodies + [trip["request"]["body"] for trip in capture.get("trips", [])]):
         body |= {key: _shortened(body[key]) for key in ("messages", "prompt", "prompt_token_ids") if key in body}
-    capture["left_out"].append("the start of the request's long texts and lists")
+    capture["left_out"].append("the start of the request's long texts and lists, for their size")
 
 
 def _shortened(value: Any) -> Any:

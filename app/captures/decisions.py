@@ -1,8 +1,11 @@
 """Say in words what the proxy decided between a request and its clean fields."""
 
+import re
 from collections.abc import Iterator
 
 from ...parsers import Kind, PromptState
+from ...parsers.dialects import candidates
+from ..errors import CLIENT_LEFT
 from ..generation.choice import Choice
 from ..generation.events import Ending
 from ..generation.stages.misreads import SIGNS
@@ -22,15 +25,15 @@ _STATES = {
     PromptState.CLOSED: "its thought is closed, so text is the answer",
     PromptState.UNDECIDED: "a thought is expected only after a start marker",
 }
-_TURNS: dict[Kind | Ending, str] = {
-    Kind.REASONING: "text goes to reasoning",
-    Kind.ANSWER: "text goes to content",
-    Kind.CALL: "a tool call is delivered",
-    Kind.RETRACTION: "the thought is taken back, to be given as the answer",
-    Ending.FINISHED: "the server finishes",
-    Ending.STOPPED: "the proxy ends the reply",
-    Ending.PAUSED: "the proxy closes the thought, to ask for the answer",
-    Ending.BROKEN: "the reply breaks off",
+_STEPS: dict[Kind | Ending, str] = {
+    Kind.REASONING: "This text goes to reasoning: {}",
+    Kind.ANSWER: "This text goes to content: {}",
+    Kind.CALL: "A call of {} is delivered.",
+    Kind.RETRACTION: "The thought is taken back, to be given as the answer.",
+    Ending.FINISHED: "The server ends the reply. The finish reason is {}.",
+    Ending.STOPPED: "The proxy ends the reply. The finish reason is {}.",
+    Ending.PAUSED: "The proxy closes the thought, to ask for the answer.",
+    Ending.BROKEN: "The reply breaks off.",
 }
 _REPAIRS = {
     "split": "the server did not separate the thought, so the proxy did",
@@ -64,25 +67,51 @@ def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
         sent = f"Request {number} goes to {dig(trip, 'request', 'reading', 'route')}"
         status = trip.get("status", 200)
         yield f"{sent}{f' with {changes}' if changes else ''}, and gets {f'status {status}' if status else 'no reply'}."
+        if trip["reply"] and (status != 200 or not replay.pipeline.choices):
+            yield f"Its reply has no choice that can be read: {_excerpt(trip['reply'])}"
     for reader in replay.pipeline.readers:
         if reader.prompt:
             yield _about(reader.prompt)
         if (source := reader.request.reading.source.value) != "fields":
             yield f"The model's text is read from the reply's {source}."
     yield from dict.fromkeys(replay.gaps)
-    if error := replay.pipeline.error:
+    if dig(capture, "summary", "status") == CLIENT_LEFT:
+        yield "The client left before the reply was complete."
+    elif error := replay.pipeline.error:
         yield f"Reading ends with an error: {error.message}"
 
 
-def about_choice(choice: Choice, trace: Trace) -> Iterator[str]:
-    raw = trace.raw
-    for step, place in trace.turns:
-        text = raw[max(0, place - _QUOTED) : place]
-        yield f"At character {place}, after {_quote(text)}, {_TURNS.get(step, step.name.lower())}."
+def about_choice(choice: Choice, trace: Trace, prompt: Prompt | None) -> Iterator[str]:
+    markers = [marker for dialect in candidates(prompt and prompt.dialect) for marker in dialect.markers]
+    gaps = _gaps(trace, markers)
+    for number, step in enumerate(trace.steps):
+        if gap := gaps.get(number):
+            yield f"This text goes to neither reasoning nor content: {_excerpt(gap)}"
+        yield _STEPS[step.kind].format(_excerpt(step.text))
     for kind in sorted(choice.repairs):
         yield f"Repair {kind}: {_REPAIRS[kind]}." if kind in _REPAIRS else f"Repair {kind}."
     if choice.misreads and choice.misreads.sign:
         yield f"The prompt may have been misread: {SIGNS[choice.misreads.sign]}."
+
+
+def _gaps(trace: Trace, markers: list[str]) -> dict[int, str]:
+    """The raw text that no step delivers, by the step that follows it. None is given if the proxy wrote text itself."""
+    raw, place, gaps = trace.raw, 0, {}
+    found = [match for marker in markers for match in re.finditer(re.escape(marker), raw)]
+    inside_markers = {inside for match in found for inside in range(match.start() + 1, match.end())}
+    first_unplaced = 0  # calls and endings have no text to look for, so what they leave out is told before them
+    for number, step in enumerate(trace.steps):
+        if step.kind is Kind.RETRACTION:
+            place, first_unplaced = max(0, place - len(step.text)), number + 1
+        elif step.kind in (Kind.REASONING, Kind.ANSWER):
+            start = raw.find(step.text, place)
+            while start > place and {start, start + len(step.text)} & inside_markers:
+                start = raw.find(step.text, start + 1)
+            if start < 0:
+                return {}
+            gaps[first_unplaced] = raw[place:start]
+            place, first_unplaced = start + len(step.text), number + 1
+    return gaps | {first_unplaced: raw[place:]}
 
 
 def _about(prompt: Prompt) -> str:
@@ -97,6 +126,12 @@ def _changes(before: Json, after: Json) -> Iterator[str]:
             shown = _quote(value)
             yield f"{key}={shown}" if len(shown) <= 2 * _QUOTED else f"{'other' if key in before else 'added'} {key}"
     yield from (f"no {key}" for key in before if key not in after)
+
+
+def _excerpt(text: str) -> str:
+    if len(text) <= 2 * _QUOTED:
+        return _quote(text)
+    return f"{_quote(text[:_QUOTED])} … {_quote(text[-_QUOTED:])} ({len(text)} characters)"
 
 
 def _quote(value: object) -> str:

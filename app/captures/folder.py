@@ -27,14 +27,14 @@ class Folder:
         if not os.access(path, os.W_OK | os.X_OK):
             raise SetupError(f"--capture: this user may not write in {path}")
 
-    def add(self, request_id: str, data: bytes) -> None:
-        """Blocks, and raises OSError. The file appears whole or not at all."""
+    def add(self, request_id: str, data: bytes, upstreams_id: str | None = None) -> None:
+        """Blocks, and raises OSError. The file appears whole or not at all, and either id finds it."""
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)  # someone may have cleared it away
         self._room -= _on_disk(len(data))
         if self._room < 0:
             self._prune(self._size - self._size // _SLACK - _on_disk(len(data)))
             self._room = self._share
-        path = self._path / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}{_name_ending(request_id)}"
+        path = self._path / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{_name_for(request_id, upstreams_id)}.json"
         part = path.with_suffix(".part")
         try:
             with open(part, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -57,8 +57,8 @@ def newest_first(folder: Path) -> list[Path]:
 
 def find(folder: Path, request_id: str) -> Path | None:
     """The newest capture of this id. A client may use one twice."""
-    ending = _name_ending(request_id)
-    return next((folder / name for name in _names(folder) if name.endswith(ending)), None)
+    wanted = f"-{_hash(request_id)}"
+    return next((folder / name for name in _names(folder) if wanted in name and name.endswith(".json")), None)
 
 
 def _names(folder: Path) -> list[str]:
@@ -68,10 +68,14 @@ def _names(folder: Path) -> list[str]:
         return []
 
 
-def _name_ending(request_id: str) -> str:
-    """The client chooses the id, so the name only hints at it, and a hash tells ids apart."""
+def _name_for(request_id: str, upstreams_id: str | None) -> str:
+    """Others choose the ids, so the name only hints at one, and hashes tell them apart."""
     hint = re.sub(r"[^\w-]", "_", request_id[:64], flags=re.ASCII)
-    return f"-{hint}-{hashlib.sha256(request_id.encode(errors='replace')).hexdigest()[:12]}.json"
+    return "-".join([hint, *map(_hash, filter(None, (upstreams_id, request_id)))])
+
+
+def _hash(request_id: str) -> str:
+    return hashlib.sha256(request_id.encode(errors="replace")).hexdigest()[:12]
 
 
 def _on_disk(size: int) -> int:

@@ -38,8 +38,9 @@ class Keeper:
         self._thread.shutdown(wait=False)
 
     def _write(self, generation: Generation) -> None:
+        summary = generation.summary
         try:
-            self._folder.add(generation.summary["id"], encode(generation, self._limit))
+            self._folder.add(summary["id"], encode(generation, self._limit), summary["upstream_request_id"])
         except OSError as error:
             self._complain(error.strerror or str(error))
         except (ValueError, RecursionError) as error:

@@ -16,12 +16,14 @@ _CREDENTIAL_FIELD = re.compile("authorization(_token)?|(x.)?api.?key|access_toke
 _SCHEME = re.compile("^(bearer|basic) +", re.I)
 _URL = re.compile(r"https?://(?:([^/?#]*)@)?[^?#]*(?:\?([^#]*))?", re.I)  # its user and password, and its query
 _SHORTEST = 8  # a shorter key is a placeholder such as "EMPTY", and blanking it would damage ordinary text
+_NO_WORD = 16  # a key of this length is in a text by no accident
 _MAX_KEYS = 500
 
 
 def keys_in(headers: Headers, query: bytes) -> list[str]:
     named = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
     named += parse_qsl(query.decode("latin-1"))
+    named += re.findall("([^&=]+)=([^&]*)", query.decode("latin-1"))  # an error may quote it as it was sent
     values = [value for name, value in named if _NAMES_A_KEY.search(name)]
     return [_SCHEME.sub("", value) for value in values]
 
@@ -49,6 +51,9 @@ class Redactor:
         self._keys = sorted({key for key in keys if len(key) >= _SHORTEST}, key=len, reverse=True)
         if len(self._keys) > _MAX_KEYS:  # each is looked for in every text
             raise ValueError(f"its request holds more than {_MAX_KEYS} credentials")
+
+    def finds_key_in(self, text: str) -> bool:
+        return any(key in text for key in self._keys if len(key) >= _NO_WORD)
 
     def text(self, text: str) -> str:
         for key in self._keys:

@@ -20,7 +20,13 @@ from ..planning.plan import Plan
 from ..planning.upstream_request import UpstreamRequest
 from .values import read
 
-_TEXT_FIELDS = ("reasoning_content", "reasoning", "content")
+
+@dataclass
+class Step:
+    """A stretch of text that goes one way, a call with its name as the text, or an ending with its reason."""
+
+    kind: Kind | Ending
+    text: str
 
 
 @dataclass
@@ -28,15 +34,27 @@ class Trace:
     """One choice, before and after."""
 
     #: What its decoder was fed: texts and calls, each with the field that it came in.
-    fed: list[tuple[str, Any]] = field(default_factory=list)
-    characters: int = 0
+    fed: list[tuple[str, str]] = field(default_factory=list)
     outcome: Outcome = field(default_factory=Outcome)
-    #: Each change in where the text goes, and each ending, with the characters that had been fed by then.
-    turns: list[tuple[Kind | Ending, int]] = field(default_factory=list)
+    #: What came of that. It does not depend on how the reply was cut.
+    steps: list[Step] = field(default_factory=list)
 
     @property
     def raw(self) -> str:
-        return "".join(text for name, text in self.fed if name in _TEXT_FIELDS)
+        return "".join(text for name, text in self.fed if name != "tool_calls")
+
+    def add(self, update: Update) -> None:
+        for kind, text, call in update.pieces:
+            if kind is Kind.CALL:
+                if name := dig(call.fields, "function", "name"):  # only a call's first fragment has it
+                    self.steps.append(Step(kind, str(name)))
+            elif self.steps and self.steps[-1].kind is kind:
+                self.steps[-1].text += text
+            elif text:
+                self.steps.append(Step(kind, text))
+        if update.ending:
+            self.steps.append(Step(update.ending, update.finish or ""))
+        self.outcome.add(update)
 
 
 class Replay(Encoder, Observer):
@@ -117,20 +135,16 @@ class Replay(Encoder, Observer):
         for name in thought, "content":
             if isinstance(text := message.get(name), str) and text:
                 trace.fed.append((name, text))
-                trace.characters += len(text)
         if isinstance(calls := message.get("tool_calls"), list):
             for call in calls:
                 name, arguments = dig(call, "function", "name"), dig(call, "function", "arguments")
-                trace.fed.append(("tool_calls", f"{name or ''}{arguments or ''}"))
+                line_break = "\n" if trace.fed and trace.fed[-1][0] == "tool_calls" else ""
+                trace.fed.append(("tool_calls", (f"{line_break}{name} " if name else "") + str(arguments or "")))
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:
-            if not isinstance(event, Update):
+            if isinstance(event, Update):
+                self.traces[event.choice["index"]].add(event)
+            else:
                 self.usage = event.envelope.get("usage") or self.usage
-                continue
-            trace = self.traces[event.choice["index"]]
-            trace.outcome.add(event)
-            for step in *(piece.kind for piece in event.pieces), event.ending:
-                if step and (not trace.turns or trace.turns[-1][0] is not step):
-                    trace.turns.append((step, trace.characters))
         return b""

@@ -5,6 +5,7 @@ from itertools import groupby
 from pathlib import Path
 
 from ...parsers.prompt import prefill_of
+from ...templates.sources import read_text
 from ..jsonio import Json, dig, loads
 from . import decisions
 from .capture import VERSION, fields_of
@@ -40,7 +41,7 @@ def explain(folder: Path, request_id: str) -> Json:
 def explain_file(path: Path) -> Json:
     """Raises NoCapture."""
     try:
-        capture = loads(path.read_bytes())
+        capture = loads(read_text(path))
     except OSError as error:
         raise NoCapture(f"{path.name} cannot be read: {error.strerror}") from None
     except ValueError as error:
@@ -60,7 +61,7 @@ def _report(capture: Json) -> Json:
     report: Json = {key: dig(capture, "summary", key) for key in ("id", "time", "api", "model", "status")}
     report |= {"server": capture.get("server"), "error": capture.get("error"), "request": capture.get("request")}
     report |= {"sent": [trip["request"]["body"] for trip in capture.get("trips", [])], "prompt": None, "usage": None}
-    general = [f"For its size, the capture leaves out {part}." for part in capture.get("left_out", [])]
+    general = [f"The capture leaves out {part}." for part in capture.get("left_out", [])]
     choices: list[Json] = []
     if "plan" in capture:
         replay = Replay(capture)
@@ -68,7 +69,8 @@ def _report(capture: Json) -> Json:
         delivered = {entry["index"]: entry for entry in capture.get("delivered", [])}
         for choice in sorted(replay.pipeline.choices, key=lambda choice: choice.index):
             trace = replay.traces[choice.index]
-            made = {"repairs": sorted(choice.repairs), "decisions": list(decisions.about_choice(choice, trace))}
+            decided = list(decisions.about_choice(choice, trace, replay.pipeline.prompt))
+            made = {"repairs": sorted(choice.repairs), "decisions": decided}
             choices.append({"index": choice.index} | _before_and_after(trace, delivered.get(choice.index, {})) | made)
         if prompt := replay.pipeline.prompt:
             report["prompt"] = {"ending": prompt.ending, "state": prompt.state.value, "source": prompt.source}

@@ -19,6 +19,8 @@ def replay(name: str, folder: Path | None, *, as_json: bool) -> None:
             report = explain_file(Path(name))
         elif folder is None:
             raise NoCapture(f"{name} is not a file. To find a capture by its id, name the folder with --capture DIR")
+        elif not folder.is_dir():
+            raise NoCapture(f"--capture: there is no folder {folder}")
         else:
             report = explain(folder, name)
     except NoCapture as error:
