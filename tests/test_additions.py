@@ -110,3 +110,32 @@ def test_parts_that_are_no_text_stay_and_the_thought_beside_them_is_still_hidden
     upstream.script = replying_in_parts(False, THINKING, {"type": "text", "text": "Hi"}, image)
     [choice] = client.post(include_reasoning=False).json()["choices"]
     assert choice["message"]["content"] == [{"type": "text", "text": "Hi"}, image]
+
+
+@pytest.mark.parametrize("takes_it", [True, False])
+def test_vllm_gets_a_budget_only_if_it_has_taken_one(takes_it):
+    fields = (
+        standin.TRTLLM_FIELDS | {"spaces_between_special_tokens"} | ({"thinking_token_budget"} if takes_it else set())
+    )
+    with (
+        standin.serve(owner="vllm", parser="starts-inside", fields=fields) as server,
+        proxy(server.url, template=TEMPLATE) as client,
+    ):
+        reply = client.ask(reasoning={"max_tokens": 5})
+        assert (reply.ignored, server.sent.get("thinking_token_budget")) == (
+            (None, 5) if takes_it else ("reasoning", None)
+        )
+
+
+def test_llama_servers_own_budget_is_told_how_the_template_closes_a_thought():
+    body = sent_for({"thinking_token_budget": 5, "verbose": True}, "llama-server", parses=True)
+    assert (body["thinking_budget_tokens"], body["reasoning_budget_message"]) == (5, "\n")
+
+
+def test_trtllm_serve_is_not_continued_by_token_ids_where_it_would_refuse_or_lose_the_rest():
+    adapter, named = model_of(parses=True).adapter, {"type": "function", "function": {"name": "weather"}}
+    assert adapter.can_continue(HELLO | {"tools": TOOLS})
+    assert not adapter.can_continue(HELLO | {"tools": TOOLS, "tool_choice": named})
+    assert not adapter.can_continue(HELLO | {"response_format": SCHEMA})
+    harmony = "{# <|channel|>analysis #}<|message|>{{ messages }}<|start|>assistant"
+    assert not model_of(harmony).adapter.can_continue(HELLO)

@@ -138,6 +138,14 @@ def paused(cue, **said):
 
 
 @both_ways
+@pytest.mark.parametrize("ending", ["</think>", "\n</think>\n\n"])
+def test_what_follows_a_final_message_that_closes_the_thought_is_the_answer(client, stream, ending):
+    messages = [{"role": "user", "content": "[plain]"}, {"role": "assistant", "content": f"<think>Add.{ending}"}]
+    reply = client.ask(stream, messages=messages)
+    assert (reply.content.endswith("It is 4."), "It is 4." in reply.reasoning) == (True, False)
+
+
+@both_ways
 def test_a_budget_counts_only_the_new_part_of_a_paused_thought(client, stream):
     reply = client.ask(stream, thinking_token_budget=12, **paused("[long]", reasoning="x" * 30))
     assert (reply.content, 10 <= len(reply.reasoning) <= 14) == ("It is 4.", True)

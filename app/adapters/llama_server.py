@@ -115,8 +115,10 @@ class LlamaServer(Adapter):
         """It counts only between markers that it has recognised, not in a channel format, and a prefill too."""
         dialect, is_new_turn = self.profile.dialect, dig(body, "messages", -1, "role") not in (None, "assistant")
         works = bool(self.facts.parses and is_new_turn and dialect and not dialect.channels)
-        if works:
+        if works and dialect:
             body["thinking_budget_tokens"] = tokens
+            if space := self.profile.closing.partition(dialect.end)[0]:  # recent builds put it before the end marker
+                body.setdefault("reasoning_budget_message", space)
         return works
 
     def request_running_usage(self, body: Json) -> tuple[str, ...]:

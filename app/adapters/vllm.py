@@ -68,9 +68,12 @@ class Vllm(Adapter):
         return adapter
 
     async def study_parser(self, ask: Lookups) -> Self:
-        """Older versions count no reasoning."""
-        has_none = self.facts.parses is False and self.facts.can(Ability.RETURNS_PROMPT)
-        return self if has_none else await super().study_parser(ask)
+        """Older versions count no reasoning. Not every set-up that has a parser takes a budget."""
+        if self.facts.parses is False and self.facts.can(Ability.RETURNS_PROMPT):
+            return self
+        adapter = await super().study_parser(ask)
+        has_budget = adapter.facts.parses and await ask.generate(self.probe(max_tokens=1, thinking_token_budget=1))
+        return adapter.with_ability(Ability.HAS_BUDGET, has_budget)
 
     async def study_tools(self, ask: Lookups) -> Self:
         """Without a tool parser, it takes tools only under tool_choice none."""
@@ -130,9 +133,9 @@ class Vllm(Adapter):
         return bool(self.facts.parses)
 
     def set_budget(self, body: Json, tokens: int) -> bool:
-        if self.facts.parses:
+        if has_budget := self.facts.can(Ability.HAS_BUDGET):
             body["thinking_token_budget"] = tokens
-        return bool(self.facts.parses)
+        return has_budget
 
     async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """Templates close a final message's thought, so the exact way is to hand over the prompt's token ids."""

@@ -59,9 +59,10 @@ def _to_the_rest(case, direct, proxied):
         yield f"the finish reason {proxied.finish} for {direct.finish}"
     if _hides(case) or _goes_on(case) or _made_room_to_think(case, proxied):
         return
-    if "".join(proxied.logprobs) != "".join(direct.logprobs):
-        yield f"logprobs of {''.join(proxied.logprobs)!r} for {''.join(direct.logprobs)!r}"
-    if proxied.token_ids != direct.token_ids:
+    ours, theirs = "".join(proxied.logprobs), "".join(direct.logprobs)
+    if not (_is_within(theirs, ours) and _is_within(ours, SCRIPTS[case.script])):  # none is lost, none is doubled
+        yield f"logprobs of {ours!r} for {theirs!r}"
+    if not _is_within(direct.token_ids, proxied.token_ids):
         yield f"the token ids {proxied.token_ids} for {direct.token_ids}"
 
 
@@ -88,6 +89,12 @@ def _made_room_to_think(case, proxied):
     """The client asked for a thought before the schema, which the server alone does not allow."""
     controls = {"think", "thinking", "reasoning", "reasoning_effort", "thinking_token_budget"}
     return case.script == "[json]" and bool(proxied.reasoning) and not controls.isdisjoint(case.body)
+
+
+def _is_within(some, more):
+    """Whether `more` has all of `some`, in order."""
+    rest = iter(more)
+    return all(item in rest for item in some)
 
 
 def _all_text(choice):

@@ -141,15 +141,16 @@ def cases(server, seed, combinations, parses):
         [rng.choice(options) for options in features if rng.random() < 0.35] + [rng.choice([{}, rng.choice(_STREAMS)])]
         for _ in range(combinations)
     ]
-    return [_case(options, rng, parses) for options in alone + mixed]
+    return [_case(options, rng, server, parses) for options in alone + mixed]
 
 
-def _case(options, rng, parses):
+def _case(options, rng, server, parses):
     body = {name: value for option in options for name, value in option.items()}
     before, after = body.pop("before", []), body.pop("after", [])
     output = rng.choice(_outputs_for(body))
     is_off = any(option in _SAYS_OFF for option in options)
-    is_prefilled = bool(after) and after[-1]["role"] == "assistant"
+    continues = server == "llama-server" or "continue_final_message" in body
+    is_prefilled = continues and bool(after) and after[-1]["role"] == "assistant"
     thinks = not (is_off or is_prefilled or (output == "json" and not parses))
     script = f"[thought, {output}]" if thinks else f"[{output}]"
     body |= {"model": "rig", "messages": [*before, _said("user", f"Say {script}"), *after]}
