@@ -12,9 +12,9 @@ MIN_DATA_SPAN = 12_000  # for tables, code, lists and numbers, which repeat for 
 WINDOW = 16_384
 STRIDE = 256
 
-_ANCHOR = 64
-_MAX_PERIODS = 16
-_WORD = re.compile(r"[^\W\d_]")
+_ANCHOR = 64  # characters at the text's end that are searched for earlier in it
+_MAX_PERIODS = 16  # that are tried in one look
+_LETTER = re.compile(r"[^\W\d_]")
 _DATA_LINE = re.compile(r"\n(?:[ \t]{2}|\t|\||[-*+] |\d+[.)] )|[{};\[\]]\n")
 
 
@@ -56,5 +56,7 @@ class LoopWatch:
 
     def _is_data(self, passage: str) -> bool:
         """`passage` holds the period several times, since a period begins in the middle of a line."""
-        is_wordy = 2 * len(_WORD.findall(passage[:STRIDE])) > len(passage[:STRIDE])
-        return self._in_fence or not is_wordy or 2 * len(_DATA_LINE.findall(passage)) > passage.count("\n")
+        sample = passage[:STRIDE]
+        has_words = " " in sample or not sample.isascii()  # unlike CSV, base64 or DNA
+        is_prose = has_words and 2 * len(_LETTER.findall(sample)) > len(sample)
+        return self._in_fence or not is_prose or 2 * len(_DATA_LINE.findall(passage)) > passage.count("\n")

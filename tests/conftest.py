@@ -5,7 +5,7 @@ import os
 import pytest
 
 import support
-from rigs import standin
+from rigs import standin, valkey
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -26,6 +26,13 @@ def stack():
 def upstream():
     with standin.serve() as server:
         server.script = "Add them.\n</think>\n\nIt is 4."
+        yield server
+
+
+@pytest.fixture
+def shared():
+    """A real store for several proxies."""
+    with valkey.serve() as server:
         yield server
 
 

@@ -65,6 +65,26 @@ def test_a_file_becomes_a_note(client, upstream):
         assert "'a.pdf' was left out" in upstream.sent["messages"][0]["content"]
 
 
+def test_what_another_provider_left_in_the_history_does_not_send_it_around_the_proxy(client, upstream):
+    picture = {"role": "assistant", "content": [{"type": "input_image", "image_url": "data:,x"}]}
+    items = [*HELLO, {"type": "local_shell_call"}, {"type": "local_shell_call_output"}, picture, *HELLO]
+    turns = [*HELLO, {"role": "assistant", "content": [{"type": "image"}]}, *HELLO]
+    for route, fields, named in (
+        (RESPONSES, {"input": items}, "local_shell_call, local_shell_call_output, input_image"),
+        (MESSAGES, {"messages": turns}, "image"),
+    ):
+        assert client.post(route, **fields).headers["x-thinkproxy-ignored"] == named
+        assert "image was left out" in upstream.sent["messages"][1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"), [('{"city": "Os', '{"unparsed_arguments":"{\\"city\\": \\"Os"}'), (" ", "{}"), ("{ }", "{ }")]
+)
+def test_a_call_that_was_cut_short_goes_back_as_json(client, upstream, given, sent):
+    client.post(RESPONSES, input=[{"type": "function_call", "call_id": "a", "name": "f", "arguments": given}, *HELLO])
+    assert upstream.sent["messages"][0]["tool_calls"][0]["function"]["arguments"] == sent
+
+
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,x"}}
 SHOWN = {"type": "image", "source": {"type": "url", "url": "data:,x"}}
 WITH_IMAGE = {
@@ -102,6 +122,13 @@ def test_a_text_model_is_offered_a_results_image_once(client, upstream, stream, 
     [result] = upstream.sent["messages"]
     assert (result["role"], "image was left out" in result["content"], len(upstream.chats)) == ("tool", True, 1)
     assert client.post(MESSAGES, messages=[{"role": "user", "content": [SHOWN]}]).status_code == status
+
+
+def test_one_unlisted_models_refusal_takes_no_images_from_another(client, upstream):
+    refusing = refusing_images(400, "m is not a multimodal model")
+    upstream.script = lambda request: refusing(request) if request["model"] == "text" else "</think>Seen."
+    replies = [client.post(model=model, **WITH_IMAGE[CHAT]) for model in ("text", "vision")]
+    assert [reply.headers.get("x-thinkproxy-ignored") for reply in replies] == ["image", None]
 
 
 def test_a_broken_image_is_not_taken_for_a_text_model(client, upstream):

@@ -33,9 +33,11 @@ def test_prose_that_repeats_is_noticed_soon(passage, size):
         "0, " * 3000,
         "```\n" + "print the same line again\n" * 300,
         "    total = total plus one\n" * 300,
+        "none,open,unknown\n" * 300,
+        "ACGT" * 1000,
         PARAGRAPH * 3 + "Done.",
     ],
-    ids=["numbered rows", "table", "list", "zeros", "fenced code", "indented code", "three times"],
+    ids=["numbered rows", "table", "list", "zeros", "fenced code", "indented code", "csv", "dna", "three times"],
 )
 def test_tables_code_and_lists_are_left_alone(text):
     assert noticed_at(text) is None

@@ -206,6 +206,8 @@ def test_fetching_referring_and_deleting(client, upstream):
     first = api.create(model="m", input="One")
     second = api.create(model="m", input="Two", previous_response_id=first.id)
     assert api.retrieve(first.id) == first
+    with pytest.raises(openai.BadRequestError, match="cannot be streamed"):
+        api.retrieve(first.id, stream=True)
     references = [{"type": "item_reference", "id": first.output[0].id}, {"id": first.output[1].id}]
     api.create(model="m", input=references)
     assert upstream.sent["messages"] == [{"role": "assistant", "content": "It is 4.", "reasoning_content": "Add them."}]

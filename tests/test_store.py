@@ -4,15 +4,14 @@ import asyncio
 import signal
 
 import pytest
-from test_responses import ROUTE
+from test_responses import ROUTE, said
 from test_thoughts import ASKED, THOUGHT, send, thoughts_sent, turn
 
-from offline import settings_of
 from rigs import valkey
 from support import CALL, TEMPLATE, command, eventually, http, proxy_process
-from thinkproxy.app.memory import Memory, redis_store, store
+from thinkproxy.app.memory import redis_store, store
 from thinkproxy.app.memory.locker import Locker
-from thinkproxy.app.memory.responses import StoredResponses, Thread
+from thinkproxy.app.memory.responses import Chain, StoredResponses
 from thinkproxy.app.memory.sealing import Sealer
 from thinkproxy.app.memory.store import MemoryStore, Shelf, StoreDown
 from thinkproxy.app.memory.thoughts import Call, Thoughts
@@ -25,17 +24,6 @@ run = asyncio.run
 @pytest.fixture(autouse=True)
 def _calls(upstream):
     upstream.script = f"{THOUGHT}</think>{CALL}"
-
-
-@pytest.fixture
-def shared():
-    with valkey.serve() as server:
-        yield server
-
-
-def test_a_seal_of_format_1_stays_readable():
-    locker = Memory(settings_of(secret="a secret")).locker_for([(b"authorization", b"Bearer key")])
-    assert locker.open_thought("AZghkq11HMvvzT55rqoJBQaZGUv4siunjYAvn3mmHgQ=") == "Hm."
 
 
 def test_no_changed_or_shortened_seal_opens():
@@ -92,7 +80,7 @@ class Counting(MemoryStore):
 def test_a_long_loop_takes_one_round_trip_and_a_complete_one_none():
     locker, messages = Locker(counting := Counting(1 << 20, 60), SEALER, [], b""), [ASKED]
     for number in range(50):
-        run(Thoughts(locker, "m", messages).keep(Call.of(turn()[0]["tool_calls"][0]), str(number)))
+        run(Thoughts(locker, "m", messages).keep([Call("call_0", "weather", '{"city": "Oslo"}')], str(number)))
         messages = messages + turn()
     restored = run(Thoughts(locker, "m", messages).restored(None))
     assert [message["reasoning_content"] for message in restored[1::2]] == list(map(str, range(50)))
@@ -100,11 +88,11 @@ def test_a_long_loop_takes_one_round_trip_and_a_complete_one_none():
 
 
 def test_a_chain_of_responses_holds_each_turn_a_fixed_number_of_times():
-    stored, thread = StoredResponses(Locker(counting := Counting(1 << 24, 60), SEALER, [], b"")), Thread()
+    stored, chain = StoredResponses(Locker(counting := Counting(1 << 24, 60), SEALER, [], b"")), Chain()
     for number in range(50):
-        run(stored.save({"id": f"r{number}", "output": []}, [{"content": "x" * 10_000}], thread))
-        thread = run(stored.thread(f"r{number}"))
-    assert (len(thread.earlier_items), counting.reads <= 2 * 50, counting.written < 3 * 50 * 10_000) == (49, True, True)
+        run(stored.save({"id": f"r{number}", "output": []}, [{"content": "x" * 10_000}], chain))
+        chain = run(stored.chain(f"r{number}"))
+    assert (len(chain.earlier_items), counting.reads <= 2 * 50, counting.written < 3 * 50 * 10_000) == (49, True, True)
 
 
 def test_replicas_share_a_valkey_that_learns_nothing(start, upstream, shared):
@@ -156,6 +144,36 @@ def test_a_store_that_is_down_fails_only_what_names_a_stored_id(upstream, shared
             eventually(lambda: "the store is back" in client.process.log())
         log = client.process.log()
     assert (log.count("the store cannot be used"), valkey.PASSWORD in log, "hush-hush" in log) == (1, False, False)
+
+
+def test_a_full_store_still_gives_and_deletes_what_it_holds(upstream, shared):
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--store", shared.url, "--secret", "hush") as client:
+        send(client, [ASKED])
+        address = f"{client.url}{ROUTE}/{client.post(ROUTE, input='Hi').json()['id']}"
+        shared.client.config_set("maxmemory", 1)
+        for turns in 1, 2:
+            send(client, [ASKED, *turn() * turns])
+        assert thoughts_sent(upstream) == [THOUGHT, None]
+        assert [http.request(method, address).status_code for method in ("GET", "DELETE", "GET")] == [200, 200, 404]
+        assert client.process.log().count("the store is full") == 1
+
+
+def test_a_chain_outlasts_a_store_that_is_too_small_for_all_its_responses(start, upstream):
+    upstream.script, client, ids = "Hm.</think>Go on.", start(store_size=200_000), [None]
+    for number in range(60):
+        reply = client.post(ROUTE, input=str(number), instructions="Be brief. " * 500, previous_response_id=ids[-1])
+        ids.append(reply.json()["id"])
+    assert said(upstream)[1::2] == list(map(str, range(60)))
+    assert http.get(f"{client.url}{ROUTE}/{ids[1]}").status_code == 404
+
+
+def test_a_chain_with_a_turn_missing_is_not_continued():
+    stored = StoredResponses(locker := Locker(MemoryStore(1 << 20, 60), SEALER, [], b""))
+    run(stored.save({"id": "first", "output": []}, [ASKED], Chain()))
+    run(stored.save({"id": "second", "output": []}, [ASKED], run(stored.chain("first"))))
+    assert run(stored.chain("second"))
+    run(locker.delete(Shelf.RESPONSES, ["turn first"]))
+    assert run(stored.chain("second")) is None
 
 
 def test_workers_share_the_secret_that_was_made_also_after_a_reload(upstream):

@@ -93,6 +93,27 @@ def test_equal_conversations_are_told_apart_by_their_call_ids(client, upstream):
         assert thoughts_sent(upstream) == [f"Plan {name}."]
 
 
+@both_ways
+def test_replies_with_the_same_ids_and_first_call_are_told_apart_by_their_other_calls(client, upstream, stream):
+    def calls_for(city):
+        return [turn()[0]["tool_calls"][0], turn("call_1", json.dumps({"city": city}))[0]["tool_calls"][0]]
+
+    for city in "Rome", "Bern":
+        upstream.script = f"And {city}.</think>{CALL}{CALL.replace('Oslo', city)}"
+        send(client, [ASKED], stream=stream)
+    upstream.script = "</think>Wet."
+    for calls, thought in (calls_for("Rome"), "And Rome."), (calls_for("Bern")[::-1], "And Bern."):
+        send(client, [ASKED, *turn(tool_calls=calls)])
+        assert thoughts_sent(upstream) == [thought]
+
+
+def test_parallel_calls_that_a_client_takes_apart_get_their_thought_once(client, upstream):
+    upstream.script += CALL.replace("Oslo", "Rome")
+    send(client, [ASKED])
+    send(client, [ASKED, *turn(), *turn("call_1", '{"city": "Rome"}')])
+    assert thoughts_sent(upstream) == [THOUGHT, None]
+
+
 def test_a_turn_that_had_no_thought_gets_no_earlier_tries(client, upstream):
     send(client, [ASKED])
     upstream.script = CALL
@@ -159,15 +180,27 @@ def test_a_server_that_refuses_restored_thoughts_is_asked_without_them():
         assert ["reasoning_content" in chat.data.decode() for chat in server.chats] == [False, True, False, False]
 
 
-def test_a_hidden_thought_returns_on_the_translated_apis(start, upstream):
+def test_a_hidden_thought_returns_after_a_stored_response_that_lacks_it(start, upstream):
     client = start(reasoning_field="hidden")
-    [call] = test_messages.create(client, True, tools=[test_messages.TOOL]).content
-    continue_messages(client, [call], thinking={"type": "adaptive"})
-    assert thoughts_sent(upstream) == [THOUGHT]
     reply = client.post("/v1/responses", input=[ASKED], tools=[test_responses.TOOL]).json()
     assert "Look" not in http.get(f"{client.url}/v1/responses/{reply['id']}").text
     client.post("/v1/responses", previous_response_id=reply["id"], input=[test_responses.RESULT])
     assert thoughts_sent(upstream) == [THOUGHT]
+
+
+@both_ways
+@pytest.mark.parametrize("field", ["reasoning_content", "hidden"])
+def test_the_translated_apis_restore_a_thought_for_its_key_alone(start, upstream, stream, field):
+    client = start(reasoning_field=field)
+    *_, block = test_messages.create(client, stream, tools=[test_messages.TOOL]).content
+    asked = {"input": [ASKED], "tools": [test_responses.TOOL]}
+    *_, item = client.openai.responses.create(model="m", store=False, **asked).output
+    history = [ASKED, test_responses.dict_of(item), test_responses.RESULT]
+    for key, thought in ("other", None), ("client-key", THOUGHT):
+        continue_messages(client, [block], key, stream=stream)
+        assert thoughts_sent(upstream) == [thought]
+        client.post("/v1/responses", {"authorization": f"Bearer {key}"}, input=history, stream=stream)
+        assert thoughts_sent(upstream) == [thought]
 
 
 def continue_messages(client, blocks, key="client-key", **fields):

@@ -25,5 +25,5 @@ async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format, lo
     except Unavailable as error:
         raise ApiError(error.status or 502, str(error), "upstream_error") from None
     if tokens is None:
-        raise Untranslatable("messages", "cannot be counted without a tokenizer")
+        raise Untranslatable("model", "has no tokenizer to count with")
     return len(tokens)

@@ -109,7 +109,7 @@ class Exchange:
             await turn.run(pipeline, revision.keeping_thoughts(pipeline, self))
         except ApiError as error:
             was_refused = pipeline is not None and not pipeline.choices
-            if not (turn.fall_back(error) or (was_refused and revision.gives_way(error, turn.model))):
+            if not (turn.fall_back(error) or (was_refused and revision.should_retry(error, turn.model))):
                 raise
             await self._run_turn(encoder)
         finally:

@@ -10,6 +10,7 @@ from ..memory.locker import Locker
 from ..settings import Settings
 from .blocks import Block, BlockFormat
 from .messages_request import MessagesRequest
+from .translation import unparsed
 
 _SIGNATURE = "dGhpbmtwcm94eQ=="  # clients insist on one, also where the block itself holds the thought
 _ERROR_TYPES = {
@@ -104,8 +105,8 @@ class Messages(BlockFormat):
             self._content[-1]["text"] = block.text
         elif isinstance(arguments := block.arguments(), dict):
             self._content[-1]["input"] = arguments
-        elif block.text.strip():  # the input must be an object, and the text must not be lost
-            self._content[-1]["input"] = {"unparsed_arguments": block.text}
+        elif block.text.strip():
+            self._content[-1]["input"] = unparsed(block.text)
             self._has_broken_call = True
         self._block_event("stop", {})
 

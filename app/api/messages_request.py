@@ -118,7 +118,7 @@ class MessagesRequest:
         return conversation.messages
 
     def _add_assistant_block(self, conversation: Conversation, block: Json) -> None:
-        kind = str(block.get("type"))
+        kind = need(block.get("type"), str, "messages.content.type")
         if kind == "text":
             conversation.say(need(block.get("text"), str, "messages.content.text"))
         elif kind == "thinking":
@@ -130,7 +130,8 @@ class MessagesRequest:
         elif kind.endswith(("_tool_use", "_tool_result")):  # a hosted tool's
             self.ignored.append(kind)
         elif kind != "redacted_thinking":
-            raise Untranslatable("messages.content", f"has a block of type {kind!r}, which chat cannot express")
+            self.ignored.append(kind)
+            conversation.say(note_part(kind, block.get("title"))["text"])
 
     def _add_user_blocks(self, conversation: Conversation, blocks: list[Json]) -> None:
         results = [block for block in blocks if block.get("type") == "tool_result"]

@@ -1,6 +1,8 @@
 """The Responses API."""
 
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Self
 
 from ...parsers.splitter import ANSWER, REASONING
@@ -8,7 +10,7 @@ from ..errors import ApiError, ContextOverflow
 from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps
 from ..memory.locker import Locker
-from ..memory.responses import StoredResponses, Thread
+from ..memory.responses import StoredResponses
 from ..settings import Settings
 from .blocks import Block, BlockFormat
 from .responses_request import ResponsesRequest, Tool
@@ -35,10 +37,8 @@ class Responses(BlockFormat):
         wants_seals = isinstance(included := body.get("include"), list) and "reasoning.encrypted_content" in included
         super().__init__(body, settings, sealing=locker if wants_seals else None)
         translated = ResponsesRequest(body, locker)
-        stores = locker and locker.has_store and body.get("store") is not False
-        self._stored = StoredResponses(locker) if locker and stores else None
-        #: What is stored beside the response: the request's own items, and what they continue.
-        self._input: tuple[list[Json], Thread] = [], Thread()
+        self._stores = bool(locker and locker.has_store and body.get("store") is not False)
+        self._save: Callable[[Json], Awaitable[None]] | None = None
         self.request, self.ignored, self._tools = translated.chat, translated.ignored, translated.tools
         asked = dig(body, "reasoning", "summary") or dig(body, "reasoning", "generate_summary")
         self._as_summary = asked not in (None, "none")
@@ -51,23 +51,24 @@ class Responses(BlockFormat):
             "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
             "tool_choice": body.get("tool_choice") or "auto",
             "tools": body.get("tools") or [],
-            "store": self._stored is not None,
+            "store": self._stores,
         } | {name: body.get(name) for name in _ECHOED}
         dumps([self._head])  # too deep a value must be refused before the stream begins
 
     @classmethod
     async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
-        given, thread = await resolve_input(body, StoredResponses(locker))
-        if items := thread.earlier_items + thread.last_turn + given:
+        stored = StoredResponses(locker)
+        given, chain = await resolve_input(body, stored)
+        if items := chain.earlier_items + chain.last_turn + given:
             body = body | {"input": items}
         form = cls(body, settings, locker)
-        if form._stored:
-            form._input = given, thread
+        if form._stores:
+            form._save = partial(stored.save, given=given, chain=chain)
         return form
 
     async def save(self) -> None:
-        if self._stored:
-            await self._stored.save(self.result(), *self._input)
+        if self._save:
+            await self._save(self.result())
 
     def begin(self) -> bytes:
         self._event("created", response=self._response("in_progress"))

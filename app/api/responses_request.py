@@ -1,9 +1,10 @@
 """A Responses request, as a chat request."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..jsonio import Json, dig, dumps
+from ..jsonio import Json, dig, dumps, loads
 from ..memory.locker import Locker
 from .translation import (
     Conversation,
@@ -16,6 +17,7 @@ from .translation import (
     note_part,
     objects,
     text_part,
+    unparsed,
 )
 
 _STATEFUL = ("conversation", "background", "prompt")
@@ -52,7 +54,7 @@ _DEFINED = frozenset(
         "user",
     ]
 )
-_HOSTED_ITEMS = ("web_search_", "file_search_", "code_interpreter_", "image_generation_", "mcp_", "tool_search_")
+_BUILT_IN_TOOLS_ITEM = re.compile(r"(mcp|tool_search)_.*|.*_call(_output)?")
 _ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -149,7 +151,8 @@ class ResponsesRequest:
         if kind == "message":
             parts, role = self._parts(item.get("content"), "input.content"), item.get("role")
             if role == "assistant":
-                conversation.say("".join(part.get("text", "") for part in parts))
+                self.ignored += ["input_image" for part in parts if "text" not in part]
+                conversation.say("".join((part if "text" in part else note_part("image"))["text"] for part in parts))
             elif role in ("system", "developer"):
                 conversation.instruct(parts)
             elif role == "user":
@@ -162,14 +165,11 @@ class ResponsesRequest:
             sealed = item.get("encrypted_content")
             conversation.think(shown or (self._locker.open_thought(sealed) if self._locker else ""))
         elif kind in ("function_call", "custom_tool_call"):
-            arguments = (
-                item.get("arguments") if kind == "function_call" else dumps({"input": item.get("input")}).decode()
-            )
             name = _full_name(need(item.get("name"), str, "input.name"), item.get("namespace"))
-            conversation.call(_call_id(item), name, need(arguments, str, "input.arguments"))
+            conversation.call(_call_id(item), name, _arguments(item))
         elif kind in ("function_call_output", "custom_tool_call_output"):
             conversation.result(_call_id(item), self._parts(item.get("output"), "input.output"))
-        elif str(kind).startswith(_HOSTED_ITEMS):
+        elif _BUILT_IN_TOOLS_ITEM.fullmatch(str(kind)):
             self.ignored.append(kind)
         else:
             raise Untranslatable("input", f"has an item of type {kind!r}, which chat cannot express")
@@ -205,6 +205,18 @@ def _response_format(wanted: Any) -> Json | None:
     if kind not in (None, "text", "json_object"):
         raise Untranslatable("text.format.type", "must be text, json_object or json_schema")
     return {"type": kind} if kind == "json_object" else None
+
+
+def _arguments(call: Json) -> str:
+    """Always JSON. Servers refuse a conversation with a call that was cut short, so no later turn would be served."""
+    if call["type"] == "custom_tool_call":
+        return dumps({"input": call.get("input")}).decode()
+    text = need(call.get("arguments"), str, "input.arguments")
+    try:
+        loads(text)
+    except ValueError:
+        return dumps(unparsed(text) if text.strip() else {}).decode()
+    return text
 
 
 def _call_id(item: Json) -> str:

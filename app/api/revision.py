@@ -5,7 +5,6 @@ Both rest on what the server takes, which only a refusal shows. So the request m
 
 from collections.abc import Callable
 from dataclasses import replace
-from weakref import WeakValueDictionary
 
 from ..adapters.fields import ABOUT_THE_PROMPT
 from ..errors import ApiError
@@ -24,66 +23,69 @@ from . import images
 _IMAGES, _THOUGHTS = "images", "thoughts"
 _ENDED = (Ending.FINISHED, Ending.STOPPED)
 _RETURN_THE_PROMPT = (*ABOUT_THE_PROMPT, "return_token_ids", "return_prompt_token_ids")
-#: What each model's server has refused. A model that is swapped or studied anew takes its entries with it.
-_refused: WeakValueDictionary[tuple[int, str], Model] = WeakValueDictionary()
+_MAX_NAME = 256
 
 
 class Revision:
-    """One request's. `intent_for` gives what to plan, and after a refusal `gives_way` says whether to plan again."""
+    """One request's. `intent_for` gives what to plan, and is asked again if `should_retry` says so."""
 
     def __init__(self, intent: Intent, locker: Locker, settings: Settings) -> None:
         self._intent, self._locker, self._settings = intent, locker, settings
+        self._requested_name = str(intent.request.get("model"))[:_MAX_NAME]
         self._may_restore = not (settings.reasoning_field == "hidden" and _asks_for_prompt(intent.request))
         self._thoughts: Thoughts | None = None
-        self._sent: set[str] = set()
+        self._sent_thoughts = self._sent_images = False
         self.ignored: list[str] = []
 
     async def intent_for(self, model: Model) -> Intent:
-        intent, self._sent, self.ignored = self._intent, set(), []
+        intent, self.ignored = self._intent, []
+        self._sent_thoughts = self._sent_images = False
         messages = intent.request["messages"]
         names = model.name, intent.request.get("model")  # all unlisted models share the first
         self._thoughts = Thoughts(self._locker, names, messages) if self._remembers(model) else None
         if self._thoughts and self._may_restore and (restored := await self._thoughts.restored(model.profile.dialect)):
-            messages = restored
-            self._sent.add(_THOUGHTS)
+            messages, self._sent_thoughts = restored, True
         if images.has_result_images(messages):
-            if (id(model), _IMAGES) in _refused:
+            if self._is_refused(_IMAGES, model):
                 messages = images.with_notes(messages)
                 self.ignored.append("image")
             else:
                 messages = images.after_results(messages) if intent.translated else messages
-                self._sent.add(_IMAGES)
+                self._sent_images = True
         if messages is intent.request["messages"]:
             return intent
         return replace(intent, request=intent.request | {"messages": messages})
 
-    def gives_way(self, error: ApiError, model: Model) -> bool:
+    def should_retry(self, error: ApiError, model: Model) -> bool:
         """`error` came before any generation."""
         if error.cause != "upstream_error":
             return False
-        if _IMAGES in self._sent and images.says_text_only(error):
-            _refused[id(model), _IMAGES] = model
+        if self._sent_images and images.says_text_only(error):
+            model.note_refused_content(_IMAGES, self._requested_name)
             return True
-        if _THOUGHTS in self._sent and error.status in (400, 413, 422):  # they may also be what overflows
+        if self._sent_thoughts and error.status in (400, 413, 422):  # they may also be what overflows
             self._may_restore = False
             if "reasoning_content" in error.message and not model.profile.rendered:
-                _refused[id(model), _THOUGHTS] = model
+                model.note_refused_content(_THOUGHTS, self._requested_name)
             return True
         return False
 
     def keeping_thoughts(self, pipeline: Pipeline, sink: Sink) -> Sink:
         """`sink`, which for a request with tools also keeps the thoughts that lead to calls."""
         if self._thoughts and self._intent.request.get("tools"):
-            return _Keeping(self._thoughts, pipeline, sink)
+            return _ThoughtKeeper(self._thoughts, pipeline, sink)
         return sink
 
     def _remembers(self, model: Model) -> bool:
-        if not self._locker.has_store or self._settings.history == "drop" or (id(model), _THOUGHTS) in _refused:
+        if not self._locker.has_store or self._settings.history == "drop" or self._is_refused(_THOUGHTS, model):
             return False
         return not model.profile.rendered or model.adapter.history_form() is not None
 
+    def _is_refused(self, content: str, model: Model) -> bool:
+        return (content, self._requested_name) in model.refused_content
 
-class _Keeping:
+
+class _ThoughtKeeper:
     """Keeps a choice's thought before its finish reason is sent, at which a client may hang up and ask again."""
 
     def __init__(self, thoughts: Thoughts, pipeline: Pipeline, sink: Sink) -> None:
@@ -99,9 +101,10 @@ class _Keeping:
 
     async def send(self, data: bytes) -> None:
         for choice in self._pipeline.choices:
-            if (call := choice.record.first_call) and choice.ending in _ENDED and choice not in self._kept:
+            if choice.ending in _ENDED and choice.record.calls and choice not in self._kept:
                 self._kept.add(choice)
-                await self._thoughts.keep(Call(call.id, call.name, "".join(call.arguments)), str(choice.record.thought))
+                calls = [Call(call.id, call.name, "".join(call.arguments)) for call in choice.record.calls.values()]
+                await self._thoughts.keep(calls, str(choice.record.thought))
         await self._sink.send(data)
 
 

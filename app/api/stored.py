@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..errors import ApiError
 from ..generation.ids import is_own_id
 from ..jsonio import Json
-from ..memory.responses import StoredResponses, Thread
+from ..memory.responses import Chain, StoredResponses
 from ..memory.store import StoreDown
 from .client_request import ClientRequest
 from .responses_request import input_items
@@ -15,32 +15,34 @@ from .translation import Untranslatable, need
 _UNKNOWN = "is not stored for this key, or has expired"
 
 
-async def resolve_input(body: Json, stored: StoredResponses) -> tuple[list[Json], Thread]:
+async def resolve_input(body: Json, stored: StoredResponses) -> tuple[list[Json], Chain]:
     """The request's items, with references replaced by what they name, and the responses that it continues."""
     items = input_items(body)
     if ids := [need(item.get("id"), str, "input.id") for item in items if _is_reference(item)]:
         known: dict[str, Json] = {}
-        with _needing_store(ids[0]):
+        with _store_down_as_503(ids[0]):
             known = await stored.items(ids)
         if unknown := next((item_id for item_id in ids if item_id not in known), None):
             raise Untranslatable("input", f"refers to the item {unknown[:64]!r}, which {_UNKNOWN}")
         items = [known[item["id"]] if _is_reference(item) else item for item in items]
     if not (previous := body.get("previous_response_id")):
-        return items, Thread()
-    with _needing_store(need(previous, str, "previous_response_id")):
-        if thread := await stored.thread(previous):
-            return items, thread
+        return items, Chain()
+    with _store_down_as_503(need(previous, str, "previous_response_id")):
+        if chain := await stored.chain(previous):
+            return items, chain
     raise Untranslatable("previous_response_id", f"names a response that {_UNKNOWN}", "previous_response_not_found")
 
 
 async def serve_stored(client: ClientRequest, response_id: str, stored: StoredResponses) -> bool:
     """Answer a GET or a DELETE. False if the id is unknown."""
     reply = None
-    with _needing_store(response_id):
+    with _store_down_as_503(response_id):
         if client.method == "GET":
             reply = await stored.fetch(response_id)
         elif await stored.delete(response_id):
             reply = {"id": response_id, "object": "response", "deleted": True}
+    if reply and b"stream=true" in client.query.lower().split(b"&"):  # an SDK would find no events, and no error
+        raise ApiError(400, "A stored response cannot be streamed again. Fetch it without `stream`.", param="stream")
     if reply:
         await client.respond(200, reply, [])
     return reply is not None
@@ -51,7 +53,7 @@ def _is_reference(item: Json) -> bool:
 
 
 @contextlib.contextmanager
-def _needing_store(wanted: str) -> Iterator[None]:
+def _store_down_as_503(wanted: str) -> Iterator[None]:
     """While the store is down, an id of the proxy's own is worth another try. Any other is merely unknown."""
     try:
         yield

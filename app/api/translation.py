@@ -56,10 +56,15 @@ def text_part(text: Any, param: str) -> Json:
     return {"type": "text", "text": need(text, str, param)}
 
 
-def note_part(kind: str, title: Any) -> Json:
+def note_part(kind: str, title: Any = None) -> Json:
     """Stands for what chat cannot express, so that the model does not take it for empty."""
     named = f" {title[:200]!r}" if isinstance(title, str) else ""
     return {"type": "text", "text": f"[The {kind[:64]}{named} was left out here, because this model cannot read it.]"}
+
+
+def unparsed(arguments: str) -> Json:
+    """Holds a broken call's arguments where only an object will do."""
+    return {"unparsed_arguments": arguments}
 
 
 def image_part(url: str) -> Json:
@@ -95,7 +100,7 @@ class Conversation:
         turn["content"] = "\n".join(filter(None, (turn["content"], text)))
 
     def call(self, call_id: str, name: str, arguments: str) -> None:
-        call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments or "{}"}}
+        call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         self._assistant().setdefault("tool_calls", []).append(call)
 
     def result(self, call_id: str, parts: list[Json]) -> None:

@@ -11,12 +11,12 @@ from .sealing import Sealer
 from .store import Shelf, StoreDown
 
 try:
-    from redis import RedisError
+    from redis import OutOfMemoryError, RedisError
     from redis.asyncio import BlockingConnectionPool, Redis
 except ImportError:
     raise SetupError("this --store needs redis-py: pip install 'thinkproxy[redis]'") from None
 
-PATIENCE = 0.5
+_TIMEOUT_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 _CONNECTIONS = 16
 _PREFIX = b"thinkproxy:1:"
@@ -32,6 +32,7 @@ class RedisStore:
     def __init__(self, url: str, ttl: int, sealer: Sealer) -> None:
         self._ttl, self._sealer = ttl, sealer
         self._probing: asyncio.Task[None] | None = None
+        self._said_full = False
         try:
             pool = BlockingConnectionPool.from_url(url, max_connections=_CONNECTIONS)
             pool.connection_class(**pool.connection_kwargs)  # connects nothing, but refuses an unknown option
@@ -56,13 +57,18 @@ class RedisStore:
         if self._probing:
             self._probing.cancel()
         with contextlib.suppress(*_FAILURES):
-            await asyncio.wait_for(self._redis.aclose(), PATIENCE)
+            await asyncio.wait_for(self._redis.aclose(), _TIMEOUT_SECONDS)
 
     async def _ask(self, *command: Any) -> Any:
         if self._probing:
             raise StoreDown
         try:
             return await self._execute(*command)
+        except OutOfMemoryError:  # it is up, and what it holds can still be read and deleted
+            if not self._said_full:
+                log.warning("the store is full, so nothing new is kept. Set its maxmemory-policy to allkeys-lru")
+            self._said_full = True
+            raise StoreDown from None
         except _FAILURES as error:
             if not self._probing:
                 # The class alone, since a server's error may quote a command's arguments, such as the password.
@@ -71,14 +77,14 @@ class RedisStore:
             raise StoreDown from None
 
     async def _execute(self, *command: Any) -> Any:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             return await self._redis.execute_command(*command)  # type: ignore[no-untyped-call]
 
     async def _probe(self) -> None:
-        """It writes, because a server that is full or read-only still answers a ping."""
+        """It asks as `get` does, because a server that is read-only or forbids scripts still answers a ping."""
         while True:
             with contextlib.suppress(*_FAILURES):
-                await self._execute("EVAL", _PUT, 1, _PREFIX + b"probe", 1, b"")
+                await self._execute("EVAL", _GET, 1, _PREFIX + b"probe", 1)
                 break
             await asyncio.sleep(_RETRY_SECONDS)
         self._probing = None

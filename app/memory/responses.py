@@ -5,6 +5,7 @@
     turn ID       the input and output of a response that another has continued
 
 A chain of responses thus holds each turn once, and goes on when an earlier response is deleted.
+These entries are a stored format: see tests/stored/.
 """
 
 import contextlib
@@ -16,8 +17,8 @@ from .store import Shelf, StoreDown
 
 
 @dataclass(frozen=True)
-class Thread:
-    """What a new response continues."""
+class Chain:
+    """The responses that a new one continues, oldest first, and their input and output."""
 
     ids: list[str] = field(default_factory=list)
     earlier_items: list[Json] = field(default_factory=list)
@@ -30,12 +31,12 @@ class StoredResponses:
     def __init__(self, locker: Locker) -> None:
         self._locker = locker
 
-    async def save(self, response: Json, given: list[Json], thread: Thread) -> None:
+    async def save(self, response: Json, given: list[Json], chain: Chain) -> None:
         """Never fails: the reply is worth more than its copy."""
         entries: Json = {f"item {item['id']}": item for item in response["output"]}
-        if thread.ids:
-            entries[f"turn {thread.ids[-1]}"] = thread.last_turn
-        entries[f"response {response['id']}"] = {"response": response, "input": given, "after": thread.ids}
+        if chain.ids:
+            entries[f"turn {chain.ids[-1]}"] = chain.last_turn
+        entries[f"response {response['id']}"] = {"response": response, "input": given, "after": chain.ids}
         with contextlib.suppress(StoreDown, TooDeep):
             await self._locker.put(Shelf.RESPONSES, {name: dumps(entry) for name, entry in entries.items()})
 
@@ -50,7 +51,7 @@ class StoredResponses:
             await self._locker.delete(Shelf.RESPONSES, [f"response {response_id}", *items])
         return response is not None
 
-    async def thread(self, response_id: str) -> Thread | None:
+    async def chain(self, response_id: str) -> Chain | None:
         """The conversation up to a response's end. None if any of it is gone: a gap would mislead the model."""
         if (record := await self._record(response_id)) is None:
             return None
@@ -59,7 +60,7 @@ class StoredResponses:
             if turn is None:
                 return None
             earlier += loads(turn)
-        return Thread([*record["after"], response_id], earlier, record["input"] + record["response"]["output"])
+        return Chain([*record["after"], response_id], earlier, record["input"] + record["response"]["output"])
 
     async def items(self, ids: list[str]) -> dict[str, Json]:
         """Those that are known."""

@@ -53,6 +53,8 @@ class Model:
         self._probes: dict[Ability, Probe] = {}
         self._lessons_learned: set[str] = set()
         self._warned: set[str] = set()
+        #: What the server does not take in a conversation, with the name asked for: unlisted names share one Model.
+        self.refused_content: set[tuple[str, str]] = set()
 
     @property
     def facts(self) -> Facts:
@@ -102,6 +104,11 @@ class Model:
         if len(self.facts.refusals) < _MAX_REFUSALS:
             self.adapter = self.adapter.with_facts(refusals=self.facts.refusals | {kind_of_request})
         self.warn_once("refusal", "the server refused a field that the proxy added, so such requests go without")
+
+    def note_refused_content(self, content: str, requested_name: str) -> None:
+        if len(self.refused_content) >= _MAX_REFUSALS:
+            self.refused_content.clear()
+        self.refused_content.add((content, requested_name))
 
     async def prompt(self, ask: Lookups, request: Json) -> Prompt:
         """Never fails: without a prompt, the model is taken to decide."""

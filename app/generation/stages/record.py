@@ -1,6 +1,7 @@
 """Keep what the turn needs to know of a choice afterwards."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ....parsers.splitter import CALL, REASONING, RETRACTION
@@ -11,8 +12,8 @@ from .base import Stage
 
 
 @dataclass
-class FirstCall:
-    """The thought is stored under it."""
+class MadeCall:
+    """A turn's thought is stored under its calls."""
 
     id: object = None
     name: object = None
@@ -32,7 +33,7 @@ class Record(Stage):
     def __init__(self, *, keeps_thought: bool) -> None:
         self.keeps_thought = keeps_thought
         self.thought = Transcript()
-        self.first_call: FirstCall | None = None
+        self.calls: defaultdict[int, MadeCall] = defaultdict(MadeCall)
         #: When the first of each came, or 0.
         self.thought_at = self.answer_at = 0.0
 
@@ -46,6 +47,5 @@ class Record(Stage):
                 self.thought, self.repair = Transcript(str(self.thought).removesuffix(text)), "unclosed_thought"
             else:
                 self.answer_at = self.answer_at or time.monotonic()
-                if kind is CALL and call.number == 0:
-                    self.first_call = self.first_call or FirstCall()
-                    self.first_call.add(call.fields)
+                if kind is CALL:
+                    self.calls[call.number].add(call.fields)

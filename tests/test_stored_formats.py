@@ -1,0 +1,49 @@
+"""What an earlier release sealed or stored, every later one opens. Never edit a sample: a new format adds a file."""
+
+import base64
+import json
+
+import pytest
+from test_responses import ROUTE, said
+from test_thoughts import ASKED, send, thoughts_sent
+
+from support import ROOT, http
+
+SAMPLES = sorted((ROOT / "tests/stored").glob("v*.json"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.stem)
+def sample(request):
+    return json.loads(request.param.read_text())
+
+
+@pytest.fixture
+def restarted(start, shared, sample):
+    """A proxy on the store that the sample's release left behind."""
+    shared.client.mset({name: base64.b64decode(value) for name, value in sample["store"].items()})
+    return start(store=shared.url, **sample["options"])
+
+
+def test_a_sealed_thought_opens(start, upstream, sample):
+    client = start(store="off", **sample["options"])
+    block = {"type": "thinking", "thinking": "", "signature": sample["signature"]}
+    client.post("/v1/messages", sample["headers"], messages=[ASKED, {"role": "assistant", "content": [block]}, ASKED])
+    item = {"type": "reasoning", "encrypted_content": sample["encrypted_content"]}
+    assert thoughts_sent(upstream) == [sample["thought"]]
+    client.post(ROUTE, sample["headers"], input=[ASKED, item, ASKED])
+    assert (thoughts_sent(upstream), len(upstream.chats)) == ([sample["thought"]], 2)
+
+
+@pytest.mark.parametrize("conversation", ["found_by_exact_name", "found_by_loose_name"])
+def test_a_stored_thought_is_restored(restarted, upstream, sample, conversation):
+    send(restarted, sample[conversation]["messages"], headers=sample["headers"])
+    assert thoughts_sent(upstream) == sample[conversation]["thoughts"]
+
+
+def test_a_stored_response_is_fetched_continued_and_referred_to(restarted, upstream, sample):
+    response, headers = sample["response"], sample["headers"]
+    assert http.get(f"{restarted.url}{ROUTE}/{response['id']}", headers=headers).json() == response
+    restarted.post(ROUTE, headers, input="Next", previous_response_id=response["id"])
+    assert said(upstream) == [*sample["chain"], "Next"]
+    restarted.post(ROUTE, headers, input=[{"id": item["id"]} for item in response["output"]])
+    assert (said(upstream), thoughts_sent(upstream)) == (sample["chain"][-1:], [sample["thought"]])
