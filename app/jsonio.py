@@ -51,8 +51,10 @@ def dumps(value: Any) -> bytes:
 def dig(value: Any, *path: str | int) -> Any:
     """What stands at `path` in JSON of unknown shape, or None."""
     for step in path:
-        try:
-            value = None if isinstance(value, str) else value[step]
-        except (LookupError, TypeError):
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
+            value = value[step]
+        else:
             return None
     return value

@@ -1,6 +1,8 @@
 """Prometheus metrics. No label takes its value from a request."""
 
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
@@ -13,8 +15,9 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"thinkproxy_{name}", text, labels, registry=registry)
+        def counter(name: str, text: str, *labels: str) -> Callable[..., Counter]:
+            """Called with the labels' values, it gives their counter."""
+            return cache(Counter(f"thinkproxy_{name}", text, labels, registry=registry).labels)
 
         def wait(name: str, text: str) -> Histogram:
             return Histogram(f"thinkproxy_{name}_seconds", text, buckets=_SECONDS, registry=registry)

@@ -5,6 +5,8 @@ from enum import StrEnum
 from .dialects import WELL_KNOWN, Dialect
 
 _ENDING = 2048
+_WELL_KNOWN_MARKERS = tuple(marker for dialect in WELL_KNOWN for marker in dialect.markers)
+_WELL_KNOWN_LEADS = tuple(dialect.leads_in_after for dialect in WELL_KNOWN if dialect.leads_in_after)
 
 
 class PromptState(StrEnum):
@@ -16,7 +18,8 @@ class PromptState(StrEnum):
 def read_prompt(prompt: str, dialect: Dialect | None = None) -> tuple[PromptState, Dialect | None]:
     """The prompt's state and the dialect to read the output in. Well-known markers count where `dialect`'s don't."""
     ending = prompt[-_ENDING:].rstrip()
-    for candidate in (dialect, *WELL_KNOWN):
+    may_be_well_known = ending.endswith(_WELL_KNOWN_MARKERS) or any(lead in ending for lead in _WELL_KNOWN_LEADS)
+    for candidate in (dialect, *(WELL_KNOWN if may_be_well_known else ())):
         if candidate and (state := _state(ending, candidate)):
             return state, candidate
     return PromptState.OPEN if dialect and dialect.begins_open else PromptState.UNDECIDED, dialect

@@ -35,7 +35,8 @@ class _Watched(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _watched(dialects: tuple[Dialect, ...]) -> _Watched:
+def _watched(dialect: Dialect | None) -> _Watched:
+    dialects = candidates(dialect)
     first = dialects[0]
     return _Watched(
         between=Markers(m for d in dialects for m in d.starts + d.ends + d.answer_starts + d.headers),
@@ -72,7 +73,7 @@ class Splitter:
         if state is PromptState.OPEN and dialect is None:
             raise ValueError("an open prompt needs the dialect that opened it")
         self._dialects = candidates(dialect)
-        self._watched = _watched(self._dialects)
+        self._watched = _watched(dialect)
         self._step = self._between
         self._held = ""
         self._notable: Callable[[str], object] | None = None
@@ -273,7 +274,7 @@ class Splitter:
         dialect = next(dialect for dialect in self._dialects if marker in dialect.markers)
         if len(self._dialects) > 1:
             self._dialects = (dialect,)
-            self._watched = _watched(self._dialects)
+            self._watched = _watched(self._dialects[0])
         self._after_marker, self._untouched, self._constraint = True, False, None
         if marker in dialect.starts:
             self._open = True

@@ -8,7 +8,7 @@ import pytest
 
 from rigs.standin import Script
 from support import CHAT, TEMPLATE, http, proxy, proxy_process
-from thinkproxy.app.commands.http_protocol import HttpProtocol
+from thinkproxy.app.commands.http_protocol import HttpProtocol, SocketWire
 
 OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAAAAIAAAAB\r\n"
 
@@ -53,8 +53,8 @@ def test_a_redirect_to_the_upstream_itself_leads_through_the_proxy(upstream):
 
 @pytest.mark.parametrize("protocol", [HttpProtocol, "h11"], ids=["our own", "another server's"])
 def test_a_paced_stream_is_the_same_from_the_read_callback_and_from_the_task(upstream, protocol, monkeypatch):
-    writes, write_now = [], HttpProtocol._write_now
-    monkeypatch.setattr(HttpProtocol, "_write_now", lambda self, data: writes.append(data) or write_now(self, data))
+    writes, write_now = [], SocketWire.write_now
+    monkeypatch.setattr(SocketWire, "write_now", lambda self, data: writes.append(data) or write_now(self, data))
     upstream.script = Script("word " * 30 + "</think>" + "more " * 30, pace=0.005)
     with proxy(upstream.url, protocol=protocol, template=TEMPLATE) as client:
         assert client.ask(True).fields == (" ".join(["word"] * 30), "more " * 30)

@@ -9,6 +9,8 @@ FIELDS = ("response_format", "structured_outputs", *_JSON_FIELDS, *_OTHER_FIELDS
 
 
 def constraint_of(body: Json) -> Constraint | None:
+    if body.keys().isdisjoint(FIELDS):
+        return None
     kind, structured = dig(body, "response_format", "type"), body.get("structured_outputs")
     if kind in ("json_object", "json_schema", "json") or any(body.get(name) is not None for name in _JSON_FIELDS):
         return "json"

@@ -65,8 +65,9 @@ class _Tokens(ExactText):
 
     def _note_noise(self, tokens: list[str]) -> None:
         noise = self._noise
-        candidates = (token for token in tokens if token[:1] in noise.initials)
-        self.noise_seen.update(token for token in candidates if token in noise.tokens or noise.may_be(token))
+        for token in tokens:
+            if token[:1] in noise.initials and (token in noise.tokens or noise.may_be(token)):
+                self.noise_seen.add(token)
 
     def _before_stop(self, text: str, entry: Json) -> str:
         if self._stops is None:
@@ -88,6 +89,9 @@ class _TokenIds(_Tokens):
         tokens, finish = entry.get("token_ids") or [], entry.get("finish_reason")
         if "message" in entry and not tokens:
             return None
+        is_one_known_token = len(tokens) == 1 and not (finish or self._run) and tokens[0] in self._texts
+        if is_one_known_token and not self._is_partial(tokens[0]):
+            return self._before_stop(self._spelled(tokens), entry)
         ended_at_token = finish in ("stop", "tool_calls") and not isinstance(entry.get("stop_reason"), str)
         if ended_at_token and not self._keeps_stop:
             tokens = tokens[:-1]

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -11,9 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..errors import ApiError, Headers
 from ..generation.turn import Turn
 from ..jsonio import Json, TooDeep, dumps, loads, loads_exactly
-
-#: Our own server puts a function in the ASGI scope that writes a stream's next bytes, or says that it cannot yet.
-WRITE_NOW = "thinkproxy.write_now"
+from .wire import WIRE, Wire
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
@@ -44,6 +43,7 @@ def reply_headers(headers: Headers, *, same_body: bool) -> Headers:
 class ClientRequest:
     def __init__(self, scope: Scope, receive: Receive, send: Send, max_body: int) -> None:
         self._scope, self.receive, self.send, self._max_body = scope, receive, send, max_body
+        self.wire: Wire | None = scope.get(WIRE)
         self.method: str = scope["method"]
         #: The path under which the proxy is mounted.
         self.root: str = scope.get("root_path", "")
@@ -64,11 +64,6 @@ class ClientRequest:
         self.kept_body = b""
         #: The id that the client was told, where the upstream gave one of its own.
         self.upstreams_id: str | None = None
-
-    @property
-    def write_now(self) -> Callable[[bytes], bool] | None:
-        write: Callable[[bytes], bool] | None = self._scope.get(WRITE_NOW)
-        return write
 
     def header(self, name: bytes) -> bytes:
         for key, value in self.headers:
@@ -129,6 +124,8 @@ class ClientRequest:
 
     async def respond(self, status: int, body: Any, headers: Headers) -> None:
         data = dumps(body)
+        if self.wire and self.method != "HEAD":
+            self.wire.join_next_writes()
         await self.start(
             status, [*headers, (b"content-type", b"application/json"), (b"content-length", b"%d" % len(data))]
         )
@@ -152,21 +149,31 @@ class ClientRequest:
         task = asyncio.current_task()
         assert task
 
-        async def watch() -> None:
-            while (await self.receive())["type"] != "http.disconnect":
-                pass
+        def leave() -> None:
             if not self._ended:
                 self.left = True
                 task.cancel()
 
-        watcher = asyncio.create_task(watch())
+        stop_watching = self._on_hang_up(leave)
         try:
             await work
         except asyncio.CancelledError:
             if not self.left or task.uncancel():
                 raise
         finally:
-            watcher.cancel()
+            stop_watching()
+
+    def _on_hang_up(self, callback: Callable[[], None]) -> Callable[[], object]:
+        if self.wire:
+            self.wire.on_hang_up(callback)
+            return partial(self.wire.on_hang_up, None)
+
+        async def watch() -> None:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+            callback()
+
+        return asyncio.create_task(watch()).cancel
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body:

@@ -85,7 +85,8 @@ class Exchange:
             passed = [header for header in self._headers() if header[0] not in _STREAM_HEADERS]
             await self._client.start(200, [*_STREAM_HEADERS.items(), *passed])
             await self.send(self._opening)
-            if write := self._client.write_now:
+            if wire := self._client.wire:
+                write = wire.write_now
                 self.send_now = partial(self._write_between_beats, write) if self._interval else write
 
     async def send(self, data: bytes) -> None:

@@ -24,11 +24,11 @@ class Records:
 
     def add(self, client: ClientRequest, api: str, error: ApiError | None, seconds: float) -> None:
         metrics, status = self._runtime.metrics, CLIENT_LEFT if client.left else client.status
-        metrics.requests.labels(api, str(status)).inc()
+        metrics.requests(api, str(status)).inc()
         if client.left:
             error = None
         if error:
-            metrics.errors.labels(api, error.cause).inc()
+            metrics.errors(api, error.cause).inc()
         # An error's message may quote the request, so only its cause is logged.
         fields: Json = {"status": status, "ms": round(seconds * 1000), "error": error and error.cause}
         if turn := client.turn:

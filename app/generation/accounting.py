@@ -14,11 +14,11 @@ def account(metrics: Metrics, model: Model, pipeline: Pipeline, arrived: float) 
     choices = pipeline.choices
     summary: Json = {"model": model.name} if model.name == model.facts.card.id else {}  # else the client's name stays
     if prompt := pipeline.prompt:
-        metrics.prompt_states.labels(prompt.state.value, prompt.source).inc()
+        metrics.prompt_states(prompt.state.value, prompt.source).inc()
         summary["prompt"], summary["rendered"] = prompt.state.value, prompt.source
     for kind, count in _tokens(model, pipeline).items():
         if type(count) is int and 0 <= count < 1 << 53:
-            metrics.tokens.labels(model.name, kind).inc(count)
+            metrics.tokens(model.name, kind).inc(count)
             summary[f"{kind}_tokens"] = count
     if times := [choice.record.thought_at for choice in choices if choice.record.thought_at]:
         metrics.first_thought.observe(min(times) - arrived)
@@ -27,9 +27,9 @@ def account(metrics: Metrics, model: Model, pipeline: Pipeline, arrived: float) 
     summary["finish"] = ",".join({str(choice.finish)[:32]: None for choice in choices if choice.finish}) or None
     summary["repairs"] = sorted({kind for choice in choices for kind in choice.repairs})
     for kind in summary["repairs"]:
-        metrics.repairs.labels(kind).inc()
+        metrics.repairs(kind).inc()
     for sign in {choice.misreads.sign for choice in choices if choice.misreads and choice.misreads.sign}:
-        metrics.misreads.labels(model.name, sign).inc()
+        metrics.misreads(model.name, sign).inc()
         model.warn_once("misread", f"{SIGNS[sign]}. {_CURE}")
         summary["misread"] = sign
     return summary

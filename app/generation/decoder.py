@@ -61,13 +61,17 @@ class Decoder:
         return self._rejoiner.overruled
 
     @property
+    def is_in_call(self) -> bool:
+        return isinstance(splitter := self._rejoiner.splitter, CallSplitter) and splitter.is_in_call
+
+    @property
     def plain_tokens(self) -> Mapping[int, str] | None:
         return self.recovery.exact.plain_tokens if self.recovery and self.recovery.is_under_way else None
 
     @property
     def is_direct(self) -> bool:
         """Text without `notable` characters would reach the splitter just as it is."""
-        if self._echo or self._unseen or any(finder.holds_text for finder in self._finders):
+        if self.is_in_call or self._echo or self._unseen or any(finder.holds_text for finder in self._finders):
             return False
         if self.recovery and self.plain_tokens is None:
             return False
@@ -159,7 +163,7 @@ class Decoder:
             if place % 2 == 0 and part:
                 pieces += self._rejoiner.feed("", self._noise_in_call + part)
                 self._noise_in_call = ""
-            elif place % 2 and isinstance(self.splitter, CallSplitter) and self.splitter.is_in_call:
+            elif place % 2 and self.is_in_call:
                 self._noise_in_call += part
         return pieces
 

@@ -74,14 +74,15 @@ class Shortcut:
     def review(self, payload: bytes | None) -> None:
         """An event has gone the full way, which may have changed anything."""
         self._shape = self._write = None
-        if not any(choice.only_splits for choice in self._reader.choices.values()):
+        splitting = [choice for choice in self._reader.choices.values() if choice.only_splits]
+        if not splitting:
             return
         self._misses += 1
         is_known = self._known and payload and payload.startswith(self._known.head[len(b"data: ") :])
         # Where each event has a shape of its own, as with logprobs, the tries grow rarer.
         if payload and self._misses.bit_count() == 1 and not (is_known and self._misses < _USUAL_MISSES):
             self._known = self._shape_of(payload) or self._known
-        if self._known and (choice := self._known.choice).only_splits:
+        if self._known and (choice := self._known.choice) in splitting:
             self._shape, self._notable = self._known, choice.notable
             self._spelling = choice.decoder.plain_tokens or {}
 
