@@ -36,6 +36,7 @@ _UVICORN: dict[str, Any] = {
     "ws": "none",
     "backlog": 4096,
     "timeout_keep_alive": 75,  # longer than clients and load balancers keep idle connections
+    "timeout_worker_healthcheck": 60,  # on a busy host, the default would kill each new worker during its imports
 }
 
 
