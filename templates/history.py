@@ -1,8 +1,7 @@
 """How a template takes past reasoning."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from ..parsers import Dialect
 from .messages import Json
@@ -81,15 +80,6 @@ def required_field(prober: Prober) -> str | None:
         return None
     fields = (form for form in _forms(prober) if form != PART)
     return next((field for field in fields if sum(renders(assistant() | {field: ""})) > sum(without)), None)
-
-
-def user_turn_erases(prober: Prober, calling: Json, kwargs: Mapping[str, Any]) -> bool:
-    """Whether a user's message after a tool result makes the template drop the thought of `calling`."""
-    loop = [user(), *tool_turn(calling)]
-    if THOUGHT not in (prober.render(loop, kwargs) or ""):
-        return False
-    followed = prober.render([*loop, user(FOLLOW_UP)], kwargs)
-    return followed is not None and THOUGHT not in followed
 
 
 def _forms(prober: Prober) -> list[str]:

@@ -7,19 +7,10 @@ from typing import Any
 from ..parsers import Dialect, PromptState
 from ..parsers.tool_calls import CallSyntax
 from . import turns
-from .history import (
-    INLINE,
-    carrying,
-    reads_inline,
-    refuses_text_beside,
-    required_field,
-    respelled_inline,
-    sight_thought,
-    user_turn_erases,
-)
+from .history import INLINE, reads_inline, refuses_text_beside, required_field, respelled_inline, sight_thought
 from .markers import Finding, find_markers
 from .messages import Json
-from .probes import EFFORTS, THOUGHT, Clues, Prober, Render, assistant, system
+from .probes import EFFORTS, THOUGHT, Clues, Prober, Render, system
 from .spacing import find_spacing
 from .switches import Setting, Switch, SwitchFinder
 from .tool_calls import find_calls
@@ -39,11 +30,12 @@ class Profile:
     history_excludes_text: bool = False
     #: The template refuses a past assistant message without the `history` field. An empty one will do.
     needs_thought_field: bool = False
-    #: A user's message after a tool result makes the template drop that loop's thoughts.
-    user_turn_erases_thoughts: bool = False
     #: Such system messages are neither refused nor dropped. A late one follows a message of another role.
     takes_several_systems: bool = True
     takes_late_system: bool = True
+    #: A late one stays in its place, so that the prompt before it can be reused, and a turn is begun after it.
+    places_late_system: bool = True
+    takes_developer: bool = True
     #: Tokens that end an assistant's turn, or begin the next. Text may hold one too, such as </s>.
     turn_ends: tuple[str, ...] = ()
     #: The other tags around turns, if no ordinary text has their shape. Neither field holds a part of a marker.
@@ -121,9 +113,10 @@ def discover(
         history=history,
         history_excludes_text=bool(sighting and refuses_text_beside(prober, sighting.form)),
         needs_thought_field=required is not None,
-        user_turn_erases_thoughts=_erases_thoughts(prober, dialect, history, switch),
         takes_several_systems=not rendered or turns.takes_several_systems(prober),
         takes_late_system=not rendered or turns.takes_late_system(prober),
+        places_late_system=not rendered or turns.places_late_system(prober),
+        takes_developer=not rendered or turns.takes_developer(prober),
         turn_ends=turn_ends,
         frame_tokens=turns.find_frame_tokens(prober, dialect, turn_ends),
         opening=opening,
@@ -156,10 +149,3 @@ def _with_system(request: Json) -> Json:
 def _with_field(request: Json, name: str) -> Json:
     messages = [{name: ""} | m if m["role"] == "assistant" else m for m in request["messages"]]
     return request | {"messages": messages}
-
-
-def _erases_thoughts(prober: Prober, dialect: Dialect | None, history: str | None, switch: Switch | None) -> bool:
-    if not (dialect and history):
-        return False
-    calling = assistant(dialect.start + THOUGHT + dialect.end) if history == INLINE else carrying(history, THOUGHT, "")
-    return user_turn_erases(prober, calling, switch.on.kwargs if switch else {})

@@ -54,6 +54,20 @@ def takes_late_system(prober: Prober) -> bool:
     )
 
 
+def places_late_system(prober: Prober) -> bool:
+    """Some templates move it to the top, and some write it where the model's turn should begin."""
+    prompt = prober.render([system(_RULE), user(), assistant(), user(FOLLOW_UP), system(_SECOND_RULE)]) or ""
+    return bool(prompt.partition(FOLLOW_UP)[2].partition(_SECOND_RULE)[2].strip())
+
+
+def takes_developer(prober: Prober) -> bool:
+    """True also where a system message would fare no better."""
+    as_system, as_developer = (
+        _RULE in (prober.render([system(_RULE) | {"role": role}, user()]) or "") for role in ("system", "developer")
+    )
+    return as_developer or not as_system
+
+
 def _keeps_both_rules(prompt: str | None) -> bool:
     return prompt is not None and _RULE in prompt and _SECOND_RULE in prompt
 

@@ -39,7 +39,16 @@ def test_a_stream_that_is_refused_still_stops_at_the_clients_string(client, upst
 
 @pytest.mark.parametrize(
     ("status", "message", "tries"),
-    [(400, "temperature is too high", 1), (400, "The context is full", 1), (500, "Oops", 1), (400, "No", 2)],
+    [
+        (400, "temperature is too high", 1),
+        (400, "The context is full", 1),
+        (400, "m is not a multimodal model", 1),
+        (400, "At most 0 image(s) may be provided", 1),
+        (400, "This model only supports text input", 1),
+        (400, "Audio input is not supported", 1),
+        (500, "Oops", 1),
+        (400, "No", 2),
+    ],
 )
 def test_the_clients_own_fault_is_reported_and_not_remembered(client, upstream, status, message, tries):
     body = json.dumps({"error": {"message": message}}).encode()

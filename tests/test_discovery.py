@@ -269,16 +269,6 @@ def test_a_template_that_insists_on_a_reasoning_field(turns, with_source):
     assert not profile_of(refusing(turns) + source, with_source).needs_thought_field
 
 
-@either_way
-def test_whether_a_users_turn_erases_thoughts(with_source):
-    last = "{% set n = namespace(user=0) %}{% for m in messages %}"
-    last += "{% if m.role == 'user' %}{% set n.user = loop.index %}{% endif %}{% endfor %}"
-    for shown, erases in ("loop.index > n.user", True), ("true", False), ("zork and loop.index > n.user", True):
-        past = f"{shown} and m.reasoning and S ~ m.reasoning ~ E or ''"
-        source = last + template(past, "S if zork else S ~ E", *MARKERS[0])
-        assert profile_of(source.replace("zork", "thinking"), with_source).user_turn_erases_thoughts is erases
-
-
 @pytest.mark.parametrize(
     ("source", "several", "late"),
     [

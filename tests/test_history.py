@@ -10,6 +10,7 @@ from thinkproxy.app.planning import history
 
 REFUSAL = "{% for m in messages %}{% if CONDITION %}{{ raise_exception('no') }}{% endif %}{% endfor %}"
 ONE_SYSTEM = REFUSAL.replace("CONDITION", "m.role == 'system' and not loop.first") + source_of()
+PLAIN = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
 CALLS = [{"id": "a", "type": "function", "function": {"name": "weather", "arguments": "{}"}}]
 
 
@@ -45,6 +46,42 @@ def sent(messages, template=None, server="trtllm-serve", **options):
 def test_system_messages_are_mended_only_where_the_template_would_refuse(given, mended):
     assert sent(given, ONE_SYSTEM) == mended
     assert sent(given) == given
+
+
+@pytest.mark.parametrize("fate", ["raise_exception('no')", "''"], ids=["refused", "dropped"])
+def test_a_developer_becomes_the_system_only_where_the_template_knows_none(fate):
+    content = f"{fate} if m.role == 'developer' else m.content"
+    template, developer = PLAIN.replace("m.content", content), said("developer", "Rule")
+    assert sent([developer, ASK], template) == [RULE, ASK]
+    assert sent([developer, ASK, said("developer", "Note")], template) == [RULE, ASK, NOTE]
+    assert sent([developer, ASK], PLAIN) == [developer, ASK]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ messages | selectattr('role', 'eq', 'system') | map(attribute='content') | join }}"
+        + PLAIN.replace("in messages", "in messages if m.role != 'system'"),
+        "{% for m in messages %}{{ m.content }}{{ '[assistant]' if m.role in ('user', 'tool') }}{% endfor %}",
+    ],
+    ids=["moved to the top", "put in the model's mouth"],
+)
+def test_a_late_note_of_another_api_joins_the_result_where_the_template_would_misplace_it(template):
+    given = [RULE, ASK, CALLING, RESULT, NOTE]
+    assert sent(given, template, translated=True) == [RULE, ASK, CALLING, NOTED_RESULT]
+    assert sent(given, template) == sent(given, PLAIN, translated=True) == given
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["beside the result", "in a message of its own"])
+def test_a_reminder_in_a_tool_loop_does_not_become_a_users_turn(start, upstream, write, apart):
+    reminder = {"type": "text", "text": "<system-reminder>Note</system-reminder>"}
+    call = {"type": "tool_use", "id": "a", "name": "weather", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "Rain"}
+    loop = [ASK, said("assistant", [{"type": "thinking", "thinking": "Look.", "signature": ""}, call])]
+    loop += [said("user", [result]), said("user", [reminder])] if apart else [said("user", [result, reminder])]
+    start(template=write("t.jinja", ONE_SYSTEM)).post("/v1/messages", max_tokens=9, messages=loop)
+    _, calling, last = upstream.sent["messages"]
+    assert (calling["reasoning_content"], last) == ("Look.", RESULT | {"content": f"Rain\n\n{reminder['text']}"})
 
 
 def test_a_template_that_insists_on_a_thought_gets_an_empty_one():

@@ -138,7 +138,8 @@ class MessagesRequest:
         for block in results:
             self._add_result(conversation, block)
         parts = self._parts([block for block in blocks if block.get("type") != "tool_result"], "messages.content")
-        if results and parts and all(_ONLY_REMINDERS.fullmatch(part.get("text", "")) for part in parts):
+        follows_result = dig(conversation.messages, -1, "role") == "tool"
+        if follows_result and parts and all(_ONLY_REMINDERS.fullmatch(part.get("text", "")) for part in parts):
             conversation.instruct(parts)  # as the user's words, they would end the tool loop
         else:
             conversation.user(parts)

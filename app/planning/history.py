@@ -25,8 +25,7 @@ async def fit_to_template(draft: Draft) -> None:
 
 def _fitted(draft: Draft) -> list[Json]:
     profile, keep = draft.profile, draft.settings.history == "keep"
-    in_doubt = draft.intent.translated and not profile.rendered  # a chat client knows what its server takes
-    messages = mend_system_messages(draft.body["messages"], profile, in_doubt=in_doubt)
+    messages = mend_system_messages(draft.body["messages"], profile, translated=draft.intent.translated)
     form = draft.adapter.history_form()
     unrendered = profile.calls if not profile.renders_calls and draft.model.tool_calls == "auto" else None
 

@@ -1,4 +1,4 @@
-"""Several or late system messages, for a template that would refuse or drop them."""
+"""Developer messages, and several or late system messages, for a template that would refuse or drop them."""
 
 from ...templates.messages import text_of
 from ...templates.profile import Profile
@@ -7,16 +7,22 @@ from ..jsonio import Json
 _ROLES = ("system", "developer")
 
 
-def mend_system_messages(messages: list[Json], profile: Profile, *, in_doubt: bool) -> list[Json]:
-    """With `in_doubt`, the template is taken to accept only one, and only as the first."""
+def mend_system_messages(messages: list[Json], profile: Profile, *, translated: bool) -> list[Json]:
+    """A chat client has chosen its messages for this server. `translated` ones are the proxy's choice."""
+    if not profile.takes_developer:
+        messages = [m | {"role": "system"} if m.get("role") == "developer" else m for m in messages]
     places = [place for place, message in enumerate(messages) if message.get("role") in _ROLES]
     if places in ([], [0]):
         return messages
+    takes_several, takes_late = profile.takes_several_systems, profile.takes_late_system
+    if translated:
+        takes_several &= profile.rendered
+        takes_late &= profile.rendered and profile.places_late_system
     leading = next((count for count, place in enumerate(places) if count != place), len(places))
     first, rest = messages[:leading], messages[leading:]
-    if leading > 1 and (in_doubt or not profile.takes_several_systems):
+    if leading > 1 and not takes_several:
         first = [first[0] | {"content": "\n\n".join(text_of(message.get("content")) for message in first)}]
-    if len(places) > leading and (in_doubt or not profile.takes_late_system):
+    if len(places) > leading and not takes_late:
         rest = _folded(rest)
     return first + rest
 

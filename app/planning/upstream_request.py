@@ -11,7 +11,7 @@ from ..errors import ApiError
 from ..jsonio import Json, dig, dumps
 from .plan import Plan
 
-_TOO_LONG = re.compile("context|too long", re.I)
+_ABOUT_THE_MESSAGES = re.compile("context|too long|image|audio|video|vision|modal|only supports text", re.I)
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,9 @@ def may_be_our_doing(refusal: ApiError, request: UpstreamRequest, body: Json) ->
     if refusal.status not in (400, 422) or refusal.cause != "upstream_error" or request.prefill or not added:
         return False
     words = set(re.findall(r"\w+", refusal.message))
-    names_another_cause = not words.isdisjoint(body.keys() - {"model", "messages"}) or _TOO_LONG.search(refusal.message)
-    return not words.isdisjoint(added) or not names_another_cause
+    if not words.isdisjoint(added):
+        return True
+    return words.isdisjoint(body.keys() - {"model", "messages"}) and not _ABOUT_THE_MESSAGES.search(refusal.message)
 
 
 def _needs_stream(plan: Plan, adapter: Adapter, body: Json, prefill: Prefill | None) -> bool:
