@@ -1,11 +1,13 @@
-"""Ollama, as a stand-in that answers as version 0.24 did."""
+"""Ollama: a stand-in shows what it is sent, and the real server what comes of that."""
 
 import contextlib
+from functools import partial
 
 import pytest
 
+from rigs import ollama as real
 from rigs import standin
-from support import TEMPLATE, both_ways, proxy
+from support import CALL, TEMPLATE, TOOLS, both_ways, proxy
 from thinkproxy.app.adapters import Card, detect
 
 
@@ -61,3 +63,52 @@ def test_a_model_that_it_does_not_know_to_think_is_split_and_gets_no_effort(stre
         reply = client.ask(stream, reasoning_effort="low")
         assert (reply.fields, reply.ignored) == (("Hm.", "Hi"), "reasoning_effort")
         assert "reasoning_effort" not in server.sent
+
+
+SCRIPTS = {
+    "[sum]": "Add.\n</think>\n\nIt is 4.",
+    "[plain]": "It is 4.",
+    "[call]": f"Look.\n</think>\n\n{CALL}",
+    "[stop]": "Say END.</think>4 END more",
+}
+# Ollama takes a model to think if its template has tags around .Thinking.
+THINKING = """{{ range .Tools }}{{ .Function }}{{ end }}{{ range .Messages }}[{{ .Role }}]
+{{- if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}{{ if .ToolCalls }}<tool_call>
+{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}{{ end }}
+</tool_call>{{ end }}{{ end }}[assistant]<think>{{ if and .IsThinkSet (not .Think) }}</think>{{ end }}"""
+UNDECLARED = "{{ range .Messages }}[{{ .Role }}]{{ .Content }}{{ end }}[assistant]<think>"
+
+
+@pytest.fixture(scope="module")
+def real_url():
+    with real.serve(SCRIPTS, {"thinking": THINKING, "undeclared": UNDECLARED}) as url:
+        yield url
+
+
+@both_ways
+@pytest.mark.parametrize("options", [{}, {"template": TEMPLATE}], ids=["alone", "with a template"])
+def test_the_real_server_is_switched_stopped_and_left_its_right_split(real_url, stream, options):
+    with proxy(real_url, **options) as client:
+        ask = partial(client.ask, stream, model="thinking")
+        assert ask("[sum]").fields == ask("[sum]", reasoning_effort="minimal").fields == ("Add.", "It is 4.")
+        assert ask("[plain]", think=False).fields == ("", "It is 4.")
+        assert ask("[stop]", stop="END").fields == ("Say END.", "4 ")
+        reply = ask("[call]", tools=TOOLS)
+        assert (reply.fields, reply.calls) == (("Look.", ""), [("weather", {"city": "Oslo"})])
+
+
+@both_ways
+def test_the_real_server_gets_a_thought_back(real_url, stream):
+    def prompt_tokens(**thought):
+        past = [{"role": "assistant", "content": "Hi", **thought}, {"role": "user", "content": "[sum]"}]
+        return client.ask(stream, model="thinking", messages=past).completion.usage.prompt_tokens
+
+    with proxy(real_url) as client:
+        assert prompt_tokens(reasoning_content="x" * 50) > prompt_tokens() + 50
+
+
+@both_ways
+def test_a_thought_that_the_real_server_leaks_is_split(real_url, stream):
+    with proxy(real_url, template=TEMPLATE) as client:
+        reply = client.ask(stream, "[sum]", model="undeclared", reasoning_effort="low")
+        assert (reply.fields, reply.ignored) == (("Add.", "It is 4."), "reasoning_effort")
