@@ -93,6 +93,15 @@ TEMPLATES = {
         '<f n="{{ name }}">' + each('<a n="{{ k }}">{{ (v if v is string else v | tojson) | e }}</a>') + "</f>"
     ),
     "JSON values": source("<f {{ name }}>" + each("<a {{ k }}>{{ v | tojson }}</a>", ";") + "</f>"),
+    "keys beside the name": source('<a>{"tool": "{{ name }}"' + each(', "{{ k }}": {{ v | tojson }}') + "}</a>"),
+    "a Python dict": source("<a>{'name': '{{ name }}', 'arguments': {{ args }}}</a>"),
+    "a name, then a Python dict": source("<a>{{ name }}<b>{{ args }}</a>"),
+    "options": source("<sh>{{ name }}" + each(" --{{ k }} {{ v | tojson }}") + "</sh>"),
+    "values without a closer": source("<|c|>{{ name }}" + each("¶<|k|>{{ k }}¶" + TEXT) + "¶<|done|>"),
+    "only a separator": source("<|c|>{{ name }}<|a|>" + each("{{ k }}<|is|>" + TEXT, "<|and|>") + "<|done|>"),
+    "CDATA for each string": source(
+        "<f {{ name }}>" + each("<a {{ k }}>{{ '<![CDATA[' ~ v ~ ']]>' if v is string else v | tojson }}</a>") + "</f>"
+    ),
     "lines of keys": source("<f>{{ name }}¶" + each("{{ k }} = {{ v | tojson }}¶") + "</f>"),
 }
 
@@ -142,6 +151,20 @@ def test_a_server_that_refuses_to_end_on_the_assistant():
     assert profile.calls == learn(TEMPLATES["an object"]).calls
 
 
+def test_a_template_that_shows_only_the_calls_that_were_answered():
+    profile = learn(TEMPLATES["an object"].replace("if m.tool_calls %}", "if m.tool_calls and not loop.last %}"))
+    assert (profile.calls, profile.renders_calls) == (learn(TEMPLATES["an object"]).calls, True)
+
+
+def test_a_closer_is_not_taken_for_the_token_that_ends_the_turn():
+    assert learn(source("<do {{ name }}>{{ json }}</do>", stop="")).calls.call_end == "</do>"
+
+
+@pytest.mark.parametrize("argument", ['<a n="{{ loop.index }}" k="{{ k }}">{{ v }}</a>', "¶{{ k }}: {{ v }}"])
+def test_no_syntax_is_better_than_one_that_would_misread_values(argument):
+    assert learn(source("<f {{ name }}>" + each(argument) + "¶</f>")).calls is None
+
+
 def test_a_template_that_shows_calls_only_beside_a_null_content():
     text = TEMPLATES["an object"].replace("if m.tool_calls %}", "if m.tool_calls and m.content is none %}")
     profile = discover(renderer(compiled(text)), compiled(text).clues)
@@ -182,10 +205,25 @@ def test_a_template_that_shows_only_the_id_gets_the_name_in_it():
             '<run><fn id="$TOOL_NAME"><p id="param-name">value</p><p id="param-name-2">value 2</p>...</fn></run>',
             '<run><fn id="find"><p id="city">Bern</p></fn></run>',
         ),
+        ("<do>{'in': <args>, 'op': <tool-name>}</do>", '<do>{"op": "find", "in": {"city": "Bern"}}</do>'),
+        ('Say <|do|>[{"name": <it>, "args": {...}}]', '<|do|>[{"name": "find", "args": {"city": "Bern"}}]'),
+        ('So:\n%do\n{"name": <it>, "args": {...}}\n%od\nOK?', '%do {"name": "find", "args": {"city": "Bern"}} %od'),
+        ("<do>[func_name1(key=value, ...), func_name2(...)]</do>", '<do>[find(city="Bern")]</do>'),
+        ("<do=example_tool_name><args-json-object></do>", '<do=find>{"city": "Bern"}</do>'),
+        ("[do=TOOL_NAME][set=ARG_NAME]value[/set][/do]", "[do=find][set=city]Bern[/set][/do]"),
+        *(
+            (form % '<do>{"name": <it>, "args": <them>}</do>', '<do>{"name": "find", "args": {"city": "Bern"}}</do>')
+            for form in (
+                "<example>%s</example>",
+                "<NOTE>Call them like this: %s</NOTE>",
+                'A result is <got>{"name": <tool-name>, "content": {...}}</got>, and a call %s',
+                'A tool is <def>{"name": <tool-name>, "parameters": <its schema>}</def>, and a call %s',
+            )
+        ),
     ],
 )
 def test_the_example_in_the_instructions_counts_where_no_call_is_rendered(example, written):
-    profile = learn(source("", instructions="{% raw %}" + example + "{% endraw %}\n"))
+    profile = learn(source("", instructions="{% raw %}" + example + "{% endraw %}¶"))
     assert (profile.calls_found_by, profile.renders_calls) == ("the template's example", False)
     assert any_cut(written, syntaxes=[profile.calls]) == ("", "", [BERN])
 

@@ -1,4 +1,4 @@
-"""Check JSON as it arrives and pass it on. Bare keys and strings between special tokens come out as JSON too."""
+"""Check JSON as it arrives and pass it on. Bare keys and strings in other quotes come out as JSON too."""
 
 import json
 import re
@@ -8,6 +8,8 @@ from functools import lru_cache
 from ..markers import Markers
 from .cursor import MAX_DEPTH, Cursor, NoCall, Step, Write
 from .patterns import Pattern, either, literal, run
+from .python_body import read_string
+from .syntax import CallSyntax
 
 _BLANK = re.compile(r"[ \t\r\n]+")
 _CHARACTERS = re.compile(r'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++')
@@ -33,8 +35,9 @@ def _special_quote(quote: str) -> tuple[Pattern, Markers]:
 
 
 class JsonReader:
-    def __init__(self, cursor: Cursor, quote: str = "") -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: Cursor, syntax: CallSyntax) -> None:
+        self._cursor, quote = cursor, syntax.string_quote
+        self._has_single_quotes = syntax.strings == "python"
         self._bare_keys = bool(quote)
         self._quote = _special_quote(quote) if quote not in ("", '"') else None
 
@@ -84,6 +87,14 @@ class JsonReader:
         write(self._cursor.skip())
         return str(json.loads(key))
 
+    def text(self) -> Step[str]:
+        """A string's value."""
+        yield from self.blank()
+        parts: list[str] = []
+        if not (yield from self._string(parts.append)):
+            raise NoCall
+        return str(json.loads("".join(parts)))
+
     def _member(self, write: Write, depth: int) -> Step[None]:
         yield from self.key(write)
         yield from self.value(write, depth + 1)
@@ -97,7 +108,11 @@ class JsonReader:
             cursor.skip(len(quote))
             write('"')
             return True
-        if (yield from cursor.next_character()) != '"':
+        first = yield from cursor.next_character()
+        if first == "'" and self._has_single_quotes:
+            write((yield from read_string(cursor)))
+            return True
+        if first != '"':
             return False
         write(cursor.skip())
         while (following := (yield from cursor.copy_run(_CHARACTERS, write))) != '"':

@@ -17,7 +17,7 @@ _VALUES = {
     "id": r"[\w.:-]{1,128}",
     "index": r"\d{1,20}",
     "number": r"\d{1,20}",
-    "key": r'[\w$@-][^<>"\n]{0,127}?',
+    "key": r'[\w$@#.-][^<>"\n]{0,127}?',
     "word": r"\w{1,32}",
 }
 # Models vary the whitespace in a form, and add some between two tags or after a bracket of JSON.
@@ -70,8 +70,8 @@ def form(text: str, *, captures: bool = False, types: Iterable[str] = ()) -> Ato
         if placeholder == "type":
             unknown = [run(_VALUES["word"])] if fixed else []  # right after a key, it would eat the key
             value = either([*map(literal, sorted(types, key=len, reverse=True)), *unknown])
-        elif placeholder == "key" and not atoms:
-            value = run(r"[\w.-]{1,128}")  # with nothing before it, only a plain word passes for a key
+        elif placeholder == "key" and not (atoms and any(parts[i + 2 :])):
+            value = run(r"[\w.-]{1,128}")  # unless it is delimited on both sides, only a plain word passes for a key
         elif placeholder:
             value = run(_VALUES[placeholder])
         else:

@@ -33,7 +33,7 @@ def read_keywords(cursor: Cursor) -> Step[str]:
         code = "".join(parts)
         source.append(_KEY.sub(stand_in, code) if depth == 1 else code)
         if following in "\"'":
-            source.append((yield from _string(cursor, is_raw=code.endswith(("r", "R")))))
+            source.append((yield from _string_source(cursor, is_raw=code.endswith(("r", "R")))))
             continue
         depth += 1 if following in "([{" else -1
         if following in "<`" or depth > MAX_DEPTH:  # markup, so the call has broken off
@@ -48,12 +48,21 @@ def read_keywords(cursor: Cursor) -> Step[str]:
         raise NoCall from None
 
 
+def read_string(cursor: Cursor) -> Step[str]:
+    """From a quotation mark to its match, as a JSON string."""
+    source = yield from _string_source(cursor, is_raw=False)
+    try:
+        return as_json(source)
+    except ValueError:
+        raise NoCall from None
+
+
 def as_json(source: str) -> str:
     """A Python literal as JSON. Raises ValueError if it is none."""
     return _dumps(_value(_parse(_keep_backslashes(source))))
 
 
-def _string(cursor: Cursor, *, is_raw: bool) -> Step[str]:
+def _string_source(cursor: Cursor, *, is_raw: bool) -> Step[str]:
     """A string's source, mended where Python would refuse it or warn."""
     quote = (yield from cursor.expect(_QUOTE))[0]
     parts: list[str] = []

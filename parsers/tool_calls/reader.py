@@ -1,7 +1,6 @@
 """Read one stretch of markup: the calls that follow one another from an opener on."""
 
 import contextlib
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -119,7 +118,7 @@ class Reader:
             case "json":
                 yield from self._object(syntax, call, is_bare=start.is_bare)
             case "name-json":
-                yield from JsonReader(cursor, syntax.string_quote).value(write)
+                yield from JsonReader(cursor, syntax).value(write)
             case "tagged":
                 yield from TaggedReader(cursor, grammar, self._tools.schema(call.name), write).arguments()
             case "pythonic":
@@ -140,7 +139,7 @@ class Reader:
 
     def _object(self, syntax: CallSyntax, call: Call, *, is_bare: bool) -> Step[None]:
         """The shape json: an object that holds the name and the arguments, in either order."""
-        reader, seen = JsonReader(self.cursor), set()
+        reader, seen = JsonReader(self.cursor, syntax), set()
 
         def member() -> Step[None]:
             key = yield from reader.key()
@@ -150,13 +149,13 @@ class Reader:
             seen.add(role)
             if role == "arguments":
                 call.name = call.name if syntax.name_key else key
-                yield from self._arguments(reader, call)
+                yield from self._arguments(syntax, reader, call)
             elif role == "name":
-                call.name = yield from _string(reader)
+                call.name = yield from reader.text()
                 if is_bare and call.name not in self._tools.parameters:
                     raise NoCall
             elif role == "id":
-                call.id = yield from _string(reader)
+                call.id = yield from reader.text()
             else:
                 yield from reader.value(ignore)
 
@@ -166,16 +165,16 @@ class Reader:
                 raise NoCall
             call.fragments.append("{}")
 
-    def _arguments(self, reader: JsonReader, call: Call) -> Step[None]:
+    def _arguments(self, syntax: CallSyntax, reader: JsonReader, call: Call) -> Step[None]:
         if (yield from reader.blank()) == "{":
             yield from reader.value(call.fragments.append)
             return
         # Some models write the object inside a string, as the API does.
-        inner = Cursor((yield from _string(reader)).strip(), 0)
+        inner = Cursor((yield from reader.text()).strip(), 0)
         inner.final = True
         if not inner.text.startswith("{"):
             raise NoCall
-        yield from JsonReader(inner).value(call.fragments.append)
+        yield from JsonReader(inner, syntax).value(call.fragments.append)
         if inner.position < len(inner.text):
             raise NoCall
 
@@ -194,11 +193,3 @@ def _role(syntax: CallSyntax, key: str) -> str:
     if key in _HARMLESS_KEYS:
         return "other"
     raise NoCall  # it may be a tool's definition, say
-
-
-def _string(reader: JsonReader) -> Step[str]:
-    if (yield from reader.blank()) != '"':
-        raise NoCall
-    parts: list[str] = []
-    yield from reader.value(parts.append)
-    return str(json.loads("".join(parts)))

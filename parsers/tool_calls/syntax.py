@@ -59,13 +59,15 @@ class CallSyntax:
     string_quote: str = ""
 
     #: tagged: whitespace at the end of `argument_start` and at the start of `argument_end` is no part of a value.
+    #: Without an `argument_end`, a value ends where the next argument or `call_end` begins.
     argument_start: str = ""
     argument_end: str = ""
     argument_separator: str = ""
     #: tagged: how `{type}` spells each JSON type.
     type_names: tuple[tuple[str, str], ...] = ()
     #: tagged: a string is written as it is, as JSON, with XML's entities, or in a CDATA section where need be.
-    strings: Literal["raw", "json", "xml", "cdata"] = "raw"
+    #: "python" is JSON whose strings may have single quotes, and counts in the two JSON shapes too.
+    strings: Literal["raw", "json", "python", "xml", "cdata"] = "raw"
     #: tagged: objects and arrays are nested arguments, and an array's items have this key.
     item_key: str = ""
 
@@ -76,8 +78,12 @@ class CallSyntax:
             raise ValueError(f"in the shape {self.shape}, call_start and other_starts must hold {{name}}")
         if self.shape == "json" and self.name_key and self.arguments_key in ("", self.name_key):
             raise ValueError("arguments_key cannot be empty, or the same as name_key")
-        if self.shape == "tagged" and not ("{key}" in self.argument_start and self.argument_end):
-            raise ValueError("the shape tagged needs an argument_start that holds {key}, and an argument_end")
+        if self.shape == "tagged" and "{key}" not in self.argument_start:
+            raise ValueError("the shape tagged needs an argument_start that holds {key}")
+        if self.shape == "tagged" and not (self.argument_end or self.quotes_strings):
+            before_key = (self.argument_separator + self.argument_start).partition("{key}")[0]
+            if len(before_key.strip()) < 2 or not self.call_end.strip():
+                raise ValueError("without argument_end, only a marker before {key} and a call_end can end a value")
         if self.shape != "tagged" and (self.argument_start or self.argument_end):
             raise ValueError(f"argument_start and argument_end belong to the shape tagged, not to {self.shape}")
         if ("{type}" in self.argument_start) != ("string" in dict(self.type_names)):
@@ -92,6 +98,11 @@ class CallSyntax:
             raise ValueError("builtin_tools needs a shape in which the name comes first")
         if not all(text.strip() for text in (*self.other_starts, *self.turn_ends)):
             raise ValueError("other_starts and turn_ends cannot hold a blank entry")
+
+    @property
+    def quotes_strings(self) -> bool:
+        """A tagged value is JSON, so it shows by itself where it ends."""
+        return self.strings in ("json", "python")
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -111,3 +122,8 @@ class CallSyntax:
 def fill(form: str, **values: object) -> str:
     """A form with its placeholders replaced. Those without a value stay."""
     return PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), form)
+
+
+def indent_of(form: str) -> str:
+    """The whitespace that a form begins with."""
+    return form[: len(form) - len(form.lstrip())]

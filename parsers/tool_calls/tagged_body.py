@@ -19,7 +19,7 @@ from .grammar import Grammar
 from .json_body import JsonReader, escaped
 from .patterns import SPACE, Pattern, ahead, either, form, lead, literal, optional
 from .schema import Schema, typed
-from .syntax import JSON_TYPES
+from .syntax import JSON_TYPES, indent_of
 
 CDATA_START, CDATA_END = "<![CDATA[", "]]>"
 _CDATA_START, _CDATA_END = Pattern(literal(CDATA_START)), Markers([CDATA_END])
@@ -32,7 +32,7 @@ class _Patterns:
         syntax = grammar.syntax
         start, end, types = syntax.argument_start, syntax.argument_end, dict(syntax.type_names).values()
         # Where only whitespace closes a value, it is the closer and no padding.
-        padding = end[: len(end) - len(end.lstrip())] if end.strip() else ""
+        padding = indent_of(end) if end.strip() else ""
         closer = optional(literal(padding)) + (form(end, captures=True, types=types) or literal(end))
         opener = form(start, captures=True, types=types)
         joint = SPACE + optional(form(syntax.argument_separator)) + SPACE
@@ -57,6 +57,9 @@ class _Patterns:
         self.mends = bool(end.strip() and lead(start) and grammar.call_end and not syntax.item_key)
         leads = [lead(end) or end, *([lead(start), lead(syntax.call_end)] if self.mends else [])]
         leads += [padding + text for text in leads] + ([lead(syntax.call_start)] if self.quotes_calls else [])
+        if not end:
+            followers = syntax.argument_separator + start, syntax.call_end
+            leads += [blank + lead(text) for text in followers for blank in ("", indent_of(text))]
         self.stops = Markers(filter(None, leads))
 
 
@@ -84,8 +87,8 @@ class TaggedReader:
         cursor, patterns, types = self._cursor, self._patterns, self._types(opener, schema)
         if self._syntax.item_key and types != {"string"} and (yield from cursor.peek(patterns.child)):
             yield from self._children(schema, depth)
-        elif self._syntax.strings == "json":
-            yield from JsonReader(cursor).value(self._write, depth)
+        elif self._syntax.quotes_strings:
+            yield from JsonReader(cursor, self._syntax).value(self._write, depth)
             yield from cursor.expect(patterns.parent_closer if self._syntax.argument_end.strip() else patterns.closer)
         else:
             text = _Text(types, self._write, has_entities=self._syntax.strings == "xml")

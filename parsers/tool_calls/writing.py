@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .schema import type_of
-from .syntax import CallSyntax, fill
+from .syntax import CallSyntax, fill, indent_of
 from .tagged_body import CDATA_END, CDATA_START
 
 _ID_CHARACTERS = string.ascii_letters + string.digits
@@ -51,8 +51,7 @@ def call_opening(syntax: CallSyntax, name: str | None = None) -> str:
     elif syntax.shape == "pythonic":
         text += "("
     elif syntax.call_start.endswith("{name}"):  # or else the model could make the name longer
-        padding = syntax.argument_start[: len(syntax.argument_start) - len(syntax.argument_start.lstrip())]
-        text += "{" if syntax.shape == "name-json" else padding
+        text += "{" if syntax.shape == "name-json" else indent_of(syntax.argument_start)
     return text.partition(_HOLE)[0].rstrip(" ")  # a space belongs to the next token
 
 
@@ -106,7 +105,7 @@ def _value(syntax: CallSyntax, value: Any) -> str:
         return _tagged(syntax, list(value.items()))
     if syntax.item_key and isinstance(value, list):
         return _tagged(syntax, [(syntax.item_key, item) for item in value])
-    text = value if isinstance(value, str) and syntax.strings != "json" else _json(value)
+    text = value if isinstance(value, str) and not syntax.quotes_strings else _json(value)
     if syntax.strings == "cdata" and isinstance(value, str) and set(value) & set("<&\n"):
         return CDATA_START + value + CDATA_END
     return html.escape(text) if syntax.strings == "xml" else text

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from itertools import accumulate, takewhile
 
-TAG = re.compile(r"<[^<>\n]+>|\[/?\w+\]")
+TAG = re.compile(r"<[^<>\n]+>|\[/?\w+(?:=[^\[\]\n]+)?\]")
 _UNIT = re.compile(rf"{TAG.pattern}|\{{\w+\}}|\w+|.", re.S)  # never cut in two
 
 

@@ -9,9 +9,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...parsers.tool_calls import CallSyntax, write_calls
-from ...parsers.tool_calls.syntax import JSON_TYPES, fill
-from .delimiters import TAG, closers_for, divide, shared_end, shared_start
-from .samples import ARGUMENTS, CALLS, EMPTY, IDS, KEYS, MARKUP, NAMES, NUMBER, TYPED, VALUES, reads
+from .delimiters import TAG, closers_for, divide
+from .samples import ARGUMENTS, CALLS, EMPTY, IDS, KEYS, NAMES, VALUES, reads
 
 _K1, _K2, _V1, _V2 = *KEYS, *VALUES
 _BARE_KEYS = re.compile(rf"\{{\s*{_K1}\s*:\s*(\S+?){_V1}\1\s*,\s*{_K2}\s*:\s*\1{_V2}\1\s*\}}")
@@ -41,8 +40,9 @@ def infer(text: str, count: int) -> CallSyntax | None:
     head, between, tail = _numbered(around)
 
     if fields["shape"] == "tagged":
-        end, fields["argument_separator"], start = divide(head, fields.pop("between"), tail)
-        fields |= {"argument_start": start + "{key}" + fields.pop("after_key"), "argument_end": end}
+        start, end, separator = _argument_forms(head, fields.pop("after_key"), fields.pop("between"), tail)
+        fields |= {"argument_start": start, "argument_end": end, "argument_separator": separator}
+        start = start.rpartition("{key}")[0]
         head, tail = head.removesuffix(start), tail.removeprefix(end)
         between = between.removeprefix(end).removesuffix(start)
 
@@ -69,9 +69,18 @@ def infer(text: str, count: int) -> CallSyntax | None:
         return None
 
 
+def _argument_forms(head: str, after_key: str, between: str, tail: str) -> tuple[str, str, str]:
+    """The start, the end and the separator. `between` runs from the first value to the second key."""
+    quote = between[:1] if between[:1] in "\"'" and after_key.endswith(between[:1]) else ""  # it closes the value
+    end, separator, start = divide(head, between.removeprefix(quote), tail.removeprefix(quote))
+    return start + "{key}" + after_key, quote + end, separator
+
+
 def _find_body(text: str, position: int) -> _Body | None:
     if body := _json_body(text, position):
         return body
+    if body := _json_body(text.replace("'", '"'), position):
+        return body._replace(fields=body.fields | {"strings": "python"})
     if found := _BARE_KEYS.search(text, position):
         return _Body(*found.span(), {"shape": "name-json", "string_quote": found[1]})
     if found := _KEYWORDS.search(text, position):
@@ -146,44 +155,3 @@ def with_empty_call(syntax: CallSyntax, text: str) -> CallSyntax:
     return (
         completed if reads(completed, text, EMPTY) and reads(completed, write_calls(syntax, CALLS), CALLS) else syntax
     )
-
-
-def with_value_spelling(syntax: CallSyntax, text: str) -> CallSyntax:
-    """Complete a tagged syntax from the text of a call with the `TYPED` arguments."""
-    start, end = syntax.argument_start, syntax.argument_end
-    keys = {key.partition("zqx")[2]: key for key in TYPED}
-    before = fill(end, key=_K1) + syntax.argument_separator
-    found = re.search(rf"{_V1}{re.escape(before)}(.*?){NUMBER}(.*)", text, re.S)
-    if found is None:
-        return syntax
-    for_number, rest = found[1].replace(keys["integer"], "{key}"), found[2].replace(keys["integer"], "{key}")
-
-    if start == for_number + '"' and end.startswith('"'):
-        return replace(syntax, argument_start=for_number, argument_end=end[1:] or "\n", strings="json")
-    if start != for_number:
-        start, names = _with_type(start, for_number)
-        for name in ("number", "boolean", "array", "object"):
-            spelled = re.search(re.escape(fill(start, key=keys[name], type="TYPE")).replace("TYPE", r"(\w+)"), text)
-            if spelled and names["integer"].isalnum():
-                names[name] = spelled[1]
-        names = {name: names.get(name, names["integer"]) for name in JSON_TYPES}
-        end = end if rest.startswith(end) or not names["string"] else end.replace(names["string"], "{type}")
-        syntax = replace(syntax, argument_start=start, argument_end=end, type_names=tuple(names.items()))
-    if f"<![CDATA[{MARKUP}]]>" in text:
-        syntax = replace(syntax, strings="cdata")
-    elif MARKUP.partition("<")[0] + "&lt;" in text:
-        syntax = replace(syntax, strings="xml")
-    item = re.escape(fill(start, key=keys["array"], type="TYPE")) + r"\s*" + re.escape(fill(start.strip(), key="KEY"))
-    if "{key}" in end and (nested := re.search(item.replace("KEY", r"(\w+)") + rf"\s*{_V2}", text)):
-        syntax = replace(syntax, item_key=nested[1])
-    return syntax
-
-
-def _with_type(for_string: str, for_number: str) -> tuple[str, dict[str, str]]:
-    """One form for both, and how it spells the two types."""
-    # Without their brackets, tags can be compared word by word.
-    first, second = (re.sub(r"[<\[]", "\0", text) for text in (for_string, for_number))
-    before = len(shared_start(first, second))
-    after = len(shared_end(first[before:], second[before:]))
-    string, number = (text[before : len(text) - after] for text in (for_string, for_number))
-    return for_string[:before] + "{type}" + for_string[before + len(string) :], {"string": string, "integer": number}

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax
 from ...parsers.tool_calls.grammar import grammar_of
+from .. import tags
 from ..errors import RenderError
 from ..messages import Json
 from ..probes import ANSWER, QUESTION, RESULT, Prober, assistant, user
 from .delimiters import TAG, shared_end, shared_start
-from .inference import infer, with_empty_call, with_value_spelling
+from .inference import infer, with_empty_call
 from .samples import CALLS, EMPTY, IDS, NAMES, TOOLS, TYPED, VALUES, Calls, parse, reads
+from .values import with_value_spelling
 
 
 class _Manner(NamedTuple):
@@ -32,9 +34,10 @@ class Rehearsal:
 
     @property
     def instructions(self) -> str:
-        """What offering tools adds to the prompt."""
-        plain = set((self._prober.prompt() or "").splitlines())
-        return "\n".join(line for line in self._prompt.splitlines() if line not in plain)
+        """What offering tools adds to the prompt, without the token that ends its turn."""
+        plain = self._prober.prompt() or ""
+        usual_lines, end = set(plain.splitlines()), _end_of_question(plain)
+        return "\n".join(line.replace(end, "") for line in self._prompt.splitlines() if line not in usual_lines)
 
     @cached_property
     def ignores_calls(self) -> bool:
@@ -59,23 +62,17 @@ class Rehearsal:
         one = self._turn(manner, CALLS[:1])
         if not one:
             return None
-        # What comes after an answer's text and after none alike is the call's own.
         lead, one = self._without_header(one)
-        text, answer, after_text = self._turn(manner._replace(content=ANSWER), CALLS[:1]).partition(ANSWER)
-        follows_text = bool(answer) and _first_sample(text) == len(text)
-        head = one[: _first_sample(one)]
-        if follows_text:
-            after_head = after_text[: _first_sample(after_text)]
-            follows_text = after_head.strip() == shared_end(head, after_head).strip()
-            head = shared_end(head, after_head)
-        skipped = _first_sample(one) - len(head.lstrip())
+        start, follows_text = self._find_start(manner, one)
 
-        two = self._without_header(self._turn(manner, CALLS))[1]
-        for calls, turn in (CALLS, two[skipped:]), (CALLS[:1], one[skipped:]):
-            turn, turn_ends = self._without_ending(manner, turn)
+        def markup(calls: Calls) -> str:
+            return self._without_header(self._turn(manner, calls))[1][start:]
+
+        for calls in CALLS, CALLS[:1]:  # some templates take one call at a time
+            turn, turn_ends = self._without_ending(manner, markup(calls))
             syntax = infer(turn, len(calls))
             if syntax and syntax.shape == "tagged":
-                syntax = with_value_spelling(syntax, self._turn(manner, [(NAMES[0], TYPED)]))
+                syntax = with_value_spelling(syntax, self._without_ending(manner, markup([(NAMES[0], TYPED)]))[0])
             if syntax and reads(syntax, turn, calls):
                 syntax = replace(
                     syntax,
@@ -83,11 +80,21 @@ class Rehearsal:
                     prefill_lead=lead,
                     follows_text=follows_text and grammar_of(syntax).starts[0].is_bare,
                 )
-                empty = self._without_header(self._turn(manner, EMPTY))[1][skipped:]
-                if EMPTY[0] in parse(syntax, empty):
+                if EMPTY[0] in parse(syntax, empty := markup(EMPTY)):
                     return syntax
                 return with_empty_call(syntax, self._without_ending(manner, empty)[0])
         return None
+
+    def _find_start(self, manner: _Manner, turn: str) -> tuple[int, bool]:
+        """Where the markup begins in a turn with one call, and whether it can come right after an answer's text."""
+        head = turn[: _first_sample(turn)]
+        before, answer, after = self._turn(manner._replace(content=ANSWER), CALLS[:1]).partition(ANSWER)
+        if not answer or _first_sample(before) < len(before):
+            return len(head) - len(head.lstrip()), False
+        # What comes after an answer's text and after none alike is the call's own.
+        head_after_text = after[: _first_sample(after)]
+        own = shared_end(head, head_after_text)
+        return len(head) - len(own.lstrip()), head_after_text.strip() == own.strip()
 
     def _turn(self, manner: _Manner, calls: Calls) -> str:
         """A turn with these calls, from where it parts from the prompt. Empty if it does not show them."""
@@ -117,18 +124,21 @@ class Rehearsal:
             ending = ending.removeprefix(closer).lstrip() or ending
         if turn.endswith(ending):
             return turn.removesuffix(ending), tuple(TAG.findall(ending)[:1] or ending.split()[:1])
-        # A turn with calls has a last token of its own.
+        # A turn with calls has a last token of its own, or none.
         last = "".join(TAG.findall(turn)[-1:])
-        return (turn.removesuffix(last), (last,)) if last and turn.endswith(last) else (turn, ())
+        if not (last and turn.endswith(last)) or ((opener := tags.opener_of(last)) and tags.name_of(opener) in turn):
+            return turn, ()
+        return turn.removesuffix(last), (last,)
 
     def _render(self, messages: list[Json]) -> str | None:
-        if text := self._prober.render(messages, tools=TOOLS, add_generation_prompt=False):
-            return text
-        # Some servers refuse a conversation that ends with the assistant.
         calls = messages[-1].get("tool_calls", [])
+        alone = self._prober.render(messages, tools=TOOLS, add_generation_prompt=False)
+        if alone and (not calls or _first_sample(turn := alone.rpartition(QUESTION)[2]) < len(turn)):
+            return alone
+        # Some servers refuse a conversation that ends with the assistant, and some templates show only answered calls.
         results = [{"role": "tool", "tool_call_id": call["id"], "content": RESULT} for call in calls]
         text = self._prober.render([*messages, *(results or [user(RESULT)])], tools=TOOLS) or ""
-        return _up_to_next_turn(text.partition(RESULT)[0], self._prompt)
+        return _up_to_next_turn(text.partition(RESULT)[0], self._prompt) or alone
 
     def _render_source(self, messages: list[Json]) -> str | None:
         """Some templates show calls only beside a null content, which no server hands them."""
@@ -155,8 +165,13 @@ def _first_sample(text: str) -> int:
     return min((text.index(sample) for sample in (NAMES[0], IDS[0], VALUES[0]) if sample in text), default=len(text))
 
 
+def _end_of_question(prompt: str) -> str:
+    """The token that ends the user's turn, if there is one."""
+    return "".join(TAG.findall(prompt.rpartition(QUESTION)[2])[:1])
+
+
 def _up_to_next_turn(text: str, prompt: str) -> str:
     """Drop the next turn's header, if the assistant's turn ends with the same token as the user's."""
-    end = "".join(TAG.findall(prompt.rpartition(QUESTION)[2])[:1])
+    end = _end_of_question(prompt)
     last = max(text.rfind(sample) for sample in (*NAMES, *VALUES, ANSWER))
     return text[: text.index(end, last) + len(end)] if end and end in text[last:] else text

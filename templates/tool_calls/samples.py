@@ -29,6 +29,7 @@ TYPED: dict[str, Any] = {
     "jzqxobject": {KEYS[1]: 1},
     "kzqxstring": MARKUP,
 }
+KEY_OF = {key.partition("zqx")[2]: key for key in TYPED}  # by the type
 
 TOOLS = [
     {
