@@ -4,6 +4,7 @@ import anthropic
 import pytest
 
 import differential
+import long_runs
 from rigs import llama
 from support import CALL, OFF, SCHEMA, TOOLS, both_ways, proxy, source_of
 
@@ -87,6 +88,15 @@ def test_a_paused_thought(client, stream):
 def test_usage_of_several_choices_is_one_sum(client):
     one, two = (client.ask(True, "[sum]", n=n).completion.usage.completion_tokens for n in (1, 2))
     assert two == 2 * one
+
+
+@both_ways
+def test_an_overflow_is_told_in_each_apis_words(client, stream):
+    long_runs.check_overflow(client, stream)
+
+
+def test_a_broken_call_and_an_image_end_no_conversation(client):
+    long_runs.check_awkward_history(client, "[sum]")
 
 
 def test_counting_tokens(client):

@@ -3,6 +3,7 @@
 import pytest
 
 import differential
+import long_runs
 from offline import model_of, plan_for
 from rigs import sglang
 from support import CALL, OFF, SCHEMA, TOOLS, both_ways, proxy, source_of
@@ -83,6 +84,22 @@ def test_a_paused_thought_goes_on_from_exactly_there(server, stream):
 def test_both_counts_of_reasoning_tokens_agree(server, stream, fields):
     usage = server.say(stream, "one two three</think>4 END more", if_closed="4", **fields).completion.usage
     assert 2 <= usage.reasoning_tokens == usage.completion_tokens_details.reasoning_tokens < usage.completion_tokens
+
+
+@both_ways
+def test_an_overflow_is_told_in_each_apis_words(server, stream):
+    long_runs.check_overflow(server.client, stream)
+
+
+def test_a_broken_call_and_an_image_end_no_conversation(server):
+    long_runs.check_awkward_history(server.client, custom_params={"script": "Add.</think>It is 4."})
+
+
+@both_ways
+def test_a_loop_is_broken(server, stream):
+    script = {"script": "Let me check that again. " * 200 + "</think>Late", "if_closed": "It is 4.", "step": 8}
+    with proxy(server.url, break_loops=True) as client:
+        assert client.ask(stream, model="rig", custom_params=script).content == "It is 4."
 
 
 def test_a_parser_that_would_lose_the_markers_is_left_to_split():

@@ -6,6 +6,7 @@ import anthropic
 import pytest
 
 import differential
+import long_runs
 from rigs import vllm
 from support import CALL, CHAT, OFF, SCHEMA, TOOLS, both_ways, command, http, proxy, source_of
 from thinkproxy.app.commands.doctor.trials import QUOTE, SUM, WEATHER
@@ -119,6 +120,22 @@ def test_stop_strings_and_reasoning_tokens(server, stream):
 def test_a_switch_that_the_prompt_defeats_is_named_before_the_stream_begins(server, stream):
     assert server.say(stream, "Hi", think=False).ignored is None
     assert server.say(stream, "Hi", think=False, add_generation_prompt=False).ignored == "think"
+
+
+@both_ways
+def test_an_overflow_is_told_in_each_apis_words(server, stream):
+    long_runs.check_overflow(server.client, stream)
+
+
+def test_a_broken_call_and_an_image_end_no_conversation(server):
+    long_runs.check_awkward_history(server.client, vllm_xargs={"script": "Add.</think>It is 4."})
+
+
+@both_ways
+def test_a_loop_is_broken(server, stream):
+    script = {"script": "Let me check that again. " * 200 + "</think>Late", "if_closed": "It is 4.", "step": 8}
+    with proxy(server.url, break_loops=True) as client:
+        assert client.ask(stream, model="rig", vllm_xargs=script).content == "It is 4."
 
 
 def test_counting_tokens(server):
