@@ -191,8 +191,9 @@ def test_connect_prints_each_agents_set_up(start, upstream):
 
 
 def test_connect_says_what_it_cannot_find(client, upstream):
-    assert "--context-window" in command("connect", "codex", "--url", client.url).stderr
     upstream.routes["/props"] = lambda _: (200, {"default_generation_settings": {"n_ctx": 8192}})
+    assert "--context-window" in command("connect", "codex", "--url", client.url).stderr
+    upstream.owner = "llamacpp"
     assert "model_context_window = 8192" in command("connect", "codex", "--url", client.url).stdout
     assert "the models are m" in command("connect", "codex", "--url", client.url, "--model", "x").stderr
     assert "thinkproxy serve" in command("connect", "codex", "--url", "http://127.0.0.1:1").stderr

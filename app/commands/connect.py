@@ -20,7 +20,7 @@ from ..logs import printable
 KEY_VARIABLE = "THINKPROXY_API_KEY"
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 _LONGEST_REPLY = 32_000
-_PATIENCE = 20
+_TIMEOUT_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ def connect(client: str, url: str, model: str | None, window: int | None, key: s
     if key and not (key.isascii() and key.isprintable()):
         raise SetupError("--api-key must be printable ASCII")
     url = url.rstrip("/").removesuffix("/v1")
-    with httpx.Client(headers={"authorization": f"Bearer {key.strip()}"} if key else {}, timeout=_PATIENCE) as http:
+    with httpx.Client(
+        headers={"authorization": f"Bearer {key.strip()}"} if key else {}, timeout=_TIMEOUT_SECONDS
+    ) as http:
         entry = _choose(_list_models(http, url), model)
         target = Target(url, entry["id"], window or _window_of(http, url, entry), has_key=bool(key))
     write, place = _CLIENTS[client]
@@ -88,8 +90,10 @@ def _window_of(http: httpx.Client, url: str, entry: Json) -> int | None:
     """What the server was started with, which may be far less than the model was trained for."""
     if window := _first_count(*map(entry.get, _WINDOW_FIELDS), dig(entry, "meta", "n_ctx")):
         return window
+    if entry.get("owned_by") != "llamacpp":  # behind the same proxy, /props would describe another server
+        return None
     try:
-        props = _json_in(http.get(f"{url}/props", params={"model": entry["id"]}))  # llama-server's
+        props = _json_in(http.get(f"{url}/props", params={"model": entry["id"]}))
     except httpx.HTTPError:
         return None
     return _first_count(dig(props, "default_generation_settings", "n_ctx"))
