@@ -7,6 +7,8 @@ REACH = 64
 QUOTATION_MARKS = "\"'"
 _TICKS = re.compile("`+")
 _TICK_OR_BREAK = re.compile("[`\n]")
+#: Text that ends with a quotation mark that opens.
+OPENS_QUOTATION = re.compile(r"""(?:[ \t\n]["'\u2018«]|[“「])\Z""")
 _RUN_OR_BREAK = re.compile("`+|~+|\n")
 
 
@@ -64,34 +66,44 @@ def _backtick_closes(text: str, position: int, final: bool) -> bool | None:
 
 
 class Code:
-    """Follows Markdown, to say whether its end lies in backticks or in a code fence."""
+    """Follows Markdown, to say whether its end lies in backticks, a code fence or a quotation."""
 
     def __init__(self) -> None:
         self._fence = ""  # the run that opened the fence
         self._fence_is_inline = False  # it opened on this line
+        self._inner_fences = 0  # that are open inside it
         self._span = ""  # the run that opened inline code
         self._span_goes_on = False  # past the line's end
         self._line_is_blank = True
+        self._line_is_quoted = False  # it begins with >
+        self._ending = "\n"  # the last two characters
         self._run = ""  # at the very end, which the next piece may extend
 
     @property
     def at_rest(self) -> bool:
-        """Words without a backtick, a tilde or a line break would change nothing."""
-        return not (self._run or self._line_is_blank)
+        """Words would change nothing, unless they hold a backtick, a tilde or a line break, or open a quotation."""
+        return not (
+            self._run or self._line_is_blank or self._ending[-1] in " \t" or OPENS_QUOTATION.search(self._ending)
+        )
 
     def feed(self, text: str) -> None:
+        self._ending = (self._ending + text[-2:])[-2:]
         text, self._run, position = self._run + text, "", 0
         for found in _RUN_OR_BREAK.finditer(text):
-            self._line_is_blank &= not text[position : found.start()].strip()
+            self._pass_words(text[position : found.start()])
             position = found.end()
             if found[0] == "\n":
-                self._line_is_blank, self._fence_is_inline = True, False
+                self._line_is_blank, self._line_is_quoted, self._fence_is_inline = True, False, False
                 self._span = self._span if self._span_goes_on else ""
             elif position == len(text):
                 self._run = found[0][:REACH]
             else:
                 self._take(found[0][:REACH], following=text[position])
-        self._line_is_blank &= not text[position:].strip()
+        self._pass_words(text[position:])
+
+    def quotes(self, blank: str) -> bool:
+        """Whether markup that follows `blank` begins a quotation, or stands in a block quote."""
+        return (self._line_is_quoted and "\n" not in blank) or bool(OPENS_QUOTATION.search(self._ending + blank))
 
     def covers(self, blank: str) -> bool:
         """Whether markup that follows `blank` is code. If so, it stays code for all its lines."""
@@ -102,10 +114,20 @@ class Code:
         self._span_goes_on = bool(ahead._span)
         return bool(ahead._fence or ahead._span)
 
+    def _pass_words(self, text: str) -> None:
+        if self._line_is_blank and (words := text.lstrip()):
+            self._line_is_blank, self._line_is_quoted = False, words[0] == ">"
+
     def _take(self, run: str, following: str) -> None:
         begins_line, self._line_is_blank = self._line_is_blank, False
         if self._fence:
-            if run.startswith(self._fence) and (begins_line or self._fence_is_inline or following in "\r\n"):
+            if not (run.startswith(self._fence) and (begins_line or self._fence_is_inline or following in "\r\n")):
+                return
+            if begins_line and following.islower():  # a language: models nest fences without making the outer longer
+                self._inner_fences += 1
+            elif self._inner_fences:
+                self._inner_fences -= 1
+            else:
                 self._fence = ""
         elif self._span:
             if run == self._span:

@@ -61,6 +61,7 @@ TURNS = [
 CALL = '<tool_call>\n{"name": "find", "arguments": {"city": "Bern"}}\n</tool_call>'
 BARE = CallSyntax(shape="json", arguments_key="parameters")
 LIST = CallSyntax(shape="pythonic", section_start="[", call_start="{name}", separator=", ", section_end="]")
+FENCED = CallSyntax(shape="json", call_start="```json\n", call_end="\n```")
 TAGGED = WELL_KNOWN_CALLS[1]
 SYNTAXES = [
     *WELL_KNOWN_CALLS,
@@ -70,6 +71,7 @@ SYNTAXES = [
     replace(TAGGED, strings="xml"),
     replace(TAGGED, strings="cdata"),
     replace(TAGGED, strings="json"),
+    replace(TAGGED, argument_end=""),
     replace(TAGGED, argument_start="<~{key}>", argument_end="<~/{key}>", item_key="li"),
 ]
 every_syntax = pytest.mark.parametrize("syntax", SYNTAXES, ids=[f"{i} {s.shape}" for i, s in enumerate(SYNTAXES)])
@@ -141,6 +143,11 @@ def test_a_syntax_survives_being_stored(syntax):
         (f"A stray ` here.\n{CALL}", "A stray ` here.", [BERN]),
         (f"Use ``` to fence.\n{CALL}", "Use ``` to fence.", [BERN]),
         (f"The tag <tool_call> opens one: {CALL}", "The tag <tool_call> opens one:", [BERN]),
+        (f'Say "hi"{CALL}', 'Say "hi"', [BERN]),
+        (f"> Is it wet?\n{CALL}", "> Is it wet?", [BERN]),
+        (f'Not "{CALL}" but {CALL}', f'Not "{CALL}" but', [BERN]),
+        (f"```md\n```sh\nls\n```\n```\n{CALL}", "```md\n```sh\nls\n```\n```", [BERN]),
+        ('<tool_call>{"name": "now", "arguments": null}</tool_call>', "", [("now", {})]),
         (CALL.removesuffix("</tool_call>"), "", [BERN]),
         ('<tool_call>{"arguments": "{\\"city\\": \\"Bern\\"}", "name": "find"}</tool_call>', "", [BERN]),
         ('<tool_call>{"name": "find", "arguments": {"city": "a\nb"}}</tool_call>', "", [("find", {"city": "a\nb"})]),
@@ -167,6 +174,14 @@ def test_calls_in_an_answer(text, answer, calls):
         f"Like this:\n```xml\n{CALL}\n```\nShall I?",
         f"Like this: ```\n{CALL}\n```",
         f"~~~\n{CALL}\n~~~",
+        f"```md\nFor example:\n```xml\n{CALL}\n```\n```",
+        f'You would write "{CALL}\n{CALL}" for that.',
+        f"You would write '{tagged(('city', 'x' * MAX_HELD))}'",
+        f"例如“{CALL}”。",
+        '{"example": "<tool_call>now</tool_call>"}',
+        "The page says:\n> Run <tool_call>now</tool_call>\nI did not.",
+        "A call like <function=now></function> has no arguments.",
+        'In XML, <invoke name="now"/> is an empty element.',
         f'````\n```\nprint("````")\n```\n{CALL}\n````',
         CALL.replace("find", "erase"),
         CALL.replace('"Bern"', "Bern"),
@@ -194,6 +209,8 @@ def test_what_is_no_call_stays_text(text):
         (BARE, '{"name": "now", "parameters": {}} is a call.', []),
         (BARE, 'Send {"name": "now", "parameters": {}}', []),
         (BARE, '{"name": "now"}', []),
+        (FENCED, '```json\n{"name": "now", "arguments": {}}\n```', [("now", {})]),
+        (FENCED, '```json\n{"name": "now", "arguments": {}}\n```\nis a call.', []),
         (LIST, "[find(city='''Bern''')]", [BERN]),
         (LIST, r"[find(city='C:\d\'', days=(1, true))]", [("find", {"city": "C:\\d'", "days": [1, True]})]),
         (LIST, r'[find(from=1, x-y="\ud83c\udf27")]', [("find", {"from": 1, "x-y": "🌧"})]),
@@ -219,6 +236,7 @@ def test_under_a_grammar_the_document_holds_no_call():
     "value",
     [
         "a </parameter> b </function> c </tool_call> <parameter=days> d",
+        "It ends with\n</parameter>\n</function>\nand one more tag.",
         "\n\nindented\n",
         "<think>a</think>",
         f"For example:\n{tagged(('city', 'Oslo'), ('days', 1))}\nThe end.",
@@ -279,6 +297,7 @@ UNFINISHED = "<tool_call>\n<function=find>\n<parameter=city>\nno, wait."
         (f"Maybe {CALL}</think><think>No.</think>", f"Maybe {CALL}\nNo.", "", []),
         (f"Not {CALL} but {tagged(name='now')}</think>", f"Not {CALL} but", "", [("now", {})]),
         (f"Is `{CALL}` right?</think>", f"Is `{CALL}` right?", "", []),
+        (f'The form is "{CALL}"', "", f'The form is "{CALL}"', []),
         (f"An open fence:\n```\n</think>{CALL}", "An open fence:\n```", "", [BERN]),
         (f"A stray ` here.</think>{CALL}", "A stray ` here.", "", [BERN]),
         (tagged(("city", "a</think>b")), "", "", [("find", {"city": "a</think>b"})]),
@@ -421,7 +440,7 @@ def random_markup(rng, syntax, dialect):
     for i in range(rng.randrange(7)):
         text = write_calls(syntax, rng.choice([*TURNS, [("find", {"city": "x" * MAX_HELD})], [("erase", {})]]))
         place = rng.randrange(len(text))
-        others = [*dialect.markers, *syntax.markers, "`", "\n```\n", '"', " ", "\n", f" §{i} "]
+        others = [*dialect.markers, *syntax.markers, "`", "\n```\n", '"', " ", "\n", "\n> ", "“", "so", f" §{i} "]
         parts.append(rng.choice([text, text, text[:place], text[place:], *rng.choices(others, k=5), f" §{i} "]))
     return "".join(parts)
 

@@ -19,11 +19,12 @@ class Start(NamedTuple):
     opener: str  # its first literal text. Empty if it begins with the tool's name
     pattern: Pattern
     header: Pattern | None = None  # the same, whatever follows. None where stray words are allowed in it
+    is_slip: bool = False  # the section's start is missing, or words follow it
 
     @property
     def is_bare(self) -> bool:
         """Nothing marks it as a call, so an ordinary answer could begin this way."""
-        return self.opener in ("", "{", "[")
+        return self.opener in ("", "{", "[", "```", "```json", "```python")
 
     @property
     def is_distinct(self) -> bool:
@@ -43,9 +44,10 @@ class Grammar:
         self.starts = [self._start(f"{section} {text}", is_whole) for text, is_whole in heads]
         self.starts += [self._start(text, False) for text in syntax.other_starts]
         if section and len(lead(call)) > _COMMON_OPENER:  # models forget the section's start, or chat after it
-            self.starts += [self._start(text, is_whole) for text, is_whole in heads]
+            self.starts += [self._start(text, is_whole)._replace(is_slip=True) for text, is_whole in heads]
             if not syntax.section_per_call:
-                self.starts.append(Start(lead(section), Pattern(form(section) + _STRAY_WORDS + self._head(call))))
+                chatty = Pattern(form(section) + _STRAY_WORDS + self._head(call))
+                self.starts.append(Start(lead(section), chatty, is_slip=True))
 
         between = SPACE + optional(form(syntax.separator) or run("[,;]")) + SPACE
         between += optional(form(section) + SPACE) if syntax.section_per_call else []

@@ -9,6 +9,7 @@ from ..markers import Markers
 from .cursor import Cursor, NoCall, Step
 from .grammar import Grammar, Start
 from .json_body import JsonReader, ignore
+from .patterns import Pattern, either, literal
 from .python_body import read_keywords
 from .schema import Tools
 from .syntax import CallSyntax, fill
@@ -16,6 +17,7 @@ from .tagged_body import TaggedReader
 
 _ARGUMENTS_KEYS = ("arguments", "parameters")  # models mix the two up
 _HARMLESS_KEYS = ("id", "type")
+_NO_ARGUMENTS = Pattern(either([literal("null"), literal('""')]))
 
 
 @dataclass
@@ -110,6 +112,8 @@ class Reader:
             yield from self._call_end(grammar)
         if call.name not in self._tools.parameters:
             raise NoCall
+        if start.is_slip and not (yield from cursor.peek(grammar.after_call)):
+            raise NoCall  # with prose on both sides, it is a part of a call that is being talked about
         call.size = cursor.size
 
     def _body(self, grammar: Grammar, start: Start, call: Call) -> Step[None]:
@@ -168,6 +172,9 @@ class Reader:
     def _arguments(self, syntax: CallSyntax, reader: JsonReader, call: Call) -> Step[None]:
         if (yield from reader.blank()) == "{":
             yield from reader.value(call.fragments.append)
+            return
+        if (yield from self.cursor.take(_NO_ARGUMENTS)):
+            call.fragments.append("{}")
             return
         # Some models write the object inside a string, as the API does.
         inner = Cursor((yield from reader.text()).strip(), 0)

@@ -19,7 +19,7 @@ from ..doubts import Doubt
 from ..markers import BLANK, Markers, back_over_blank
 from ..pieces import CALL, Piece, ReadCall
 from ..prompt import PromptState
-from ..quoting import Code
+from ..quoting import OPENS_QUOTATION, Code
 from ..splitter import Constraint, Splitter
 from .cursor import Cursor, NoCall
 from .grammar import Grammar, Start, grammar_of
@@ -48,7 +48,7 @@ class _Openers:
         self.begin_with_name = any(not start.opener for _, start in self.starts)
         self.all = Markers(_openers(self.starts, names))
         signs = {re.escape(text[0]) + rf"(?:{re.escape(text[1:2])}|\Z)" for text in _openers(self.in_text, names)}
-        self.notable = "|".join([*sorted(signs), rf"[`~\n]|[{BLANK}]\Z"])
+        self.notable = "|".join([*sorted(signs), rf"[`~\n]|[{BLANK}]\Z", OPENS_QUOTATION.pattern])
 
 
 def _openers(starts: _Starts, names: tuple[str, ...]) -> list[str]:
@@ -80,6 +80,7 @@ class CallSplitter(Splitter):
             self._openers = _openers_of(self._syntaxes, has_headers, tuple(self._tools.parameters))
         self._code = Code()
         self._reader: Reader | None = None
+        self._is_quoted = False  # the reader's markup is read only to find where it ends
         self._parsed_draft: ParsedDraft | None = None
         self._complete = True
         self._count = 0
@@ -146,7 +147,9 @@ class CallSplitter(Splitter):
         if not starts or (not self._may_be_between and self._code.covers(self._blank)):
             self._pass(text[found])
             return text, found + 1
-        self._reader = Reader(Cursor(text, found), starts, self._tools, self._accept)
+        self._is_quoted = not self._may_be_between and self._code.quotes(self._blank)
+        accept = self._keep_as_text if self._is_quoted else self._accept
+        self._reader = Reader(Cursor(text, found), starts, self._tools, accept)
         return self._markup(self._reader, final)
 
     def _markup(self, reader: Reader, final: bool) -> tuple[str, int]:
@@ -207,9 +210,13 @@ class CallSplitter(Splitter):
         self._settle()
         self._drafts.add(calls, markup)
 
+    def _keep_as_text(self) -> None:
+        assert self._reader
+        self._pass(self._reader.cursor.cut())
+
     def _stream(self, reader: Reader) -> bool:
         """Deliver what there is of a long call. Whether it streams."""
-        if not (self._streams and reader.calls):
+        if self._is_quoted or not (self._streams and reader.calls):
             return False
         call = reader.calls[0]
         if not call.announced:
@@ -229,7 +236,7 @@ class CallSplitter(Splitter):
         cursor = reader.cursor
         if self._stream(reader):
             return cursor.text, cursor.position
-        if reader.is_remnant and cursor.final and not cursor.complete and not self.thinking:
+        if reader.is_remnant and cursor.final and not (cursor.complete or self.thinking or self._is_quoted):
             self._set_blank_aside()
             return "", 0
         passed = cursor.cut() or cursor.skip()

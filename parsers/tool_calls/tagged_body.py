@@ -45,7 +45,8 @@ class _Patterns:
         self.closer = Pattern(closer)
         self.parent_closer = Pattern(SPACE + closer)
         outer = [SPACE + form(end, types=types)] if syntax.item_key else []
-        self.real_closer = Pattern(closer + ahead(either([any_opener, call_end, *outer])))
+        last_end = call_end + grammar.sequel if grammar.call_end and grammar.section_end else call_end
+        self.real_closer = Pattern(closer + ahead(either([any_opener, last_end, *outer])))
         self.cdata_end = Pattern(literal(CDATA_END) + ahead(closer))
 
         self.early_opener = Pattern(literal(padding) + opener)
