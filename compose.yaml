@@ -20,7 +20,7 @@ x-gpu: &gpu
 services:
   thinkproxy:
     build: .
-    image: thinkproxy:0.1.0
+    image: thinkproxy:0.2.0
     environment:
       THINKPROXY_UPSTREAM: http://upstream:8000
       THINKPROXY_STORE:

@@ -27,7 +27,7 @@ spec:
               exec:
                 command: [sh, -c, "for i in $$(seq 130); do curl -sf -o /dev/null 127.0.0.1:8400/thinkproxy/live || break; sleep 1; done"]
         - name: thinkproxy
-          image: thinkproxy:0.1.0
+          image: thinkproxy:0.2.0
           env:
             - { name: THINKPROXY_UPSTREAM, value: "http://127.0.0.1:8000" }
             - { name: THINKPROXY_GRACE, value: "120" }

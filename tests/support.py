@@ -19,6 +19,7 @@ import pytest
 import uvicorn
 
 from thinkproxy.app import create_app
+from thinkproxy.app.commands.doctor.trials import QUOTE, SUM, WEATHER
 from thinkproxy.app.commands.http_protocol import HttpProtocol
 from thinkproxy.templates import sources
 
@@ -33,6 +34,13 @@ CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Look it up.", "parameters": CITY}}]
 SCHEMA = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}
+#: For a scripted engine, each after its cue in the prompt.
+DOCTORS_SCRIPTS = {
+    SUM: "Add.\n</think>\n\n42",
+    "</think>": "42",
+    QUOTE: '{"note": "a <think> b"}',
+    WEATHER: f"Look.\n</think>\n\n{CALL}",
+}
 
 http = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])

@@ -63,3 +63,8 @@ def test_every_folder_is_shipped():
 
 def test_the_changelog_begins_with_this_version():
     assert (ROOT / "CHANGELOG.md").read_text().partition("\n## ")[2].split()[0] == PYPROJECT["project"]["version"]
+
+
+def test_the_deployments_name_this_versions_image():
+    for name in "compose.yaml", "deploy/kubernetes.yaml":
+        assert f"image: thinkproxy:{PYPROJECT['project']['version']}\n" in (ROOT / name).read_text()

@@ -35,6 +35,7 @@ from thinkproxy.app import create_app
 from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read_prompt
 
 RELEASES = {path.stem: tomllib.loads(path.read_text()) for path in Path(__file__).with_name("releases").glob("*.toml")}
+CAPTURE = Path(__file__).with_name("captures") / "v1-vllm-token-ids.json"
 HELLO = [{"role": "user", "content": "Hello"}]
 THINK = Dialect(starts=("<think>",), ends=("</think>",))
 
@@ -81,6 +82,11 @@ def test_flags_and_their_defaults(name):
         assert (shown and shown[1]) == promise.get("default"), option
 
 
+def test_every_option_is_promised_by_some_release():
+    options = {"--" + option.replace("_", "-") for option, _ in promised("options")}
+    assert set(flags_of("serve")) - options == {"--help"}
+
+
 @each("options")
 def test_values_as_arguments_and_as_variables(name, promise, write, tmp_path, monkeypatch):
     write("ca.pem", trustme.CA().cert_pem.bytes())
@@ -118,7 +124,7 @@ def holds(value, path):
 
 @each("json")
 def test_json_reports(name, promise, upstream):
-    arguments = {"inspect": [TEMPLATE], "doctor": ["--upstream", upstream.url]}[name]
+    arguments = {"inspect": [TEMPLATE], "doctor": ["--upstream", upstream.url], "replay": [CAPTURE]}[name]
     report = json.loads(command(name, *arguments, "--json").stdout)
     assert [path for path in promise if not holds(report, path)] == []
 
@@ -129,6 +135,7 @@ def test_json_reports(name, promise, upstream):
 @pytest.fixture
 def start_with(start, write):
     write("beside.jinja", "{{ messages }}<assistant>")
+    write("ca.pem", trustme.CA().cert_pem.bytes())
     return lambda config: start(config=write("c.toml", config))
 
 
@@ -151,17 +158,27 @@ def test_the_first_config_file_keeps_its_meaning(start_with, upstream):
     assert upstream.sent["chat_template_kwargs"].items() >= {"tone": "dry", "style": "short"}.items()
 
 
+def test_the_second_config_file_keeps_its_meaning(start_with, upstream):
+    upstream.script = 'Hm.</think>[USE weather]{"city": "Oslo"}[/USE]'
+    client = start_with(RELEASES["0.2.0"]["config"])
+    assert client.ask(tools=TOOLS).calls == [("weather", {"city": "Oslo"})]
+    client.ask(model="quick", think=True)
+    assert (upstream.sent["model"], upstream.sent["chat_template_kwargs"]) == ("m", {"enable_thinking": False})
+
+
 # Routes
 
 
 def body_for(path):
-    return {"input": "Hello"} if path.endswith("responses") else {"messages": HELLO, "max_tokens": 100}
+    return {"input": "Hello"} if "responses" in path else {"messages": HELLO, "max_tokens": 100}
 
 
 def test_routes(start, checkpoint):
     client = start(template=checkpoint, inspector=True)
     for route, text in promised("routes"):
         method, path = route.split()
+        if "{id}" in path:
+            path = path.format(id=client.post("/v1/responses", input="Hello").json()["id"])
         reply = client.post(path, **body_for(path)) if method == "POST" else http.request(method, client.url + path)
         assert (reply.status_code, text in reply.text) == (200, True), (route, reply.text)
 
@@ -220,6 +237,35 @@ class Events:
         client.ask(thinking_token_budget=2)
         client.ask(think=True, response_format=SCHEMA)
         client.ask(messages=[*HELLO, {"role": "assistant", "reasoning": "First"}], continue_final_message=True)
+        return client
+
+    def counted_tokens(self):
+        details = {"prompt_tokens_details": {"cached_tokens": 4}, "completion_tokens_details": {"reasoning_tokens": 2}}
+        choice = {"message": {"reasoning_content": "Hm.", "content": "Hi"}, "finish_reason": "stop"}
+        client = self.start()
+        self.upstream.routes[CHAT] = lambda _: (200, {"choices": [choice], "usage": standin.usage(3) | details})
+        client.ask()
+        return client
+
+    def calls_from_text(self):
+        self.upstream.script = lambda request: '{"city": "Oslo"}}' if "prompt_token_ids" in request else "Hm.</think>No"
+        client = self.start(template=self.checkpoint)
+        client.post(tools=TOOLS, tool_choice="required")
+        self.upstream.script = "Hm.</think>" + CALL.removesuffix("</tool_call>")  # which the stand-in leaves as text
+        client.post(tools=TOOLS)
+        return client
+
+    def a_thought_that_loops(self):
+        loop = "Wait, perhaps I should check that once more. " * 80
+        self.upstream.script = lambda request: "Hi" if "prompt_token_ids" in request else loop
+        client = self.start(template=self.checkpoint, break_loops=True)
+        client.ask()
+        return client
+
+    def an_unknown_model(self):
+        other = self.stack.enter_context(standin.serve(["other"]))
+        client = self.stack.enter_context(proxy([self.upstream.url, other.url]))
+        client.post(model="nobody")
         return client
 
     def refusals(self):

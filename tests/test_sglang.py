@@ -1,12 +1,14 @@
 """SGLang's real front end over a scripted scheduler."""
 
+import json
+
 import pytest
 
 import differential
 import long_runs
 from offline import model_of, plan_for
 from rigs import sglang
-from support import CALL, OFF, SCHEMA, TOOLS, both_ways, proxy, source_of
+from support import CALL, DOCTORS_SCRIPTS, OFF, SCHEMA, TOOLS, both_ways, command, proxy, source_of
 from thinkproxy.app.adapters import Ability
 from thinkproxy.app.planning.upstream_request import prepare_request
 
@@ -17,7 +19,8 @@ OSLO = [("weather", {"city": "Oslo"})]
 
 @pytest.fixture(scope="module", params=[False, True], ids=["no flags", "parsers on"])
 def server(request):
-    with sglang.serve(source_of(), *(PARSERS if request.param else ())) as server, proxy(server.url) as server.client:
+    flags = PARSERS if request.param else ()
+    with sglang.serve(source_of(), *flags, scripts=DOCTORS_SCRIPTS) as server, proxy(server.url) as server.client:
         server.parses = request.param
 
         def say(stream, script, if_closed=None, step=1, **fields):
@@ -42,6 +45,15 @@ def test_markers_keep_their_place(server, stream, tools, step):
     thought, answer = 'Strip `</think>` 🤔 and "</think>".', "Write <think>, then </think> x <"
     assert server.say(stream, f"{thought}\n</think>\n\n{answer}", step=step, **tools).fields == (thought, answer)
     assert server.say(stream, answer, step=step, **tools, **OFF).fields == ("", answer)
+
+
+def test_doctor(server):
+    result = command("doctor", "--upstream", server.url, "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["server"]) == (0, "sglang")
+    assert report["parser"] == ("right" if server.parses else "off")
+    assert {trial["proxied"]["verdict"] for trial in report["trials"]} == {"clean"}
+    assert report["second_turn"] == {"thought_reaches_prompt": True, "prompt_extends_first": True, "error": None}
 
 
 @both_ways

@@ -8,16 +8,9 @@ import pytest
 import differential
 import long_runs
 from rigs import vllm
-from support import CALL, CHAT, OFF, SCHEMA, TOOLS, both_ways, command, http, proxy, source_of
-from thinkproxy.app.commands.doctor.trials import QUOTE, SUM, WEATHER
+from support import CALL, CHAT, DOCTORS_SCRIPTS, OFF, SCHEMA, TOOLS, both_ways, command, http, proxy, source_of
 
 PARSERS = ("--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes")
-DOCTORS_SCRIPTS = {
-    SUM: "Add.\n</think>\n\n42",
-    "</think>": "42",
-    QUOTE: '{"note": "a <think> b"}',
-    WEATHER: f"Look.\n</think>\n\n{CALL}",
-}
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["no flags", "parsers on"])

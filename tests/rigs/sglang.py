@@ -10,7 +10,7 @@ from support import free_port, process, real_server
 
 
 @contextlib.contextmanager
-def serve(template, *flags):
+def serve(template, *flags, scripts=None):
     """Yields the URL, and `added()`, which gives what has reached the scheduler."""
     python, model = real_server("sglang/bin/python"), real_server("vllm/model")
     url = f"http://127.0.0.1:{(port := free_port())}"
@@ -20,5 +20,6 @@ def serve(template, *flags):
         # -P keeps this folder, whose sglang.py would hide the real package, off the path.
         command = [python, "-P", Path(__file__).with_name("sglang_engine.py"), model, "--port", str(port)]
         command += ["--chat-template", source, *flags]
-        with process(command, f"{url}/model_info", patience=300, env={"RIG_LOG": str(log)}):
+        env = {"RIG_LOG": str(log), "RIG_SCRIPTS": json.dumps(scripts or {})}
+        with process(command, f"{url}/model_info", patience=300, env=env):
             yield SimpleNamespace(url=url, added=lambda: list(map(json.loads, log.read_text().splitlines())))

@@ -8,8 +8,9 @@ processes, and the GPU and image libraries are empty stubs, so there is no media
 
 Run it with SGLang's own Python:  sglang_engine.py FOLDER [FLAGS]
 
-The "generated" text is the request's custom_params.script, and EOS is appended. Other custom_params: step (tokens
-per engine step), and if_closed (the text to generate instead when the prompt ends with "</think>").
+The "generated" text is the request's custom_params.script, else the last entry of the JSON object $RIG_SCRIPTS whose
+key is in the prompt. EOS is appended. Other custom_params: step (tokens per engine step), and if_closed (the text to
+generate instead when the prompt ends with "</think>").
 Each request that reaches the scheduler is appended to $RIG_LOG, as a line of JSON.
 """
 
@@ -147,7 +148,8 @@ class ScriptedScheduler:
             req.finished_reason = FINISH_LENGTH(length=0)
             self.streamer.stream_output([self.running.pop(req.rid)], False)
             return
-        script = args.get("script", "Hi there.")
+        cued = [text for cue, text in json.loads(os.environ["RIG_SCRIPTS"]).items() if cue in prompt]
+        script = args.get("script", cued[-1] if cued else "Hi there.")
         if prompt.rstrip().endswith("</think>"):
             script = args.get("if_closed", script)
         ids = [*self.tok.encode(script, add_special_tokens=False), self.tok.eos_token_id]
