@@ -136,6 +136,7 @@ def connect(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a model may write any character
     try:
         cli(prog_name="thinkproxy")
     except SetupError as error:

@@ -140,7 +140,9 @@ def load_config(path: Path | None) -> Config:
         config = Config.model_validate(tomllib.loads(read_text(path)))
     except ValidationError as error:
         raise SetupError("\n".join(f"{path}: {_explain(problem)}" for problem in error.errors())) from None
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}") from None
+    except ValueError as error:
         hint = " Put a Windows path in single quotes." if "\\" in str(error) or "hex value" in str(error) else ""
         raise SetupError(f"{path}: {error}.{hint}") from None
     for model in config.models.values():

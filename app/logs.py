@@ -10,7 +10,7 @@ from functools import lru_cache
 log = logging.getLogger("thinkproxy")
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ONE_WORD = re.compile(r'[^\s"=]+')
 
 

@@ -39,7 +39,7 @@ DOCTORS_SCRIPTS = {
     SUM: "Add.\n</think>\n\n42",
     "</think>": "42",
     QUOTE: '{"note": "a <think> b"}',
-    WEATHER: f"Look.\n</think>\n\n{CALL}",
+    WEATHER: CALL,
 }
 
 http = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))

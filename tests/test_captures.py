@@ -299,6 +299,12 @@ def test_the_command(capturing, upstream, folder):
     assert "there is no folder" in command("replay", "ticket-7", "--capture", folder / "typo").stderr
 
 
+def test_the_command_prints_to_a_terminal_that_lacks_a_character(capturing, upstream, folder):
+    upstream.script = "Hm.</think>四"
+    capturing().post()
+    assert "| \\u56db" in command("replay", only_file(folder), env={"PYTHONIOENCODING": "cp1252"}).stdout
+
+
 def test_a_capture_opens_with_fields_missing_or_unknown(capturing, folder, write):
     capturing().ask(True)
     capture = json.loads(only_file(folder).read_text())

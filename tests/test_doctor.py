@@ -205,6 +205,13 @@ def test_the_model_picks_the_upstream_and_nothing_is_captured(doctor, upstream, 
     assert (upstream.chats, list(tmp_path.iterdir())) == ([], [])
 
 
+def test_it_names_the_models_that_it_does_not_try(upstream):
+    upstream.script = obedient
+    with standin.serve(["other"]) as second:
+        result = command("doctor", "--upstream", upstream.url, "--upstream", second.url, "--template", TEMPLATE)
+    assert re.search("model +m\nnot tried +other", result.stdout)
+
+
 def count_prompts(server, monkeypatch, fields):
     """Make the stand-in count as the prompt the words in these fields of the messages."""
 

@@ -21,7 +21,7 @@ UPSTREAM = ("--upstream", "http://127.0.0.1:1")
         (("--upstream", "http://me:hunter2@host"), "leave out the query and any password"),
         ((*UPSTREAM, "--template", "gone.jinja"), "Give a .jinja file"),
         ((*UPSTREAM, "--template-kwargs", "a=1"), "give a JSON object"),
-        ((*UPSTREAM, "--backend", "ollama"), "'sglang' or 'openai'"),
+        ((*UPSTREAM, "--backend", "tgi"), "'ollama' or 'openai'"),
         ((*UPSTREAM, "--templates", "gone"), "--templates"),
     ],
 )
@@ -51,8 +51,8 @@ def test_variables_and_json_logs_that_hold_no_text_or_key(upstream):
 
 def test_a_path_cannot_forge_a_log_line(upstream):
     with proxy_process(upstream.url) as client:
-        http.get(f"{client.url}/a%0Aforged%1B")
-        assert eventually(lambda: "GET /a\\nforged\\x1b status=404" in client.process.log())
+        http.get(f"{client.url}/a%0Aforged%1B%E2%80%AE%20status=200")
+        assert eventually(lambda: "GET /a\\nforged\\x1b\\u202e%20status=200 status=404" in client.process.log())
 
 
 def test_the_log_line_says_what_was_done_and_a_models_name_stays_text(upstream):

@@ -45,6 +45,16 @@ def test_a_stream_outlives_its_server_being_replaced(upstream, write, workers):
         assert client.metric('requests_total{api="chat",status="200"}') == 1
 
 
+def test_a_signal_waits_for_workers_that_are_still_starting(upstream, write):
+    config = write("c.toml", f'[[upstreams]]\nurl = "{upstream.url}"')
+    with proxy_process(None, "--config", config, "--workers", "3") as client:  # it returns once the first is ready
+        write("c.toml", f'[[upstreams]]\nurl = "{upstream.url}"\n[aliases.quick]\nmodel = "m"')
+        reload(client, workers=3)
+        write("c.toml", "")
+        reload(client, "c.toml lists no server", workers=3)
+        assert listed(client) == ["m", "quick"]
+
+
 @pytest.mark.parametrize("option", ["--template", "--templates"])
 def test_a_template_is_read_again_and_a_bad_file_changes_nothing(upstream, write, option):
     upstream.script = "Hm.</think>Hi"

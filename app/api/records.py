@@ -40,7 +40,8 @@ class Records:
                 fields["upstream"] = turn.upstream.address
         fields["upstream_request_id"] = client.upstreams_id
         level = logging.WARNING if error and error.status >= 500 else logging.INFO
-        log.log(level, "%s %s", client.method, client.path[:_MAX_NAME], extra={"fields": fields})
+        path = client.path[:_MAX_NAME].replace(" ", "%20")  # after a space, it could pass for a field
+        log.log(level, "%s %s", client.method, path, extra={"fields": fields})
         if self._keeper and client.kept_body:
             self._keeper.offer(self._generation(client, api, error, fields))
 

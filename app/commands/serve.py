@@ -70,9 +70,11 @@ def serve(settings: Settings) -> None:
 class _Supervisor(Multiprocess):
     def handle_hup(self) -> None:
         """Uvicorn would replace the workers, and with them their streams and what they remember."""
-        for process in self.processes:
-            if process.pid and process.exitcode is None:
-                os.kill(process.pid, signal.SIGHUP)
+        if not all(process.is_ready() for process in self.processes):
+            self.signal_queue.append(signal.SIGHUP)  # try again: a worker that is starting would miss it, or die of it
+            return
+        for pid in filter(None, (process.pid for process in self.processes)):
+            os.kill(pid, signal.SIGHUP)
 
 
 def worker() -> Proxy:

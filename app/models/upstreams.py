@@ -172,7 +172,7 @@ def _described(settings: Settings, config: Config) -> Iterator[tuple[Settings, s
         for url in settings.upstream.split()
     }
     if not entries and not config.upstreams:
-        raise SetupError(UPSTREAM_NEEDED)
+        raise SetupError(f"{settings.config} lists no server, so {UPSTREAM_NEEDED}")
     if not entries and (settings.lookup_api_key or settings.backend != "auto"):
         name = "lookup_api_key" if settings.lookup_api_key else "backend"
         raise SetupError(f"{flag(name)} describes the servers of --upstream. In {settings.config}, give each `{name}`")

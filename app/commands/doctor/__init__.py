@@ -127,7 +127,8 @@ async def _studied(catalog: Catalog, name: str | None, patience: float) -> Model
 
 async def _examine(bench: Bench, display: Display) -> Json:
     model, began, results = bench.model, time.monotonic(), []
-    display.model(model, bench.server_url)
+    others = [name for name in dict.fromkeys(bench.runtime.upstreams.names) if name != model.name]
+    display.model(model, bench.server_url, others)
     async for result in bench.results():
         display.result(result)
         results.append(result)

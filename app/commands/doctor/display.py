@@ -10,6 +10,7 @@ from .findings import Diagnosis, Finding
 from .verdicts import Result, Verdict
 
 _TITLE, _VERDICT = 37, 34  # the columns' widths
+_MAX_NAMED = 8
 
 
 class Display:
@@ -17,10 +18,14 @@ class Display:
         self._console = Console(stderr=stderr, highlight=False, markup=False)
         self._last: object = None
 
-    def model(self, model: Model, url: str) -> None:
+    def model(self, model: Model, url: str, others: list[str]) -> None:
         dialect = model.profile.dialect
         self._fact("server", f"{model.adapter.traits.name} at {url}")
         self._fact("model", model.name)
+        if others:
+            self._fact(
+                "not tried", f"{', '.join(others[:_MAX_NAMED])}{', …' * (len(others) > _MAX_NAMED)} (see --model)"
+            )
         self._fact("template", model.origin)
         self._fact("markers", f"{dialect.start} … {dialect.end}" if dialect else "none found")
         self._line(Text(f"\n{'':{_TITLE}}{'without the proxy':{_VERDICT}}with the proxy", "bold"))
