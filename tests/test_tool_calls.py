@@ -109,6 +109,28 @@ def test_a_choice_is_enforced_on_a_real_llama_server(llama_without_parser, api, 
     assert calls_on(api, llama_without_parser, "[none]", choice=choice) == [OSLO]
 
 
+PYTHONIC = """<|go|>[{{ call.function.name }}(
+{%- for key, value in call.function.arguments.items() %}{{ key }}={{ value | tojson }}{{ ", " if not loop.last }}
+{%- endfor %})]<|og|>"""
+UNCLOSED = TAGGED.replace("<|ok|>", "")
+
+
+@pytest.mark.parametrize(
+    ("call", "written"),
+    [(PYTHONIC, '<|go|>[weather(city="Oslo")]<|og|>'), (UNCLOSED, UNSEEN_CALL.replace("<|ok|>", ""))],
+    ids=["fails", "misreads"],
+)
+def test_a_parser_that_llama_server_has_built_wrongly_is_not_used(call, written):
+    with llama.serve({"Hello": written}, template(call=call)) as url, proxy(url) as client:
+        for api in "whole", "stream", "responses", "messages":
+            assert calls_on(api, client, "Hello") == [OSLO]
+
+
+def test_a_parser_that_llama_server_has_built_rightly_keeps_its_grammar():
+    with llama.serve({"Hello": CALL.replace("weather", "wealth")}, source_of()) as url, proxy(url) as client:
+        assert client.post(tools=TOOLS, max_tokens=60, **OFF).json()["choices"][0]["message"]["tool_calls"]
+
+
 def test_calls_are_left_to_the_server_for_all_models_or_for_one(start, upstream, write):
     upstream.models, upstream.script = ["m", "other"], UNSEEN_CALL
     source = write("t.jinja", template())

@@ -6,10 +6,13 @@ from urllib.parse import quote
 
 from ...parsers import PromptState
 from ...parsers.rejoin import Habits
+from ...parsers.tool_calls import write_calls
+from ...templates import probes
 from ...templates.messages import has_media, sketch
 from ...templates.prefill import Fit, Prefill
 from ...templates.sources import Checkpoint
 from ...templates.tags import tags_in
+from ...templates.tool_calls import samples
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups, Unavailable
 from . import continuation, fields, parser_probe, special_tokens, tool_probe
@@ -78,12 +81,28 @@ class LlamaServer(Adapter):
         if dig(await self._props(ask), "chat_template_caps", "supports_tool_calls") is False:
             return self.with_tool_parser(False)
         try:
-            return self.with_tool_parser(await ask.generate(tool_probe.with_tools(self)))
+            takes_tools = await ask.generate(tool_probe.with_tools(self))
+            return self.with_tool_parser(takes_tools and not await self._misreads_calls(ask))
         except Unavailable as error:
-            # The parser that it builds for some templates fails on any output. Then only that request does.
+            # The parser that it builds for some templates fails on their calls, or on any output.
             if error.status != 500 or not await ask.generate(tool_probe.with_tools(self, tool_choice="none")):
                 raise
             return self.with_tool_parser(False)
+
+    async def _misreads_calls(self, ask: Lookups) -> bool:
+        """It parses a prefill too. So write a call, and have the model end its turn."""
+        eos = await self.tokenize(ask, text_at(await self._props(ask), "eos_token") or "")
+        if not (self.profile.calls and eos and len(eos) == 1):
+            return False
+        request = self.probe(
+            self.profile.setting_for(PromptState.CLOSED),
+            tools=samples.TOOLS,
+            logit_bias=[[eos[0], 10_000]],
+            max_tokens=1,
+        )
+        request["messages"].append(probes.assistant(write_calls(self.profile.calls, samples.CALLS[:1])))
+        calls = dig(await ask.generate(request), "choices", 0, "message", "tool_calls")
+        return bool(calls) and not tool_probe.is_first_sample(calls[0])  # a call that it leaves in the text is read
 
     def prepare(self, body: Json, prefill: Prefill | None, *, reads_calls: bool) -> Reading:
         if "messages" not in body:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from ...parsers import PromptState
 from ...templates import probes
-from ..jsonio import Json, dig
+from ...templates.tool_calls import samples
+from ..jsonio import Json, dig, loads
 from ..transport.lookups import Lookups
 from .facts import Ability
 
@@ -30,6 +31,13 @@ async def forced_choice(adapter: "Adapter", ask: Lookups, *, named: bool) -> dic
     if named:
         return {Ability.TAKES_NAMED_CHOICE: reply is not None, Ability.FORCES_NAMED_CALL: enforces}
     return {Ability.TAKES_REQUIRED_CHOICE: reply is not None, Ability.FORCES_A_CALL: enforces}
+
+
+def is_first_sample(call: Json) -> bool:
+    try:
+        return (dig(call, "function", "name"), loads(dig(call, "function", "arguments") or "")) == samples.CALLS[0]
+    except ValueError:
+        return False
 
 
 def _ran_out_of_room(choice: object) -> bool:
