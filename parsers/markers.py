@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 BLANK = " \t\r\n"
 MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
@@ -27,6 +28,11 @@ class Markers:
 
     def __bool__(self) -> bool:
         return self._longest > 0
+
+    @cached_property
+    def elsewhere(self) -> re.Pattern[str]:
+        """Matches text in which no marker begins."""
+        return re.compile(f"(?:(?!{self.initials}).)+", re.S)
 
     def at(self, text: str, position: int, final: bool) -> str | None:
         if not final and len(text) - position < self._longest and text[position:] in self._beginnings:

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from offline import HELLO, chunk, model_of, pipeline_for
-from support import CALL, OFF, SCHEMA, TOOLS, events_in, joined
+from support import CALL, CITY, OFF, SCHEMA, TOOLS, events_in, joined
 from thinkproxy.app.adapters import Ability
 from thinkproxy.app.adapters.reading import Count, FindPrompt, Reading
 from thinkproxy.app.api.chat import Chat
@@ -27,7 +27,9 @@ DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 1, "completion_tokens": 900, "total_tokens": 901}
 ODD_WORDS = ["", "\n", " ", "`", '"', "<", "</th", "ink>", "<think>", "</think>", "é\ud83d", "END", CALL, "a\\b"]
 ODD_WORDS += ["<|im_start|>", "<|im_end|>", '"}}]}', "\ufffd"]
-SPELLING = dict(enumerate([" word", " other", *ODD_WORDS]))
+OPENING, CLOSING = CALL.split("Oslo")
+SPELLING = dict(enumerate([" word", " other", *ODD_WORDS, OPENING, CLOSING]))
+TOKENS = {text: token for token, text in SPELLING.items()}
 IN_DELTA = [{"x": value} for value in (False, 0, None, "", [], {}, "y")] + [{"role": "assistant"}]
 IN_DELTA += [{"reasoning_content": ""}, {"reasoning": "Hm"}, {"tool_calls": []}, {"content": None}]
 IN_CHOICE = [{"logprobs": None}, {"logprobs": {"content": [{"token": "a"}]}}, {"prompt_text": "x"}, {"token_ids": [0]}]
@@ -86,6 +88,50 @@ def random_stream(rng, choices=1, with_ids=False):
     return [*chunks, b"data: %b\n\n" % json.dumps({"choices": [], "usage": USAGE}).encode(), DONE]
 
 
+def random_calls(rng, with_ids):
+    """Drafts and calls, short and long. With token ids, the server's own parse of them comes along."""
+    beside, chunks = rng.choice([*IN_ENVELOPE[:1], {"x": "y"}, {}]), []
+
+    def add(text, call=None):
+        delta = {"tool_calls": [call]} if call and with_ids else {"content": text}
+        chunks.append(chunk(delta, entry={"token_ids": [TOKENS[text]]} if with_ids else {}, **beside))
+
+    for index in range(3):
+        for word in rng.choice([[" word"], [" word", "</think>"], []]):
+            add(word)
+        add(OPENING, {"index": index, "id": f"s{index}", "function": {"name": "weather", "arguments": '{"city": "'}})
+        oddness = rng.choice([0, 0, 0.05])
+        for _ in range(rng.choice([3, 40, 450])):
+            word = rng.choice(ODD_WORDS if rng.random() < oddness else [" word", " other"])
+            add(word, {"index": index, "function": {"arguments": word}})
+        if rng.random() < 0.9:
+            add(CLOSING, {"index": index, "function": {"arguments": '"}'}})
+    return [*chunks, chunk({}, rng.choice(["stop", "length"])), DONE]
+
+
+def assert_both_ways_agree(monkeypatch, stream, *set_up, **options):
+    short = written(*pipeline_for(*set_up, **options), stream)
+    with monkeypatch.context() as patch:
+        patch.setattr(Shortcut, "take", lambda *_: None)
+        assert short == written(*pipeline_for(*set_up, **options), stream)
+
+
+@pytest.mark.parametrize("server", ["openai", "vllm"])
+@pytest.mark.parametrize(
+    ("form", "body"),
+    [
+        (Chat, HELLO | {"tools": TOOLS}),
+        (Messages, HELLO | {"tools": [{"name": "weather", "input_schema": CITY}]}),
+        (Responses, {"input": "Hello", "tools": [{"type": "function", "name": "weather", "parameters": CITY}]}),
+    ],
+)
+def test_arguments_take_the_shortcut_and_give_the_same_calls(server, form, body, short_ways, monkeypatch):
+    rng, model = random.Random(15), some_model(server)
+    for _ in range(15):
+        assert_both_ways_agree(monkeypatch, random_calls(rng, with_ids=server == "vllm"), body, form, model)
+    assert sum(short_ways) > 3000
+
+
 @pytest.mark.parametrize("server", ["openai", "trtllm-serve", "llama-server", "vllm"])
 @pytest.mark.parametrize(
     ("form", "delivery"),
@@ -96,10 +142,7 @@ def test_the_shortcut_gives_what_the_full_way_does(server, form, delivery, short
     for _ in range(50):
         body = (HELLO | rng.choice(REQUESTS)) if form is Chat else HELLO if form is Messages else {"input": "Hello"}
         stream = random_stream(rng, body.get("n", 1), with_ids=server == "vllm")
-        short = written(*pipeline_for(body, form, model, reasoning_field=delivery), stream)
-        with monkeypatch.context() as patch:
-            patch.setattr(Shortcut, "take", lambda *_: None)
-            assert short == written(*pipeline_for(body, form, model, reasoning_field=delivery), stream)
+        assert_both_ways_agree(monkeypatch, stream, body, form, model, reasoning_field=delivery)
     assert sum(short_ways) > 50
 
 

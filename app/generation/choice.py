@@ -52,13 +52,18 @@ class Choice:
     @property
     def only_splits(self) -> bool:
         """Whether plain text would now meet nothing but the splitter and the record."""
-        is_under_way = not self.ending and (self.record.thought_at or self.record.answer_at)
+        is_under_way = not self.ending and (self.record.thought_at or self.record.answer_at or self.decoder.in_call)
         return bool(is_under_way) and self.decoder.is_direct and not any(s.needs_every_token for s in self._stages)
 
     @property
     def notable(self) -> frozenset[str]:
         """The characters that keep text from being plain for the decoder's filters or for a stage."""
-        return self.decoder.notable.union(*(stage.notable for stage in self._stages))
+        return self.decoder.notable.union(*(stage.notable for stage in self._stages if not self.decoder.in_call))
+
+    def servers_arguments(self, index: str) -> list[str]:
+        """Where the fragments of one of the server's own calls are gathered."""
+        first = self._stages[0]
+        return first.fragments_of(index) if isinstance(first, SecondOpinion) else []
 
     def take(self, envelope: Json, choice: Json, request_tokens: int | None = None) -> Update:
         """`request_tokens` is what running usage says that the choice has used in this request."""

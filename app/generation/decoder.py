@@ -61,8 +61,10 @@ class Decoder:
         return self._rejoiner.overruled
 
     @property
-    def is_in_call(self) -> bool:
-        return isinstance(splitter := self._rejoiner.splitter, CallSplitter) and splitter.is_in_call
+    def in_call(self) -> CallSplitter | None:
+        """The splitter, while it is reading what may be a call."""
+        splitter = self._rejoiner.splitter
+        return splitter if isinstance(splitter, CallSplitter) and splitter.is_in_call else None
 
     @property
     def plain_tokens(self) -> Mapping[int, str] | None:
@@ -71,7 +73,9 @@ class Decoder:
     @property
     def is_direct(self) -> bool:
         """Text without `notable` characters would reach the splitter just as it is."""
-        if self.is_in_call or self._echo or self._unseen or any(finder.holds_text for finder in self._finders):
+        if (splitter := self.in_call) and not splitter.is_in_value:
+            return False
+        if self._echo or self._unseen or self._noise_in_call or any(finder.holds_text for finder in self._finders):
             return False
         if self.recovery and self.plain_tokens is None:
             return False
@@ -163,7 +167,7 @@ class Decoder:
             if place % 2 == 0 and part:
                 pieces += self._rejoiner.feed("", self._noise_in_call + part)
                 self._noise_in_call = ""
-            elif place % 2 and self.is_in_call:
+            elif place % 2 and self.in_call:
                 self._noise_in_call += part
         return pieces
 

@@ -24,12 +24,14 @@ class NoCall(Exception):
 
 
 class Cursor:
-    __slots__ = ("_earlier", "_start", "complete", "final", "position", "text")
+    __slots__ = ("_earlier", "_start", "complete", "final", "position", "run", "text")
 
     def __init__(self, text: str, position: int) -> None:
         self.text, self.position = text, position
         self.final = False  # no more text will come
         self.complete = False  # because the model itself ended the turn
+        #: While a reader waits in the middle of a value: what would only make that value longer.
+        self.run: re.Pattern[str] | None = None
         self._earlier, self._start = Transcript(), position
 
     @property
@@ -40,6 +42,7 @@ class Cursor:
     def extend(self, text: str) -> None:
         self._earlier.add(self.text[self._start : self.position])
         self.text, self.position, self._start = self.text[self.position :] + text, 0, 0
+        self.run = None
 
     def cut(self) -> str:
         """The text passed since the last cut."""
@@ -82,6 +85,7 @@ class Cursor:
                 return self.text[self.position]
             if self.final:
                 raise NoCall
+            self.run = run
             yield
 
     def copy_until(self, markers: Markers, write: Write) -> Step[str]:
@@ -95,6 +99,7 @@ class Cursor:
                 return marker
             if self.final:
                 raise NoCall
+            self.run = markers.elsewhere if marker is None else None
             yield
 
     def skip(self, count: int = 1) -> str:

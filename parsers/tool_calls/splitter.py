@@ -29,6 +29,7 @@ from .schema import Tools
 from .syntax import CallSyntax
 
 MAX_HELD = 2048
+MAX_UNREAD = 128  # characters from the middle of a value, which are read together
 
 _ADDRESS = re.compile(r"\w+=")
 _Starts = list[tuple[Grammar, Start]]
@@ -81,6 +82,7 @@ class CallSplitter(Splitter):
         self._code = Code()
         self._reader: Reader | None = None
         self._is_quoted = False  # the reader's markup is read only to find where it ends
+        self._unread = ""
         self._parsed_draft: ParsedDraft | None = None
         self._complete = True
         self._count = 0
@@ -93,6 +95,18 @@ class CallSplitter(Splitter):
     def is_in_call(self) -> bool:
         """Whether text fed now would be part of what may be a call."""
         return self._reader is not None
+
+    @property
+    def is_in_value(self) -> bool:
+        return self._reader is not None and self._reader.cursor.run is not None
+
+    def put_off(self, text: str) -> bool:
+        """Take `text` if it only makes a value longer, to read it with what follows. On False nothing has changed."""
+        run = self._reader and self._reader.cursor.run
+        if run and len(self._unread) < MAX_UNREAD and run.fullmatch(text):
+            self._unread += text
+            return True
+        return False
 
     def resume(self, reasoning: str, answer: str) -> None:
         super().resume(reasoning, answer)
@@ -119,7 +133,10 @@ class CallSplitter(Splitter):
 
     def _read(self, text: str, final: bool) -> None:
         if self._reader:
-            self._reader.cursor.extend(text)
+            if not final and self.put_off(text):
+                return
+            self._reader.cursor.extend(self._unread + text)
+            self._unread = ""
             text, position = self._markup(self._reader, final)
         else:
             text, position, self._unsure = self._unsure + text, 0, ""

@@ -91,6 +91,10 @@ class SecondOpinion(Stage):
         self._held = [rest[len(markup) :].rstrip() if calls else rest]
         update.pieces += calls + self._release()
 
+    def fragments_of(self, index: str) -> list[str]:
+        call = self._growing.get(index)
+        return call.fragments if call else []
+
     def _release(self) -> list[Piece]:
         if not self._held:
             return []
@@ -106,8 +110,8 @@ class SecondOpinion(Stage):
             call.is_from_thought = update.thinking or call.is_marked_up_in(thought)
             self._has_candidate |= not call.is_from_thought
             self._unmatched.append(call)
-        if isinstance(arguments := dig(part, "function", "arguments"), str) and index in self._growing:
-            self._growing[index].fragments.append(arguments)
+        if isinstance(arguments := dig(part, "function", "arguments"), str):
+            self.fragments_of(index).append(arguments)
 
     def _lend_id(self, read: ReadCall, update: Update) -> None:
         """Of several with its name, some may be drafts."""
