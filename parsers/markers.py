@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
 
 BLANK = " \t\r\n"
 MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
@@ -29,10 +28,8 @@ class Markers:
     def __bool__(self) -> bool:
         return self._longest > 0
 
-    @cached_property
-    def elsewhere(self) -> re.Pattern[str]:
-        """Matches text in which no marker begins."""
-        return re.compile(f"(?:(?!{self.initials}).)+", re.S)
+    def none_in(self, text: str) -> bool:
+        return self._whole.search(text) is None
 
     def at(self, text: str, position: int, final: bool) -> str | None:
         if not final and len(text) - position < self._longest and text[position:] in self._beginnings:

@@ -67,7 +67,7 @@ def written(pipeline, form, parts):
         data += step()
         while question := pipeline.question:
             data += pipeline.answer(len(question.text) if isinstance(question, Count) else ["?"] * len(question.runs))
-    data = re.sub(rb'_[0-9a-f]{24}|(?<="created_at":)\d+|(?<="id":")\w{9}(?=")', b"0", data + form.end())  # by chance
+    data = re.sub(rb'_[0-9a-f]{24}|(?<="created_at":)\d+|(?<=id":")\w{9}(?=")', b"0", data + form.end())  # by chance
     return events_in(data), [(sorted(choice.repairs), str(choice.record.thought)) for choice in pipeline.choices]
 
 

@@ -2,14 +2,17 @@
 
 from abc import abstractmethod
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+import orjson
 
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ..errors import ApiError
 from ..generation.completion import Completion
-from ..generation.events import CallPart, Event, PlainWriter, Update
+from ..generation.events import HOLE, CallPart, Event, PlainWriter, Update
 from ..generation.ids import new_id
 from ..generation.pipeline import Pipeline
 from ..jsonio import Json, dig, dumps, loads
@@ -138,13 +141,18 @@ class BlockFormat(Format):
         block = self.current
         if not (block and block.kind is kind and self.model and choice["index"] == 0) or self._waiting:
             return super().plain_writer(envelope, choice, kind)
+        self.grew(block, HOLE)
+        write_delta = self.delta_writer(*self.emitted().split(dumps(HOLE)))
 
         def write(text: str) -> bytes:
             block.parts.append(text)
-            self.grew(block, text)
-            return self._out.pop()
+            return write_delta(orjson.dumps(text))
 
         return write
+
+    def delta_writer(self, before: bytes, after: bytes) -> Callable[[bytes], bytes]:
+        """From the bytes around the text of a sample event, which is never sent: a writer for other JSON strings."""
+        return lambda quoted: before + quoted + after
 
     def _check_finish(self) -> None:
         """Neither format has a word for these endings, and none of its words would be true."""

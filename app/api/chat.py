@@ -10,7 +10,7 @@ from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..adapters.constraints import constraint_of
 from ..errors import ApiError, bad_field
 from ..generation.completion import Completion, Outcome
-from ..generation.events import EMPTY, HOLE, IDENTITY, Event, PlainWriter, Update
+from ..generation.events import EMPTY, HOLE, USUAL_KEYS, Event, PlainWriter, Update, has_news
 from ..generation.ids import new_id
 from ..jsonio import Json, dumps
 from ..planning.intent import Intent
@@ -21,7 +21,6 @@ from .format import Format
 
 _CHUNK = "chat.completion.chunk"
 _MAX_CHOICES = 128
-_USUAL_KEYS = {*IDENTITY, "service_tier", "choices"}
 _FIELDS = {"reasoning": ("reasoning",), "both": ("reasoning_content", "reasoning")}
 
 
@@ -99,11 +98,11 @@ class Chat(Format):
         self._choices[index].finished |= bool(update.finish)
         last = deltas.pop()[1] if deltas else {}
         last |= {key: value for key, value in update.message.items() if value not in EMPTY}
-        if not (last or update.finish or _has_news(envelope, update.choice)):
+        if not (last or update.finish or has_news(envelope, update.choice)):
             return []
         chunks = [envelope | {"choices": [update.choice | {"delta": last, "finish_reason": update.finish}]}]
         if deltas:
-            plain = {key: value for key, value in envelope.items() if key in _USUAL_KEYS}
+            plain = {key: value for key, value in envelope.items() if key in USUAL_KEYS}
             chunks[:0] = [plain | {"choices": [_bare_choice(*delta)]} for delta in deltas]
         return chunks
 
@@ -161,12 +160,6 @@ class _Choice:
     def _cross(self, into_thought: bool) -> list[Piece]:
         crosses, self._in_thought = into_thought != self._in_thought, into_thought
         return [Piece(ANSWER, THINK.start if into_thought else THINK.end)] if crosses else []
-
-
-def _has_news(envelope: Json, choice: Json) -> bool:
-    """Whether a chunk without text is worth sending for its other fields, such as logprobs."""
-    in_choice = any(value for key, value in choice.items() if key != "index")
-    return in_choice or any(value for key, value in envelope.items() if key not in _USUAL_KEYS)
 
 
 def _bare_choice(index: int, delta: Json) -> Json:

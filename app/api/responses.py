@@ -131,6 +131,16 @@ class Responses(BlockFormat):
         elif not self._tool(block).takes_text:  # free text can be unwrapped only once it is whole
             self._item_event("function_call_arguments.delta", delta=text)
 
+    def delta_writer(self, before: bytes, after: bytes) -> Callable[[bytes], bytes]:
+        self._sequence -= 1  # the sample's number is free again
+        middle, _, end = after.rpartition(b"%d" % self._sequence)
+
+        def write(quoted: bytes) -> bytes:
+            self._sequence += 1
+            return b"%b%b%b%d%b" % (before, quoted, middle, self._sequence - 1, end)
+
+        return write
+
     def closed(self, block: Block) -> None:
         item, text = self._items[-1], block.text
         if block.kind is REASONING and self.sealing:

@@ -20,7 +20,7 @@ def take_fields(message: Json) -> tuple[str, str, list[Json]]:
     """Takes the reasoning, the content and the tool calls out of `message`."""
     message.pop("role", None)
     named = message.pop("reasoning_content", None), message.pop("reasoning", None)
-    reasoning = next((text for text in named if text and isinstance(text, str)), "")
+    reasoning = next((text for text in named if text and isinstance(text, str)), "") if any(named) else ""
     calls = message.pop("tool_calls", None)
     calls = [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
     if isinstance(message.get("content"), list):

@@ -12,6 +12,7 @@ from ..jsonio import Json, dig
 
 #: The keys that say which reply a chunk belongs to.
 IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
+USUAL_KEYS = frozenset((*IDENTITY, "service_tier", "choices"))
 #: Values that say nothing, and are left out of a delta. `false` and 0 are not among them.
 EMPTY: tuple[object, ...] = (None, "", [], {})
 #: Stands for text while the bytes around it are worked out. No model writes these noncharacters.
@@ -80,6 +81,11 @@ class CallPart(NamedTuple):
 
     number: int
     fields: Json
+
+
+def has_news(envelope: Json, choice: Json) -> bool:
+    """Whether a chunk without text is worth sending for its other fields, such as logprobs."""
+    return any(map(choice.get, choice.keys() - {"index"})) or any(map(envelope.get, envelope.keys() - USUAL_KEYS))
 
 
 def name_of_call(call: ReadCall | Json) -> object:

@@ -7,7 +7,6 @@ as the full way, or declines having changed nothing. tests/test_pipeline.py hold
 
 import re
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import orjson
@@ -16,7 +15,7 @@ from ...parsers.splitter import REASONING
 from ...parsers.tool_calls import CallSplitter
 from ..jsonio import Json, dumps
 from .choice import Choice
-from .events import EMPTY, HOLE, Encoder, PlainWriter, Update
+from .events import EMPTY, HOLE, Encoder, PlainWriter, has_news
 from .reader import Reader
 
 _TEXT = re.compile(rb'"(content|reasoning|reasoning_content|arguments)": ?("(?:[^"\\]|\\.){1,256}")')
@@ -35,6 +34,8 @@ class _Shape(NamedTuple):
     #: What the event has beside its delta, as the client gets it.
     envelope: Json
     entry: Json
+    #: Without its text, it would not be sent.
+    is_bare: bool
     #: The server's index of the call, where the string is a fragment of its own parse.
     call: str | None
 
@@ -50,7 +51,6 @@ class Shortcut:
         self._spelling: Mapping[int, str] = {}
         self._in_call: CallSplitter | None = None
         self._write: PlainWriter | None = None
-        self._textless: bytes | None = None
 
     def take(self, event: bytes) -> bytes | None:
         """`event` is whole, from `data:` to its blank line."""
@@ -81,7 +81,7 @@ class Shortcut:
 
     def review(self, payload: bytes | None) -> None:
         """An event has gone the full way, which may have changed anything."""
-        self._shape = self._write = self._textless = None
+        self._shape = self._write = None
         splitting = [choice for choice in self._reader.choices.values() if choice.only_splits]
         if not splitting:
             return
@@ -92,20 +92,18 @@ class Shortcut:
             self._known = self._shape_of(payload) or self._known
         if self._known and (choice := self._known.choice) in splitting:
             self._in_call = choice.decoder.in_call
-            if self._in_call or self._known.call is None:
+            if self._known.is_bare if self._in_call else self._known.call is None:
                 self._shape, self._notable = self._known, choice.notable
                 self._spelling = choice.decoder.plain_tokens or {}
 
     def _take_argument(self, splitter: CallSplitter, shape: _Shape, text: str, shown: object) -> bytes | None:
-        """The splitter puts such a word off, so the client gets no more than what the event has beside it."""
+        """The splitter puts such a word off, so the client gets nothing yet."""
         if not (type(shown) is str and shown and splitter.put_off(text)):
             return None
         if shape.call is not None:
             shape.choice.servers_arguments(shape.call).append(shown)
-        if self._textless is None:
-            self._textless = self._encoder.encode([Update(deepcopy(shape.envelope), deepcopy(shape.entry), {}, [])])
-            self._reader.envelope, self._misses = shape.envelope, 0
-        return self._textless
+        self._reader.envelope, self._misses = shape.envelope, 0
+        return b""
 
     def _shape_of(self, payload: bytes) -> _Shape | None:
         if len(payload) > _LARGEST or not (text := _TEXT.search(payload)):
@@ -135,4 +133,5 @@ class Shortcut:
             envelope.pop(key, None)
             entry.pop(key, None)
         entry["index"] = choice.index
-        return _Shape(b"data: " + before, middle, after + b"\n\n", choice, envelope, entry, call)
+        is_bare = not has_news(envelope, entry)
+        return _Shape(b"data: " + before, middle, after + b"\n\n", choice, envelope, entry, is_bare, call)

@@ -24,14 +24,14 @@ class NoCall(Exception):
 
 
 class Cursor:
-    __slots__ = ("_earlier", "_start", "complete", "final", "position", "run", "text")
+    __slots__ = ("_earlier", "_start", "complete", "final", "goes_on", "position", "text")
 
     def __init__(self, text: str, position: int) -> None:
         self.text, self.position = text, position
         self.final = False  # no more text will come
         self.complete = False  # because the model itself ended the turn
-        #: While a reader waits in the middle of a value: what would only make that value longer.
-        self.run: re.Pattern[str] | None = None
+        #: While a reader waits in the middle of a value: whether this text from the cursor on is all part of it.
+        self.goes_on: Callable[[str], object] | None = None
         self._earlier, self._start = Transcript(), position
 
     @property
@@ -42,7 +42,7 @@ class Cursor:
     def extend(self, text: str) -> None:
         self._earlier.add(self.text[self._start : self.position])
         self.text, self.position, self._start = self.text[self.position :] + text, 0, 0
-        self.run = None
+        self.goes_on = None
 
     def cut(self) -> str:
         """The text passed since the last cut."""
@@ -85,7 +85,7 @@ class Cursor:
                 return self.text[self.position]
             if self.final:
                 raise NoCall
-            self.run = run
+            self.goes_on = run.fullmatch
             yield
 
     def copy_until(self, markers: Markers, write: Write) -> Step[str]:
@@ -99,7 +99,7 @@ class Cursor:
                 return marker
             if self.final:
                 raise NoCall
-            self.run = markers.elsewhere if marker is None else None
+            self.goes_on = markers.none_in
             yield
 
     def skip(self, count: int = 1) -> str:

@@ -98,15 +98,17 @@ class CallSplitter(Splitter):
 
     @property
     def is_in_value(self) -> bool:
-        return self._reader is not None and self._reader.cursor.run is not None
+        return self._reader is not None and self._reader.cursor.goes_on is not None
 
     def put_off(self, text: str) -> bool:
         """Take `text` if it only makes a value longer, to read it with what follows. On False nothing has changed."""
-        run = self._reader and self._reader.cursor.run
-        if run and len(self._unread) < MAX_UNREAD and run.fullmatch(text):
-            self._unread += text
-            return True
-        return False
+        if not (text and self._reader and (cursor := self._reader.cursor).goes_on):
+            return False
+        unread = self._unread + text
+        if len(unread) > MAX_UNREAD or not cursor.goes_on(cursor.text[cursor.position :] + unread):
+            return False
+        self._unread = unread
+        return True
 
     def resume(self, reasoning: str, answer: str) -> None:
         super().resume(reasoning, answer)
