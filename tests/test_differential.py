@@ -37,6 +37,7 @@ def test_the_same_reply_is_no_harm():
         (changed(message={"reasoning_content": "Ponder HALT"}), "lost the words ['fjords', '🤔', 'slowly']"),
         (changed(message={"reasoning_content": "", "content": f"{THOUGHT}Checking."}), "leaked the thought"),
         (changed(message={"reasoning_content": f"{THOUGHT} Checking.", "content": ""}), "the answer ''"),
+        (changed(message={"content": "</think>Checking."}), "put a marker into the answer"),
         (changed(message={"content": "Checking.<|im_end|>"}), "showed a special token"),
         (changed(message={"tool_calls": []}), "the calls []"),
         (changed(choice={"finish_reason": "length"}), "the finish reason length"),

@@ -156,6 +156,11 @@ def test_what_follows_a_final_message_that_closes_the_thought_is_the_answer(clie
 
 
 @both_ways
+def test_a_continued_answer_is_echoed_without_markers_to_a_client_that_asks(client, stream):
+    assert client.ask(stream, echo=True, **paused("[plain]", content="Well,")).fields == ("", "Well,It is 4.")
+
+
+@both_ways
 def test_a_budget_counts_only_the_new_part_of_a_paused_thought(client, stream):
     reply = client.ask(stream, thinking_token_budget=12, **paused("[long]", reasoning="x" * 30))
     assert (reply.content, 10 <= len(reply.reasoning) <= 14) == ("It is 4.", True)

@@ -162,6 +162,8 @@ class LlamaServer(Adapter):
 
     async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """A plain completion is exact, but knows neither tools nor media. Chat is not, and may fail on a schema."""
+        if body.get("echo") and (prefill.reasoning or prefill.answer):
+            return None  # it would repeat our markers too, so it gets the client's own message
         schema, begins_answer = _schema_of(body), prefill.closed and not prefill.answer
         if schema is not None and not begins_answer:  # only chat can begin a grammar midway
             return await continuation.as_message(self, ask, body, prefill) if self.facts.parses else None

@@ -34,6 +34,8 @@ def _to_text(case, direct, proxied):
         yield f"lost the words {lost}"
     if case.thinks and "Ponder" in proxied.content and "Ponder" not in direct.content:
         yield "leaked the thought"
+    if "think>" in proxied.content and "think>" not in direct.content:
+        yield "put a marker into the answer"
     if "<|" in _all_text(proxied) and "<|" not in _all_text(direct):
         yield "showed a special token"
     answer = direct.content.strip()

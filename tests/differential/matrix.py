@@ -104,6 +104,7 @@ _OWN_FIELDS = {
     ],
     "llama-server": [
         *({name: True} for name in ("echo", "timings_per_token", "verbose", "return_progress")),
+        {"echo": True, "after": [_said("assistant", "Well,")], **_CONTINUE},
         {"reasoning_format": "none"},
         {"cache_prompt": False},
         {"n_predict": 50},
