@@ -1,5 +1,6 @@
 """Probes and polls: one that fails is no fact, none holds requests up twice, and none disturbs a generation."""
 
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ import pytest
 
 from rigs import standin
 from rigs.standin import Script
-from support import CHAT, TEMPLATE, answers, eventually, http, proxy, source_of
+from support import CHAT, TEMPLATE, answers, command, eventually, http, proxy, source_of
 
 PLAN = source_of().replace("<think>", "[PLAN]").replace("</think>", "[/PLAN]")
 
@@ -30,8 +31,8 @@ def misfiling():
 
 @pytest.mark.parametrize(
     "failure",
-    [failing(500), failing(429), failing(503), failing(307, b"Location: /elsewhere"), Script(raw=b"")],
-    ids=["500", "429", "503", "redirect", "hang-up"],
+    [*map(failing, (400, 500, 429, 503)), failing(307, b"Location: /elsewhere"), Script(raw=b"")],
+    ids=["400", "500", "429", "503", "redirect", "hang-up"],
 )
 def test_a_probe_that_failed_is_made_again_and_readiness_waits(misfiling, failure):
     misfiling.probe_script = failure
@@ -41,6 +42,12 @@ def test_a_probe_that_failed_is_made_again_and_readiness_waits(misfiling, failur
         misfiling.probe_script = Script()
         eventually(lambda: client.ask(think=False).fields == ("", "Hi."))
         assert answers(f"{client.url}/thinkproxy/ready")
+
+
+def test_a_server_that_refuses_every_probe_is_served_and_examined_all_the_same(upstream, start):
+    upstream.probe_script = failing(400)
+    assert start().ask().fields == ("Add them.", "It is 4.")
+    assert json.loads(command("doctor", "--upstream", upstream.url, "--template", TEMPLATE, "--json").stdout)["trials"]
 
 
 def test_a_probe_that_queues_costs_neither_the_request_nor_the_rest_of_its_plan(monkeypatch):

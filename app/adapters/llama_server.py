@@ -210,7 +210,7 @@ class LlamaServer(Adapter):
         thought = "x" if opened else self.profile.opening + "x"
         grammar = f"root ::= {json.dumps(thought, ensure_ascii=False)}"
         request = self.probe(setting, grammar=grammar, max_tokens=len(thought.encode()), reasoning_format="deepseek")
-        return self.with_facts(parses=await parser_probe.lands_in_reasoning(ask, request))
+        return self.with_facts(parses=parser_probe.has_reasoning(await ask.generate(request)))
 
     async def _props(self, ask: Lookups) -> Any:
         if self.facts.card.on_demand:

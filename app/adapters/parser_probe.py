@@ -7,7 +7,7 @@ from ...parsers import PromptState
 from ...parsers.rejoin import Habits
 from ...templates.switches import Setting
 from ..jsonio import Json, dig
-from ..transport.lookups import Lookups
+from ..transport.lookups import Lookups, Unavailable
 from .facts import Facts, Filing
 
 if TYPE_CHECKING:
@@ -26,14 +26,17 @@ async def filings(adapter: "Adapter", ask: Lookups) -> tuple[Filing, ...]:
     for filing in facts.filings:
         cases.pop((filing.state, filing.with_kwargs), None)
     if adapter.traits.serves_one_at_a_time:
-        landed = [await lands_in_reasoning(ask, request) for request in cases.values()]
+        replies = [await ask.generate(request) for request in cases.values()]
     else:  # on a busy server, each has to queue
-        landed = await asyncio.gather(*(lands_in_reasoning(ask, request) for request in cases.values()))
-    return (*facts.filings, *(Filing(*case, where) for case, where in zip(cases, landed, strict=True)))
+        replies = await asyncio.gather(*map(ask.generate, cases.values()))
+    answered = [Filing(*case, has_reasoning(reply)) for case, reply in zip(cases, replies, strict=True) if reply]
+    if cases and not (answered or facts.filings):  # trtllm-serve reports even its own faults as a refusal
+        raise Unavailable("The upstream refuses a request for one token.", 400)
+    return (*facts.filings, *answered)
 
 
-async def lands_in_reasoning(ask: Lookups, request: Json) -> bool:
-    message = dig(await ask.generate(request), "choices", 0, "message")
+def has_reasoning(reply: Json | None) -> bool:
+    message = dig(reply, "choices", 0, "message")
     return bool(dig(message, "reasoning_content") or dig(message, "reasoning"))
 
 

@@ -47,7 +47,7 @@ class TrtllmServe(Adapter):
         has_budget = await ask.generate(self.probe(max_tokens=1, thinking_token_budget=1)) is not None
         parses = adapter.facts.parses
         if not parses and (undecided := self.profile.setting_for(PromptState.UNDECIDED)):
-            parses = await parser_probe.lands_in_reasoning(ask, self.probe(undecided, max_tokens=_INTO_A_THOUGHT))
+            parses = parser_probe.has_reasoning(await ask.generate(self.probe(undecided, max_tokens=_INTO_A_THOUGHT)))
         return adapter.with_facts(parses=parses).with_ability(Ability.HAS_BUDGET, has_budget and parses)
 
     def history_form(self) -> str | None:

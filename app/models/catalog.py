@@ -98,7 +98,7 @@ class Catalog:
         if card.on_demand or (self._lacks_key and card.id in self._entries):
             return None
         model = await self._known(card.id, self.background)
-        problem, entry = model.setback, self._entries.get(card.id)
+        problem, entry = model.files_setback or model.study.problem, self._entries.get(card.id)
         self._lacks_key = bool(problem and problem.needs_key)
         is_lasting = model.study.backoff.is_lasting or (entry and entry.backoff.is_lasting)
         return str(problem) if problem and not (problem.needs_key or is_lasting) else None

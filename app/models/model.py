@@ -66,8 +66,9 @@ class Model:
 
     @property
     def setback(self) -> Unavailable | None:
-        """Why the facts are not all in."""
-        return self.files_setback or self.study.problem
+        """Why the facts are not all in. A probe that was refused is made again too, but may be refused for good."""
+        problem = self.study.problem
+        return self.files_setback or (None if problem and problem.status == 400 else problem)
 
     @property
     def summary(self) -> str:
