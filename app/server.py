@@ -18,9 +18,8 @@ from .errors import ApiError, SetupError, as_api_error
 from .generation.reloading import reload
 from .generation.runtime import Runtime
 from .logs import log, request_id
+from .models.upstreams import KEY_HEADERS
 from .settings import Settings
-
-_KEY_HEADERS = (b"authorization", b"x-api-key")
 
 
 class Proxy:
@@ -66,7 +65,7 @@ class Proxy:
     def _has_key(self, client: ClientRequest) -> bool:
         if self.settings.api_key is None:
             return True
-        return any(self._is_key(value) for name, value in client.headers if name in _KEY_HEADERS)
+        return any(self._is_key(value) for name, value in client.headers if name in KEY_HEADERS)
 
     def _is_key(self, value: bytes) -> bool:
         given = value[7:].strip() if value[:7].lower() == b"bearer " else value
@@ -81,7 +80,7 @@ class Proxy:
             message = "This proxy needs its API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
             challenge = [(b"www-authenticate", b"Bearer")]
             raise ApiError(401, message, "invalid_api_key", headers=challenge, type="authentication_error")
-        client.headers = [h for h in client.headers if not (h[0] in _KEY_HEADERS and self._is_key(h[1]))]
+        client.headers = [h for h in client.headers if not (h[0] in KEY_HEADERS and self._is_key(h[1]))]
 
     async def reload(self) -> None:
         """Read the config file and the templates again. If one is bad, nothing changes."""

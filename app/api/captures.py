@@ -1,6 +1,5 @@
 """The inspector page's view of --capture. It holds other people's prompts, so it is not for everyone."""
 
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from ..captures.reports import NoCapture, explain, recent
 from ..errors import ApiError
 from ..jsonio import Json, dumps
-from ..settings import Settings
+from ..settings import Settings, is_loopback
 
 _LISTED = 50
 _SHOWN = ("id", "model", "server", "status", "error", "prompt", "usage", "decisions", "repairs", "changed")
@@ -25,7 +24,7 @@ def capture_routes(folder: Path, settings: Settings) -> APIRouter:
     @router.get("/captures")
     def captures(request: Request, request_id: Annotated[str | None, Query(alias="id")] = None) -> Response:
         """It reads files, so it is not async, and runs in a thread."""
-        if settings.api_key is None and not (_is_loopback(settings.host) and _is_local(request)):
+        if settings.api_key is None and not (is_loopback(settings.host) and _is_local(request)):
             return _reply(403, ApiError(403, _ONLY_LOCAL, "not_local").body)
         try:
             if request_id is None:
@@ -40,20 +39,13 @@ def capture_routes(folder: Path, settings: Settings) -> APIRouter:
 
 def _is_local(request: Request) -> bool:
     """A web site can point its own name at 127.0.0.1, and a proxy in front makes every visitor a local one."""
-    if not (request.client and _is_loopback(request.client.host)):
+    if not (request.client and is_loopback(request.client.host)):
         return False
     # By default, nginx shows itself only by speaking HTTP/1.0.
     if request.scope["http_version"] == "1.0" or any(name.startswith(_SIGNS_OF_A_PROXY) for name in request.headers):
         return False
     host = request.headers.get("host", "")
-    return _is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0])
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
+    return is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0])
 
 
 def _reply(status: int, body: Json) -> Response:

@@ -16,7 +16,7 @@ from .passthrough import headers_of, relay
 _PATH = b"/v1/models"
 
 
-def is_ours(runtime: Runtime, client: ClientRequest) -> bool:
+def is_merged(runtime: Runtime, client: ClientRequest) -> bool:
     """Whether the request is for a list or an entry that no one server has."""
     base, route, name = client.path.partition("/models")
     if client.method != "GET" or base not in ("/v1", "") or not route:

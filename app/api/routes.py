@@ -76,7 +76,7 @@ class Router:
             await self._pass_on(client)
 
     async def _pass_on(self, client: ClientRequest) -> None:
-        await (model_list.list_models if model_list.is_ours(self._runtime, client) else relay)(self._runtime, client)
+        await (model_list.list_models if model_list.is_merged(self._runtime, client) else relay)(self._runtime, client)
 
     async def _body_of(self, client: ClientRequest) -> Json:
         body, runtime = await client.json(), self._runtime

@@ -82,11 +82,11 @@ def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
 
 
 def about_choice(choice: Choice, trace: Trace, prompt: Prompt | None) -> Iterator[str]:
-    markers = [marker for dialect in candidates(prompt and prompt.dialect) for marker in dialect.markers]
-    gaps = _gaps(trace, markers)
+    markers = [marker for dialect in candidates(prompt.dialect if prompt else None) for marker in dialect.markers]
+    undelivered = _undelivered(trace, markers)
     for number, step in enumerate(trace.steps):
-        if gap := gaps.get(number):
-            yield f"This text goes to neither reasoning nor content: {_excerpt(gap)}"
+        if text := undelivered.get(number):
+            yield f"This text goes to neither reasoning nor content: {_excerpt(text)}"
         yield _STEPS[step.kind].format(_excerpt(step.text))
     for kind in sorted(choice.repairs):
         yield f"Repair {kind}: {_REPAIRS[kind]}." if kind in _REPAIRS else f"Repair {kind}."
@@ -94,7 +94,7 @@ def about_choice(choice: Choice, trace: Trace, prompt: Prompt | None) -> Iterato
         yield f"The prompt may have been misread: {SIGNS[choice.misreads.sign]}."
 
 
-def _gaps(trace: Trace, markers: list[str]) -> dict[int, str]:
+def _undelivered(trace: Trace, markers: list[str]) -> dict[int, str]:
     """The raw text that no step delivers, by the step that follows it. None is given if the proxy wrote text itself."""
     raw, place, gaps = trace.raw, 0, {}
     found = [match for marker in markers for match in re.finditer(re.escape(marker), raw)]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import SetupError
 
-_OURS = re.compile(r"\d{8}T\d{12}-[\w-]*-[0-9a-f]{12}\.(json|part)")
+_CAPTURE_NAME = re.compile(r"\d{8}T\d{12}-[\w-]*-[0-9a-f]{12}\.(json|part)")
 _BLOCK = 4096  # the least that a file takes of a disk
 _SLACK = 8  # pruning frees this fraction of the folder, so that most writes need no look at it
 
@@ -63,7 +63,7 @@ def find(folder: Path, request_id: str) -> Path | None:
 
 def _names(folder: Path) -> list[str]:
     try:
-        return sorted(filter(_OURS.fullmatch, os.listdir(folder)), reverse=True)
+        return sorted(filter(_CAPTURE_NAME.fullmatch, os.listdir(folder)), reverse=True)
     except FileNotFoundError:
         return []
 

@@ -16,7 +16,7 @@ _CREDENTIAL_FIELD = re.compile("authorization(_token)?|(x.)?api.?key|access_toke
 _SCHEME = re.compile("^(bearer|basic) +", re.I)
 _URL = re.compile(r"https?://(?:([^/?#]*)@)?[^?#]*(?:\?([^#]*))?", re.I)  # its user and password, and its query
 _SHORTEST = 8  # a shorter key is a placeholder such as "EMPTY", and blanking it would damage ordinary text
-_NO_WORD = 16  # a key of this length is in a text by no accident
+_SURELY_A_KEY = 16  # a key of this length is in a text by no accident
 _MAX_KEYS = 500
 
 
@@ -53,7 +53,7 @@ class Redactor:
             raise ValueError(f"its request holds more than {_MAX_KEYS} credentials")
 
     def finds_key_in(self, text: str) -> bool:
-        return any(key in text for key in self._keys if len(key) >= _NO_WORD)
+        return any(key in text for key in self._keys if len(key) >= _SURELY_A_KEY)
 
     def text(self, text: str) -> str:
         for key in self._keys:

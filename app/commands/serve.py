@@ -23,10 +23,10 @@ from ..logs import configure_logging, log
 from ..memory import new_secret, setup_warnings
 from ..metrics import SHARED_FOLDER
 from ..server import Proxy
-from ..settings import Settings, load_settings
+from ..settings import Settings, is_loopback, load_settings
 from .http_protocol import HttpProtocol
 
-_HANDOVER = "_THINKPROXY_WORKER_SETTINGS"
+_WORKER_SETTINGS = "_THINKPROXY_WORKER_SETTINGS"
 _UVICORN: dict[str, Any] = {
     "log_config": None,
     "access_log": False,
@@ -42,14 +42,14 @@ _UVICORN: dict[str, Any] = {
 
 def serve(settings: Settings) -> None:
     _prepare_process(settings)
-    proxy = Proxy(settings, on_start=_settle_in)  # with workers too, so that a mistake is reported once
+    proxy = Proxy(settings, on_start=_handle_signals)  # with workers too, so that a mistake is reported once
     check_address(settings.host, settings.port)
     _allow_many_sockets()
     log.info("listening on %s", url_of(settings.host, settings.port))
     for warning in setup_warnings(settings):
         log.warning("%s", warning)
     lends_keys = any(upstream.api_key for upstream in proxy.runtime.config.upstreams)
-    if lends_keys and settings.api_key is None and settings.host not in ("127.0.0.1", "::1", "localhost"):
+    if lends_keys and settings.api_key is None and not is_loopback(settings.host):
         log.warning("anyone who reaches the proxy can use the servers that have an `api_key`. Guard it with --api-key")
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again at the end, but we are done by then
     options: dict[str, Any] = _UVICORN | {
@@ -62,7 +62,7 @@ def serve(settings: Settings) -> None:
         return
     with tempfile.TemporaryDirectory(prefix="thinkproxy-metrics-") as folder:
         shared = settings.model_copy(update={"secret": settings.secret or new_secret()})
-        os.environ |= {SHARED_FOLDER: folder, _HANDOVER: shared.model_dump_json()}
+        os.environ |= {SHARED_FOLDER: folder, _WORKER_SETTINGS: shared.model_dump_json()}
         config = uvicorn.Config(f"{__name__}:worker", factory=True, workers=settings.workers, **options)
         _Supervisor(config, sockets=[config.bind_socket()]).run()
 
@@ -78,9 +78,9 @@ class _Supervisor(Multiprocess):
 
 
 def worker() -> Proxy:
-    settings = load_settings(json.loads(os.environ[_HANDOVER]))
+    settings = load_settings(json.loads(os.environ[_WORKER_SETTINGS]))
     _prepare_process(settings)
-    return Proxy(settings, on_start=_settle_in)
+    return Proxy(settings, on_start=_handle_signals)
 
 
 def url_of(host: str, port: int) -> str:
@@ -126,7 +126,7 @@ def _prepare_process(settings: Settings) -> None:
     gc.set_threshold(20_000)
 
 
-def _settle_in(proxy: Proxy) -> None:
+def _handle_signals(proxy: Proxy) -> None:
     _drain_on_sigterm(proxy)
     if hasattr(signal, "SIGHUP"):
         _on_signal(signal.SIGHUP, partial(_reload, proxy))

@@ -17,7 +17,7 @@ from .discovery import Discovery
 
 # These belong to the generation request. vLLM, for one, would take a repeated request id for the same request.
 _NOT_FOR_LOOKUPS = (b"x-request-id", b"idempotency-key", b"accept")
-_KEY_HEADERS = (b"authorization", b"x-api-key")
+KEY_HEADERS = (b"authorization", b"x-api-key")
 #: How long a request waits for the servers' model lists.
 LIST_SECONDS = 3.0
 _MAX_NAMED = 50
@@ -51,7 +51,7 @@ class Upstream:
         """A client's headers, as this server gets them."""
         if self._api_key is None:
             return headers
-        others = [header for header in headers if header[0] not in _KEY_HEADERS]
+        others = [header for header in headers if header[0] not in KEY_HEADERS]
         return [*others, (b"authorization", f"Bearer {self._api_key}".encode())]
 
     def lookups_for(self, headers: Headers) -> Lookups:

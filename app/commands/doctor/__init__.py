@@ -67,7 +67,7 @@ async def _report(settings: Settings, model_name: str | None, display: Display) 
 
 def _cure_for(error: Unavailable) -> str:
     if error.needs_key:
-        return "give its key with --lookup-api-key"
+        return "give its key with --lookup-api-key, or as `lookup_api_key` in the config file"
     return "try again when the server is less busy" if error.slow else "start the server, or correct --upstream"
 
 

@@ -34,8 +34,7 @@ class Display:
         """The replies follow where they explain a verdict, unless the last were of the same kind."""
         verdicts = result.alone_verdict, result.proxied_verdict
         self._line(Text.assemble(f"{result.title:{_TITLE}}", _coloured(verdicts[0], _VERDICT), _coloured(verdicts[1])))
-        is_plain = all(verdict in (Verdict.CLEAN, Verdict.UNFINISHED) for verdict in verdicts)
-        if not is_plain and self._last != (result.trial, verdicts):
+        if not all(verdict.is_clean for verdict in verdicts) and self._last != (result.trial, verdicts):
             self._console.print(side_by_side("", result.alone, result.proxied))
         self._last = result.trial, verdicts
 
@@ -72,5 +71,4 @@ class Display:
 
 
 def _coloured(verdict: Verdict, width: int = 0) -> Text:
-    is_clean = verdict in (Verdict.CLEAN, Verdict.UNFINISHED)
-    return Text(verdict.value.ljust(width), "red" if verdict.is_fault else "green" if is_clean else "yellow")
+    return Text(verdict.value.ljust(width), "red" if verdict.is_fault else "green" if verdict.is_clean else "yellow")

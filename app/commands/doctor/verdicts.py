@@ -32,6 +32,10 @@ class Verdict(StrEnum):
     CALL_AS_TEXT = "the call arrives as text"
 
     @property
+    def is_clean(self) -> bool:
+        return self in (Verdict.CLEAN, Verdict.UNFINISHED)
+
+    @property
     def is_wrong_split(self) -> bool:
         return self in (Verdict.LEAK, Verdict.MISFILED, Verdict.CUT, Verdict.LOST)
 
