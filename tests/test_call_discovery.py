@@ -304,6 +304,12 @@ def test_a_forced_call_follows_the_thought_as_the_template_has_it():
     assert any_cut(forced + '{"city": "Bern"}', dialect, state, [profile.calls]) == ("Hm.", "", [BERN])
 
 
+def test_a_header_with_other_names_may_put_its_channel_first_too():
+    profile = learn(CHANNELS.replace("functions.", "procs.").replace("<|call|>", "<|go|>"))
+    text = '<|channel|>commentary to=procs.find <|constrain|>json<|message|>{"city": "Bern"}<|go|>'
+    assert any_cut(text, profile.dialect, PromptState.UNDECIDED, [profile.calls]) == ("", "", [BERN])
+
+
 def test_learning_takes_few_renderings():
     render, asked = renderer(compiled(TEMPLATES["odd brackets"])), []
     discover(lambda request: asked.append(request) or render(request))

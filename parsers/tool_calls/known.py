@@ -1,21 +1,29 @@
 """The syntaxes that count where a model's own is unknown, and what rendering a template cannot show."""
 
+import re
 from dataclasses import replace
 
 from .syntax import JSON_TYPES, CallSyntax
 
 HERMES = CallSyntax(shape="json", call_start="<tool_call>\n", call_end="\n</tool_call>", separator="\n")
 
-# A past call names the recipient first. The model may name the channel first, and may call on any channel.
+_HEADER = re.compile(r"(?P<recipient>to=[\w.]*\{name\})(?P<channel><[^<>]+>)[\w ]+(?P<message><[^<>]+>)")
+
+
+def _headers(recipient: str, channel: str, message: str) -> tuple[str, ...]:
+    """A past call names the recipient first. The model may name the channel first, and may call on any channel."""
+    return tuple(
+        address + content_type + message
+        for address in (f"{recipient}{channel}{{word}}", f"{channel}{{word}} {recipient}")
+        for content_type in ("", " json", " <|constrain|>{word}")
+    )
+
+
 HARMONY = CallSyntax(
     shape="name-json",
     call_start="to=functions.{name}<|channel|>commentary json<|message|>",
     separator="<|call|><|start|>assistant ",
-    other_starts=tuple(
-        f"{address}{content_type}<|message|>"
-        for address in ("to=functions.{name}<|channel|>{word}", "<|channel|>{word} to=functions.{name}")
-        for content_type in ("", " json", " <|constrain|>{word}")
-    ),
+    other_starts=_headers("to=functions.{name}", "<|channel|>", "<|message|>"),
     turn_ends=("<|call|>", "<|end|>"),
     prefill_lead=" ",
     builtin_tools=("python", "browser", "container"),
@@ -132,11 +140,12 @@ WELL_KNOWN_CALLS = (
 )
 
 
-def completed(syntax: CallSyntax) -> CallSyntax:
+def with_known_variants(syntax: CallSyntax) -> CallSyntax:
     """A learned syntax, with what its family writes and a past turn does not show."""
     opening = (syntax.section_start + syntax.call_start).strip()
-    if "to=functions.{name}" in opening and "<|channel|>" in opening and syntax.shape == HARMONY.shape:
-        return replace(HARMONY, call_start=opening)
+    if (header := _HEADER.fullmatch(opening)) and syntax.shape == HARMONY.shape:
+        turn_ends = tuple(dict.fromkeys(syntax.turn_ends + HARMONY.turn_ends))
+        return replace(HARMONY, call_start=opening, other_starts=_headers(**header.groupdict()), turn_ends=turn_ends)
     if syntax.shape == "json" and not opening:
         return replace(syntax, other_starts=("<|python_tag|>",), turn_ends=(*syntax.turn_ends, "<|eom_id|>"))
     if syntax.shape == "pythonic" and opening == "[{name}":

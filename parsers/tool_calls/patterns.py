@@ -18,7 +18,7 @@ _VALUES = {
     "index": r"\d{1,20}",
     "number": r"\d{1,20}",
     "key": r'[\w$@#.-][^<>"\n]{0,127}?',
-    "word": r"\w{1,32}",
+    "word": r"\w[\w-]{0,63}",
 }
 # Models vary the whitespace in a form, and add some between two tags or after a bracket of JSON.
 _JOINT = re.compile(r'\s+|(?<=[>\]])(?=<[/|｜\w]|[\[{])|(?<=[\[{])(?=["{])')

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax, write_calls
-from ...parsers.tool_calls.known import completed
+from ...parsers.tool_calls.known import with_known_variants
 from ..probes import Prober
 from .declared import declared_syntax
 from .described import described_syntax
@@ -35,6 +35,6 @@ def _learn(rehearsal: Rehearsal, response_template: Any) -> tuple[CallSyntax | N
     if declared and not (rendered and reads(rendered, write_calls(declared, CALLS[:1]), CALLS[:1])):
         return declared, "response_template metadata"
     if rendered:
-        return completed(rendered), "rendering a past call"
+        return with_known_variants(rendered), "rendering a past call"
     described = described_syntax(rehearsal.instructions)
     return described, "the template's example" if described else ""
