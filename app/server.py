@@ -18,6 +18,7 @@ from .errors import ApiError, SetupError, as_api_error
 from .generation.reloading import reload
 from .generation.runtime import Runtime
 from .logs import log, request_id
+from .memory.locker import key_in
 from .models.upstreams import KEY_HEADERS
 from .settings import Settings
 
@@ -68,8 +69,7 @@ class Proxy:
         return any(self._is_key(value) for name, value in client.headers if name in KEY_HEADERS)
 
     def _is_key(self, value: bytes) -> bool:
-        given = value[7:].strip() if value[:7].lower() == b"bearer " else value
-        return hmac.compare_digest(given, (self.settings.api_key or "").encode())
+        return hmac.compare_digest(key_in(value), (self.settings.api_key or "").encode())
 
     def _guard(self, client: ClientRequest) -> None:
         if self.settings.api_key is None:

@@ -49,9 +49,10 @@ class Locker:
     @cached_property
     def _owner(self) -> bytes:
         """Every key that the client sent, in whichever header. The proxy's own has been taken out of those by now."""
-        keys = {_without_scheme(value) for name, value in self._headers if name in _KEY_HEADERS}
+        keys = {key_in(value) for name, value in self._headers if name in _KEY_HEADERS}
         return self._sealer.digest(b"\n".join(sorted((keys | {self._proxy_key}) - {b""})))
 
 
-def _without_scheme(value: bytes) -> bytes:
+def key_in(value: bytes) -> bytes:
+    """The key in a header's value."""
     return value[7:].strip() if value[:7].lower() == b"bearer " else value
