@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from rigs import llama, standin
-from support import CALL, OFF, TOOLS, both_ways, proxy, source_of
+from support import CALL, OFF, ROOT, TOOLS, both_ways, proxy, source_of
 from thinkproxy.app.config import load_config
 from thinkproxy.app.errors import SetupError
 
@@ -144,6 +144,13 @@ def test_the_config_files_syntax_replaces_the_templates(start, upstream, write):
     config = write("c.toml", '[models.m.call_syntax]\nshape = "name-json"\ncall_start = "[USE {name}]"\ncall_end = "."')
     upstream.script = '[USE weather]{"city": "Oslo"}.'
     assert start(config=config).ask(tools=TOOLS, **OFF).calls == [OSLO]
+
+
+def test_the_manuals_syntax_is_read(start, upstream, write):
+    example = (ROOT / "docs/call-syntax.md").read_text().partition("```toml")[2].partition("```")[0]
+    upstream.script = '<use><server>sky-2</server><tool>weather</tool><arguments>{"city": "Oslo"}</arguments></use>'
+    client = start(config=write("c.toml", example.replace("in-house", "m")))
+    assert client.ask(tools=TOOLS, **OFF).calls == [OSLO]
 
 
 def test_pairs_in_a_syntax_may_be_a_table(write):

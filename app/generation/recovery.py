@@ -40,7 +40,7 @@ class Recovery:
         if self._first_reasoning is None and (reasoning or content or calls):
             self._first_reasoning = reasoning
         if self._early is not None:
-            text = self._begin(self._early + text, whole=whole, last=whole or bool(entry.get("finish_reason")))
+            text = self._hold_start(self._early + text, whole=whole, last=whole or bool(entry.get("finish_reason")))
         message["content"] = text
         if not self.exact.is_beside_parse:
             return None
@@ -55,7 +55,8 @@ class Recovery:
             content = content.partition(dialect.end)[2] if dialect.end in content else content
         return ServerParse(calls, is_silent=True, has_reasoning=bool(reasoning), answer=content.lstrip("\n"))
 
-    def _begin(self, text: str, *, whole: bool, last: bool) -> str:
+    def _hold_start(self, text: str, *, whole: bool, last: bool) -> str:
+        """Hold the output's start until the server has filed it, which may show a thought with no start marker."""
         if not last and len(text) < _MAX_EARLY and (self._first_reasoning is None or not text.strip()):
             self._early = text
             return ""

@@ -8,7 +8,7 @@ stands only where the answer bears it out.
 
 import re
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from os.path import commonprefix
 
 from ....parsers import Piece
 from ....parsers.quoting import Code
@@ -80,27 +80,27 @@ class SecondOpinion(Stage):
         if self._read_one or update.finish not in ("stop", "tool_calls"):
             update.pieces += self._release()
             return
-        held = "".join(self._held)
-        pairs = zip(held, update.server.answer if update.server else "", strict=False)
-        shown = "".join(ours for ours, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        self._held = [shown]
-        update.pieces += self._release()
-        rest = held[len(shown) :]
-        markup = rest if self._plan.is_forced else rest[: max(map(rest.rfind, _CLOSERS)) + 1]
-        calls = [call.piece for call in self._unmatched if self._stands(call, markup)]
-        self._held = [rest[len(markup) :].rstrip() if calls else rest]
-        update.pieces += calls + self._release()
+        held, self._held = "".join(self._held), []
+        shown = commonprefix([held, update.server.answer if update.server else ""])  # noqa: RUF071 - no path
+        update.pieces += self._let_through(shown)
+        unshown = held[len(shown) :]
+        markup = unshown if self._plan.is_forced else unshown[: max(map(unshown.rfind, _CLOSERS)) + 1]
+        calls = [call.piece for call in self._unmatched if self._is_borne_out(call, markup)]
+        update.pieces += calls + self._let_through(unshown[len(markup) :].rstrip() if calls else unshown)
 
     def fragments_of(self, index: str) -> list[str]:
         call = self._growing.get(index)
         return call.fragments if call else []
 
     def _release(self) -> list[Piece]:
-        if not self._held:
-            return []
         text, self._held = "".join(self._held), []
-        self._code.feed(text)
-        return [Piece(ANSWER, text)] if text else []
+        return self._let_through(text)
+
+    def _let_through(self, answer: str) -> list[Piece]:
+        if not answer:
+            return []
+        self._code.feed(answer)
+        return [Piece(ANSWER, answer)]
 
     def _note(self, part: Json, update: Update) -> None:
         index, name = str(part.get("index")), dig(part, "function", "name")
@@ -114,7 +114,7 @@ class SecondOpinion(Stage):
             self.fragments_of(index).append(arguments)
 
     def _lend_id(self, read: ReadCall, update: Update) -> None:
-        """Of several with its name, some may be drafts."""
+        """Give the proxy's call the id of the server's. Of several with its name, some may be drafts."""
         named = [call for call in self._unmatched if call.name == read.name and isinstance(call.id, str)]
         if len(named) > 1:
             arguments = parsed_arguments(read.arguments)
@@ -123,7 +123,7 @@ class SecondOpinion(Stage):
             self._unmatched = [call for call in self._unmatched if call.id != named[0].id]
             update.call_ids[read.number] = str(named[0].id)
 
-    def _stands(self, call: _ServerCall, markup: str) -> bool:
+    def _is_borne_out(self, call: _ServerCall, markup: str) -> bool:
         """`markup` is the part of the answer that the server has not shown."""
         tool = next((tool for tool in self._plan.tools if dig(tool, "function", "name") == call.name), None)
         arguments = call.arguments
@@ -131,15 +131,15 @@ class SecondOpinion(Stage):
             return False
         if self._plan.is_forced:  # the server's grammar may leave out even the name
             return True
-        if call.is_from_thought or not call.is_marked_up_in(markup) or self._was_found_wanting(markup):
+        if call.is_from_thought or not call.is_marked_up_in(markup) or self._is_in_own_syntax(markup):
             return False
         required = dig(tool, "function", "parameters", "required")
         if isinstance(required, list) and not all(str(key) in arguments for key in required):
             return False  # some parsers make a call of its mere beginning
         return all(key in markup for key in arguments) and not self._code.covers(markup.partition(call.name)[0])
 
-    def _was_found_wanting(self, markup: str) -> bool:
-        """Whether it is in the model's own syntax, in which the proxy would have read a call if there were one."""
+    def _is_in_own_syntax(self, markup: str) -> bool:
+        """In the model's own syntax, the proxy would have read a call if there were one."""
         if not self._plan.is_learned:
             return False
         syntax = replace(self._plan.syntaxes[0], prefill_lead="")
