@@ -21,7 +21,7 @@ from pathlib import Path
 
 BENCH = [sys.executable, str(Path(__file__).with_name("relay.py"))]
 SCENARIOS = ("paced", "burst", "small", "large")
-LIGHTER = {
+LIGHTER = {  # for LiteLLM, which cannot keep up
     "paced": ["--streams=25", "--requests=25"],
     "burst": ["--tokens=300"],
     "small": ["--requests=60"],
@@ -106,12 +106,16 @@ def running(argv: list[str], port: int) -> Iterator[int]:
         child.wait(30)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--proxy", default="thinkproxy", help="the command under test")
     parser.add_argument("--servers", type=Path, default=Path.home() / ".cache/thinkproxy-servers")
-    parser.add_argument("--only", nargs="+", default=["thinkproxy", "nginx", "sglang-router", "litellm"])
     parser.add_argument("--rounds", type=int, default=3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_options(parser)
+    parser.add_argument("--only", nargs="+", default=["thinkproxy", "nginx", "sglang-router", "litellm"])
     parser.add_argument("--json", type=Path, help="also write the medians here")
     args = parser.parse_args()
 
@@ -126,9 +130,7 @@ def main() -> None:
         }
         for scenario in ("small", *SCENARIOS * args.rounds):  # the first pass warms up
             for name, port in ports.items():
-                extra = {"thinkproxy": ["--split"], "litellm": LIGHTER[scenario]}.get(
-                    name, []
-                )  # LiteLLM cannot keep up
+                extra = {"thinkproxy": ["--split"], "litellm": LIGHTER[scenario]}.get(name, [])
                 load = [*BENCH, "load", f"http://127.0.0.1:{port}", scenario, "--pid", str(pids[name]), *extra]
                 runs[name][scenario].append(json.loads(subprocess.run(load, stdout=subprocess.PIPE, check=True).stdout))
 

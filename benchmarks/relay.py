@@ -5,6 +5,7 @@
 
 Each token is " <index>@<monotonic microseconds>", so the client can check order and
 delay through any proxy. The pace travels in the prompt ("rate=40"; 0 means unpaced).
+A request with tools gets a thought and a call, sized by "thought=BYTES" and "argument=BYTES".
 Replies are only recorded while the clock runs, and are verified afterwards.
 """
 
@@ -62,6 +63,16 @@ def tokens(count: int) -> Iterator[bytes]:
         yield b" %d@%d" % (i, now())
 
 
+def thought_and_call(messages: list[dict[str, Any]]) -> Iterator[bytes]:
+    """Yield tokens as they stand in a JSON string. The thought says how many earlier ones have come back."""
+    sizes = {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", str(messages[0]["content"]))}
+    yield b"I see %d thoughts." % sum(bool(message.get("reasoning_content")) for message in messages)
+    yield from [b" hmm"] * (sizes.get("thought", 400) // 4)
+    yield rb"</think><tool_call>\n{\"name\": \"tool_0\", \"arguments\": {\"text\": \""
+    yield from [b"abc "] * (sizes.get("argument", 40) // 4)
+    yield rb"\"}}\n</tool_call>"
+
+
 def frame(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data)
 
@@ -76,16 +87,17 @@ async def complete(request: dict[str, Any], writer: asyncio.StreamWriter) -> Non
     if request.get("return_prompt_text"):
         text = "".join(message["content"] for message in request["messages"]) + "<assistant>"
         prompt = b'"prompt_text":%s,' % json.dumps(text).encode()
+    output = thought_and_call(request["messages"]) if request.get("tools") else tokens(count)
     if not request.get("stream"):
-        whole = WHOLE % (b"".join(tokens(count)), count, count + 1)
+        whole = WHOLE % (b"".join(output), count, count + 1)
         writer.write(json_reply(whole.replace(META, META + prompt)))
         return
-    match = re.match(r"rate=(\d+)", request["messages"][-1]["content"])
+    match = re.match(r"rate=(\d+)", str(request["messages"][-1]["content"]))
     rate, start = int(match[1]) if match else 0, time.monotonic()
     writer.write(HEAD % (b"200 OK", b"text/event-stream", b"transfer-encoding: chunked"))
     first = EVENT % (b'"role":"assistant","content":""', b"null")
     out = [frame(first.replace(META, META + prompt))]
-    for i, token in enumerate(tokens(count), 1):
+    for i, token in enumerate(output, 1):
         out.append(frame(EVENT % (b'"content":"%s"' % token, b"null")))
         if rate or len(out) == 32:
             writer.write(b"".join(out))
@@ -104,6 +116,8 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             path = head.partition(b" ")[2].partition(b" ")[0]
             if path == b"/v1/chat/completions":
                 await complete(json.loads(body), writer)
+            elif path == b"/_internal/tokenize":  # as trtllm-serve, which can go on from a closed thought
+                writer.write(json_reply(json.dumps({"tokens": [1] * (len(json.loads(body)["prompt"]) // 4)}).encode()))
             elif path in PAGES:
                 writer.write(json_reply(PAGES[path]))
             else:

@@ -1,4 +1,4 @@
-"""Measure the wait before the first token, growth at ten times the usual size, and a soak run (Linux only).
+"""Measure growth at ten times the usual size, and a soak run (Linux only).
 
 Everything stays on loopback and stops by itself. Each row has a fresh proxy with one worker.
 """
@@ -10,22 +10,25 @@ import json
 import re
 import resource
 import shlex
-import statistics
 import subprocess
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-import relay
+import httpx
 from compare import BENCH, free_port, running
+from conversations import RESULT, ROUTES, TEMPLATE, Json, tool_loop
+from relay import usage
 
-RENDERING = {"upstream": [], "local": ["--backend", "trtllm-serve", "--template", "demo-bare-opener"]}
-# A name, the scenario, and its options at the usual size and at ten times that.
-GROWTH = [
-    ("a thought of {tokens:,} tokens", "burst", {"streams": 1, "requests": 1}, "tokens", (100_000, 1_000_000)),
-    ("20 conversations of {body:,} bytes", "large", {"streams": 1, "requests": 20}, "body", (400_000, 4_000_000)),
-    ("{streams:,} open streams", "paced", {"requests": 1, "tokens": 40, "rate": 4, "ramp": 3}, "streams", (200, 2000)),
-]
+#: Takes the proxy's URL, its process id and a size. Gives the CPU seconds that count.
+Load = Callable[[str, int, int], float]
+
+WITH_TEMPLATE = ("--backend=trtllm-serve", f"--template={TEMPLATE}")
+LAST_TURNS = 20
 SOAK_ROUNDS, SOAK_CLIENTS = 60, 100
+
+http = httpx.Client(timeout=300, trust_env=False)
 
 
 @contextlib.contextmanager
@@ -33,38 +36,74 @@ def proxy(command: str, upstream: str, *flags: str) -> Iterator[tuple[str, int]]
     port = free_port()
     with running([*shlex.split(command), "serve", "--upstream", upstream, "--port", str(port), *flags], port) as pid:
         url = f"http://127.0.0.1:{port}"
-        load(url, "small", pid, requests=20)  # the first requests study the model
+        ask(url, "chat", {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4})  # studies the model
         yield url, pid
 
 
-def load(url: str, scenario: str, pid: int, **options: float) -> dict[str, float]:
-    flags = [f"--{name}={value}" for name, value in options.items()]
-    command = [*BENCH, "load", url, scenario, "--split", "--pid", str(pid), "--timeout=300", *flags]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+def ask(url: str, api: str, body: Json) -> httpx.Response:
+    return http.post(url + ROUTES[api], json=body | {"model": "bench"}).raise_for_status()
 
 
 def megabytes(pid: int, field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
-def request(size: int, tokens: int, rate: int) -> bytes:
-    turns = [{"role": role, "content": "Some prose. " * 81} for role in ("user", "assistant")] * (size // 2000)
-    messages = [*turns, {"role": "user", "content": f"rate={rate} " + "Some prose. " * 81}]
-    body = json.dumps({"model": "bench", "messages": messages, "max_tokens": tokens, "stream": True}).encode()
-    return b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+def relayed(scenario: str, knob: str, url: str, pid: int, size: int, **options: int) -> float:
+    flags = [f"--{name}={value}" for name, value in (options | {knob: size}).items()]
+    command = [*BENCH, "load", url, scenario, "--split", "--pid", str(pid), "--timeout=300", *flags]
+    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    return float(result["cpu_us"] * result["units"] / 1e6)
 
 
-async def first_token_ms(url: str, size: int) -> float:
-    replies: list[relay.Reply] = []
-    await relay.client(url, request(size, tokens=4, rate=0), 300, 0, replies)
-    waits = [next(at for at, data in reads if b"0@" in data) - sent for sent, _, reads in replies]
-    return statistics.median(waits) / 1000
+def long_argument(api: str, url: str, pid: int, size: int) -> float:
+    before = usage(pid)[0]
+    text = ask(url, api, tool_loop(api, 0, task=f"argument={size}") | {"stream": True}).text
+    if '"tool_0"' not in text or text.count("abc ") < size // 4:
+        sys.exit(f"the call did not arrive whole: {text[-400:]}")
+    return usage(pid)[0] - before
+
+
+def long_loop(url: str, pid: int, turns: int) -> float:
+    """The client drops each thought, so the proxy puts them all back in every turn."""
+    body, before = tool_loop("chat", 0), 0.0
+    for turn in range(turns):
+        before = usage(pid)[0] if turn == turns - LAST_TURNS else before
+        message = ask(url, "chat", body).json()["choices"][0]["message"]
+        if not message.pop("reasoning_content").startswith(f"I see {turn} thoughts."):
+            sys.exit(f"thoughts were lost in turn {turn}")
+        result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": RESULT}
+        body["messages"] += [message, result]
+    return usage(pid)[0] - before
+
+
+def many_thoughts(url: str, pid: int, count: int) -> float:
+    before = usage(pid)[0]
+    for number in range(count):
+        ask(url, "chat", tool_loop("chat", 0, task=f"Task {number}, thought=32000"))
+    return usage(pid)[0] - before
+
+
+one_thought = partial(relayed, "burst", "tokens", streams=1, requests=1)
+conversations = partial(relayed, "large", "body", streams=1, requests=20)
+open_streams = partial(relayed, "paced", "streams", requests=1, tokens=40, rate=4, ramp=3)
+#: A name, the load, its usual size, and the proxy's flags.
+GROWTH: list[tuple[str, Load, int, tuple[str, ...]]] = [
+    ("tokens in a thought", one_thought, 100_000, ()),
+    ("the same, with --break-loops", one_thought, 100_000, (*WITH_TEMPLATE, "--break-loops")),
+    *((f"bytes in an argument, {api}", partial(long_argument, api), 100_000, WITH_TEMPLATE) for api in ROUTES),
+    ("bytes in each of 20 conversations", conversations, 400_000, ()),
+    (f"turns in a tool loop, the last {LAST_TURNS}", long_loop, 100, WITH_TEMPLATE),
+    ("stored thoughts of 32 kB", many_thoughts, 500, WITH_TEMPLATE),
+    ("open streams", open_streams, 200, ()),
+]
 
 
 async def misbehave(url: str, reads_slowly: bool) -> None:
     """Leave in mid-stream: at once, or after letting a fast stream pile up unread."""
+    message = {"role": "user", "content": f"rate={0 if reads_slowly else 40}"}
+    body = json.dumps({"model": "bench", "messages": [message], "max_tokens": 1_000_000, "stream": True}).encode()
     reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
-    writer.write(request(1000, tokens=1_000_000, rate=0 if reads_slowly else 40))
+    writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
     await reader.read(100)
     await asyncio.sleep(1 if reads_slowly else 0.1)
     writer.transport.abort()
@@ -87,22 +126,12 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 1 << 16), hard))
     upstream = f"http://127.0.0.1:{port}"
     with running([*BENCH, "upstream", "--port", str(port)], port):
-        print("|Added before the first token, ms|1 kB|400 kB|\n|-|-|-|")
-        for name, flags in RENDERING.items():
-            with proxy(command, upstream, *flags) as (url, _):
-                added = [
-                    asyncio.run(first_token_ms(url, n)) - asyncio.run(first_token_ms(upstream, n))
-                    for n in (1000, 400_000)
-                ]
-            print(f"|{name} rendering|{added[0]:.1f}|{added[1]:.1f}|", flush=True)
-
-        print("\n|Load|CPU, s|Peak memory above idle, MB|\n|-|-|-|")
-        for name, scenario, options, knob, sizes in GROWTH:
-            for size in sizes:
-                with proxy(command, upstream) as (url, pid):
-                    idle, result = megabytes(pid, "VmRSS"), load(url, scenario, pid, **options, **{knob: size})
-                    seconds, peak = result["cpu_us"] * result["units"] / 1e6, megabytes(pid, "VmHWM") - idle
-                print(f"|{name.format(**{knob: size})}|{seconds:.2f}|{peak:.0f}|", flush=True)
+        print("|Load|Size|CPU, s|Peak memory above idle, MB|\n|-|-|-|-|")
+        for name, load, usual, flags in GROWTH:
+            for size in usual, usual * 10:
+                with proxy(command, upstream, *flags) as (url, pid):
+                    idle, seconds = megabytes(pid, "VmRSS"), load(url, pid, size)
+                    print(f"|{name}|{size:,}|{seconds:.2f}|{megabytes(pid, 'VmHWM') - idle:.0f}|", flush=True)
 
         print("\n|Clients that left so far|RSS, MB|Open files|\n|-|-|-|")
         with proxy(command, upstream) as (url, pid):

@@ -8,8 +8,8 @@ Run it with vLLM's own Python:  vllm_engine.py prepare FOLDER,  or  vllm_engine.
 
 The "generated" text is the request's vllm_xargs.script (a string, or a list with one string per choice),
 else the last entry of the JSON object $RIG_SCRIPTS whose key is in the prompt. EOS is appended. Other
-vllm_xargs: step (tokens per engine step), delay (seconds per step), fail_after (tokens), and if_closed (the
-text to generate instead when the prompt ends with "</think>").
+vllm_xargs: step (tokens per engine step), delay (seconds per step; by default $RIG_DELAY), fail_after (tokens),
+and if_closed (the text to generate instead when the prompt ends with "</think>").
 With $RIG_LOG set, what reaches the engine (requests, aborts) is appended as JSONL.
 """
 
@@ -147,7 +147,7 @@ class ScriptedCore:
                 finish = FinishReason.LENGTH
             if finish is None and len(batch) < args.get("step", 1):
                 continue
-            await asyncio.sleep(args.get("delay", 0.002))
+            await asyncio.sleep(args.get("delay", float(os.environ.get("RIG_DELAY", 0.002))))
             logprobs = None
             if p.logprobs is not None and batch:
                 table = np.array([[t] * (p.logprobs + 1) for t in batch])
