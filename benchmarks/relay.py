@@ -67,7 +67,7 @@ def thought_and_call(messages: list[dict[str, Any]]) -> Iterator[bytes]:
     """Yield tokens as they stand in a JSON string. The thought says how many earlier ones have come back."""
     sizes = {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", str(messages[0]["content"]))}
     yield b"I see %d thoughts." % sum(bool(message.get("reasoning_content")) for message in messages)
-    yield from [b" hmm"] * (sizes.get("thought", 400) // 4)
+    yield from [b" hmm" * 100] * (sizes.get("thought", 400) // 400)
     yield rb"</think><tool_call>\n{\"name\": \"tool_0\", \"arguments\": {\"text\": \""
     yield from [b"abc "] * (sizes.get("argument", 40) // 4)
     yield rb"\"}}\n</tool_call>"

@@ -58,7 +58,7 @@ def prompt_in(body):
     return "".join(map(chr, body["prompt_token_ids"]))
 
 
-def pipeline_for(body, form=Chat, model=None, *, bring_prompt=False, **options):
+def pipeline_for(body, form=Chat, model=None, *, bring_prompt=False, encoder=None, **options):
     """A pipeline that awaits the reply to a streamed request, and the format that it writes."""
     settings, model = settings_of(**options), model or model_of()
     form = form(body | {"stream": True}, settings)
@@ -66,7 +66,7 @@ def pipeline_for(body, form=Chat, model=None, *, bring_prompt=False, **options):
     plan = asyncio.run(make_plan(intent, model, Tokenizing(), settings))
     form.note_intent(intent)
     form.note_plan(plan)
-    pipeline = Pipeline(plan, model.adapter, form)
+    pipeline = Pipeline(plan, model.adapter, encoder or form)
     prompt = None if bring_prompt else asyncio.run(model.prompt(Tokenizing(), plan.body))
     pipeline.begin(prepare_request(plan, model.adapter, plan.continuation or plan.body, plan.prefill), prompt)
     return pipeline, form

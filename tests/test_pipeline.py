@@ -15,6 +15,7 @@ from thinkproxy.app.api.chat import Chat
 from thinkproxy.app.api.messages import Messages
 from thinkproxy.app.api.responses import Responses
 from thinkproxy.app.errors import broken_reply
+from thinkproxy.app.generation.completion import Completion
 from thinkproxy.app.generation.events import Ending
 from thinkproxy.app.generation.shortcut import Shortcut
 from thinkproxy.app.models.model import Prompt
@@ -144,6 +145,21 @@ def test_the_shortcut_gives_what_the_full_way_does(server, form, delivery, short
         stream = random_stream(rng, body.get("n", 1), with_ids=server == "vllm")
         assert_both_ways_agree(monkeypatch, stream, body, form, model, reasoning_field=delivery)
     assert sum(short_ways) > 50
+
+
+def test_a_stream_adds_up_to_the_same_whole_reply_by_the_shortcut(short_ways, monkeypatch):
+    def whole(stream):
+        pipeline, form = pipeline_for(HELLO, encoder=(completion := Completion()))
+        for part in stream:
+            pipeline.feed(part)
+        return form.whole(completion)
+
+    rng = random.Random(12)
+    streams = [random_stream(rng) for _ in range(60)]
+    short = list(map(whole, streams))
+    assert sum(short_ways) > 50
+    monkeypatch.setattr(Shortcut, "take", lambda *_: None)
+    assert short == list(map(whole, streams))
 
 
 @pytest.mark.parametrize("fields", [{}, OFF, {"tools": TOOLS}], ids=["thought", "answer", "tools"])

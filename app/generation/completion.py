@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from ...parsers import Piece
+from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..adapters.fields import RUNNING_TOTALS
 from ..jsonio import Json, dig
-from .events import CallPart, Encoder, Event, Update
+from .events import CallPart, Encoder, Event, PlainWriter, Update, has_news
 
 
 class WholeCalls:
@@ -94,6 +94,17 @@ class Completion(Encoder):
         for event in events:
             self.add(event)
         return b""
+
+    def plain_writer(self, envelope: Json, choice: Json, kind: Kind) -> PlainWriter:
+        if has_news(envelope, choice):
+            return super().plain_writer(envelope, choice, kind)
+        outcome = self.outcomes[choice["index"]]
+
+        def write(text: str) -> bytes:
+            outcome.add_pieces([Piece(kind, text)])
+            return b""
+
+        return write
 
     def add(self, event: Event) -> None:
         known = self.envelope

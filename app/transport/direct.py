@@ -175,12 +175,12 @@ class Reply:
             self._consume = None
 
     async def read_all(self, limit: int) -> bytes:
-        body = bytearray()
+        parts, size = [], 0
         while data := await self.read():
-            body += data
-            if len(body) > limit:
+            parts.append(data)
+            if (size := size + len(data)) > limit:
                 raise broken_reply(f"sent a reply of more than {limit} bytes")
-        return bytes(body)
+        return b"".join(parts)
 
     def fail(self, error: ApiError) -> None:
         self._error = self._error or error
