@@ -22,6 +22,8 @@ class EventReader:
         self.is_between_events = True
 
     def feed(self, data: bytes) -> list[bytes]:
+        if self.is_between_events and _is_one_event(data) and len(data) <= self._limit:
+            return [data[6:-2]]
         if self._after_return and data:
             data, self._after_return = data.removeprefix(b"\n"), False
         if not data:
@@ -59,6 +61,11 @@ class EventReader:
         if name == b"data":
             self._data.append(value.removeprefix(b" "))
             self._size += len(line)
+
+
+def _is_one_event(data: bytes) -> bool:
+    """As nearly all reads are. Searching for a byte is many times quicker than splitting lines."""
+    return data.startswith(b"data: ") and data[data.find(b"\n") :] == b"\n\n" and b"\r" not in data
 
 
 def event(data: Any) -> bytes:
