@@ -9,6 +9,7 @@ THOUGHT = "Ponder HALT fjords 🤔 slowly."
 _OUTPUTS = {
     "answer": "Rain falls, naïve 雨 END a<b and\n\n  more [x]",
     "call": f"Checking.\n{CALL}",
+    "bare call": CALL,
     "calls": f"{CALL}\n{CALL.replace('Oslo', 'Bergen')}",
     "json": '{"city": "Oslo"}',
 }
@@ -149,6 +150,8 @@ def _case(options, rng, server, parses):
     body = {name: value for option in options for name, value in option.items()}
     before, after = body.pop("before", []), body.pop("after", [])
     output = rng.choice(_outputs_for(body))
+    if output == "call" and _forces_call(body) and not parses:
+        output = "bare call"  # after words the proxy would begin the call itself, and no script goes on from there
     is_off = any(option in _SAYS_OFF for option in options)
     continues = server == "llama-server" or "continue_final_message" in body
     is_prefilled = continues and bool(after) and after[-1]["role"] == "assistant"
@@ -159,10 +162,14 @@ def _case(options, rng, server, parses):
     return Case(body, script, alters_prompt=bool(is_off or before or after or names_tool))
 
 
+def _forces_call(body):
+    return body.get("tool_choice") not in (None, "auto", "none")
+
+
 def _outputs_for(body):
     """What a model that obeys this request might say."""
     calls = ["call"] if body.get("parallel_tool_calls") is False else ["call", "calls"]
-    if body.get("tool_choice") not in (None, "auto", "none"):
+    if _forces_call(body):
         return calls if body["tool_choice"] == "required" else ["call"]
     has_format = body.get("response_format", {}).get("type", "text") != "text"
     if has_format or "structured_outputs" in body or "json_schema" in body:
