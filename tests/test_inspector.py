@@ -174,6 +174,8 @@ def test_a_long_prompt_shows_its_end(start, page):
     send(page)
     wait_for_end_of(page, "#prompt")
     expect(page.locator("#prompt mark")).to_be_in_viewport()
+    page.set_viewport_size({"width": 340, "height": 700})  # the pane shrinks
+    wait_for_end_of(page, "#prompt")
 
 
 def test_the_sample_tool_and_its_calls(start, upstream, page):

@@ -20,6 +20,7 @@ export class Pane {
   constructor(id) {
     this.box = byId(id);
     this.box.addEventListener("scroll", () => this.#scrolled());
+    new ResizeObserver(() => this.#follow()).observe(this.box);
   }
 
   // `placeholder` shows for as long as the pane is empty.
