@@ -12,6 +12,7 @@ CITY = '{"city": "Oslo"}'
 SCRIPTS = {
     "[sum]": "Add.\n</think>\n\nIt is 4.",
     "[plain]": "It is 4.",
+    "[silent]": "Add.</think>",
     "[call]": f"Look.\n</think>\n\n{CALL}",
     "[json]": f"Norway.\n</think>\n\n{CITY}",
     "[long]": "hm " * 300 + "</think>It is 4.",
@@ -54,6 +55,13 @@ def test_a_tool_call(client, stream):
         assert (reply.reasoning, reply.calls) == ("Look.", [("weather", {"city": "Oslo"})])
     else:
         assert client.ask(stream, "[sum]", tools=TOOLS, tool_choice="none").fields == ("Add.", "It is 4.")
+
+
+@both_ways
+def test_with_tools_an_answer_that_was_never_closed_is_told_from_a_thought_with_no_answer(client, stream):
+    assert client.ask(stream, "[plain]", tools=TOOLS).content == "It is 4."
+    assert client.ask(stream, "[plain]", tools=TOOLS, stop="END").content == "It is 4."
+    assert client.ask(stream, "[silent]", tools=TOOLS).fields == ("Add.", "")
 
 
 @both_ways

@@ -255,6 +255,10 @@ class Adapter:
         """What a sole choice has used, its end-of-turn token included, if its last chunk says so exactly."""
         return None
 
+    def counts_after_the_end(self, body: Json, chunk: Json) -> bool:
+        """Whether `tokens_made` is not in `chunk`, which ends a choice, but in the one after it."""
+        return False
+
     def ended_by_request(self, body: Json, choice: Json) -> bool:
         """Whether it was one of the request's stop strings or stop tokens that ended a choice."""
         stop = choice.get(self.traits.stop_key or "")

@@ -148,6 +148,9 @@ class LlamaServer(Adapter):
         made = dig(chunk, "timings", "predicted_n")
         return made if isinstance(made, int) else None
 
+    def counts_after_the_end(self, body: Json, chunk: Json) -> bool:
+        return "timings" not in chunk and bool(dig(body, "stream_options", "include_usage"))
+
     def take_running_usage(self, chunk: Json, unexpected: tuple[str, ...], *, is_last: bool) -> Json | None:
         if not isinstance(timings := chunk.get("timings"), dict):
             return None

@@ -50,6 +50,8 @@ class Decoder:
         #: All that the server has sent, while all of that is reasoning and no end marker could be seen.
         self._only_reasoning = Transcript() if may_hide_end and body.get("n") in (None, 1) else None
         self._never_closed = False
+        #: The choice's last entry has come, but not the count that `check_count` needs.
+        self.awaits_count = False
 
     @property
     def splitter(self) -> Splitter:
@@ -96,6 +98,11 @@ class Decoder:
             yield from self._check_tags(self._noise, entry)
         if self._only_reasoning is not None:
             yield from self._check_for_hidden_end(self._only_reasoning, chunk, entry)
+
+    def check_count(self, chunk: Json) -> Asking[None]:
+        """If the reasoning and the end-of-turn token are all that the model has made, it wrote no end marker."""
+        if made := self._adapter.tokens_made(chunk):
+            self._never_closed = (yield Count(str(self._only_reasoning))) == made - 1
 
     def feed(self, update: Update, *, whole: bool, last: bool, turn_ended: bool = False) -> None:
         """Takes the fields that the proxy owns out of the update's message, and gives it pieces in their place."""
@@ -190,12 +197,12 @@ class Decoder:
                         self._add_noise(tag)
 
     def _check_for_hidden_end(self, reasoning: Transcript, chunk: Json, entry: Json) -> Asking[None]:
-        """If the reasoning and the end-of-turn token are all that the model has made, it wrote no end marker."""
         message = message_of(entry)
         if message.get("content") or message.get("tool_calls"):
             self._only_reasoning = None
             return
         if isinstance(text := message.get("reasoning_content"), str):
             reasoning.add(text)
-        if entry.get("finish_reason") == "stop" and reasoning and (made := self._adapter.tokens_made(chunk)):
-            self._never_closed = (yield Count(str(reasoning))) == made - 1
+        if entry.get("finish_reason") == "stop" and reasoning:
+            self.awaits_count = self._adapter.counts_after_the_end(self.request.body, chunk)
+            yield from self.check_count(chunk)

@@ -1,5 +1,7 @@
 """Read the chunks of one upstream reply into its choices."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..adapters import Adapter, fields
@@ -48,6 +50,8 @@ class Reader:
         #: The keys that the client must not see. A later request's prompt holds the thought.
         self.private = request.reading.private + (fields.PROMPT_IN_REPLY if continued else ())
         self._expected = request.body["n"] if type(request.body.get("n")) is int else 1
+        #: A choice's end, put off because its decoder needs the count of tokens in the next chunk.
+        self._held_end: Callable[[], Event] | None = None
 
     @property
     def all_ended(self) -> bool:
@@ -62,6 +66,10 @@ class Reader:
             raise broken_reply("sent an event that is not a JSON object")
         if self._observer:
             self._observer.see_chunk(chunk)
+        if self._held_end:
+            for choice in self.choices.values():
+                yield from choice.decoder.check_count(chunk)
+            events += self._release()
         entries = chunk.pop("choices", None)
         if chunk.get("error") or (entries is None and chunk.get("object") == "error"):
             raise upstream_error(None, chunk)
@@ -85,6 +93,9 @@ class Reader:
                 entry.pop(key, None)
             if self._observer and isinstance(message := entry.get("delta") or entry.get("message"), dict):
                 self._observer.see_fed(choice.index, message)
+            if choice.decoder.awaits_count:
+                self._held_end = partial(choice.take, chunk, entry, tokens)
+                continue
             events.append(choice.take(chunk, entry, tokens))
             if self.meter.timings and choice.ending is Ending.STOPPED:
                 chunk["timings"] = self.meter.timings
@@ -92,7 +103,11 @@ class Reader:
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""
         envelope = {key: value for key, value in self.envelope.items() if key not in ("usage", "choices")}
-        return [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
+        return self._release() + [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
+
+    def _release(self) -> list[Event]:
+        end, self._held_end = self._held_end, None
+        return [end()] if end else []
 
     def _prompt_in(self, chunk: Json) -> Prompt | None:
         text = chunk.get(self.request.reading.prompt_key or "")
