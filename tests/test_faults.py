@@ -18,6 +18,7 @@ import trustme
 from rigs import standin
 from rigs.standin import Script
 from support import CHAT, TEMPLATE, answers, both_ways, events_in, eventually, http, joined, proxy
+from thinkproxy.app.commands.http_protocol import HttpProtocol
 from thinkproxy.app.errors import ApiError
 from thinkproxy.app.generation.turn import Turn
 from thinkproxy.app.transport.direct import Reply
@@ -157,6 +158,15 @@ def test_a_client_that_leaves_cancels_the_generation(client, upstream, stream, s
     assert script.abandoned.wait(30)
     eventually(lambda: client.metric('requests_total{api="chat",status="499"}') == 1)
     assert client.metric("open_streams") == 0
+
+
+@pytest.mark.parametrize("protocol", [HttpProtocol, "h11"], ids=["our own", "another server's"])
+def test_a_client_is_seen_to_leave_after_a_body_so_large_that_reading_paused(start, upstream, protocol):
+    client = start(protocol=protocol)
+    upstream.script = script = Script("word", wait=60)
+    with connect(client, HELLO | {"messages": [{"role": "user", "content": "x" * 1_000_000}]}):
+        eventually(lambda: upstream.chats)
+    assert script.abandoned.wait(30)
 
 
 def test_a_slow_client_holds_the_upstream_back(client, upstream):

@@ -34,6 +34,21 @@ def test_an_offer_of_http2_is_declined_and_the_body_is_read(upstream, workers):
     assert not {"upgrade", "http2-settings"} & set(upstream.chats[-1].headers)
 
 
+def test_requests_sent_ahead_on_one_connection_are_answered_in_order(client):
+    def post(body, *headers):
+        return "\r\n".join([f"POST {CHAT} HTTP/1.1", "Host: proxy", f"Content-Length: {len(body)}", *headers, "", body])
+
+    hello = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
+    whole, stream = json.dumps(hello), json.dumps(hello | {"stream": True})
+    with socket.create_connection(("127.0.0.1", int(client.url.rpartition(":")[2])), timeout=60) as connection:
+        connection.sendall((post(whole) + post("[") + post(stream) + post(whole, "Connection: close")).encode())
+        replies = connection.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+    assert [reply[:3] for reply in replies] == [b"200", b"400", b"200", b"200"]
+    assert replies[2].endswith(b"data: [DONE]\n\n\r\n0\r\n\r\n")
+    for reply in replies[0], replies[3]:
+        assert json.loads(reply.partition(b"\r\n\r\n")[2])["choices"][0]["message"]["content"] == "It is 4."
+
+
 def test_a_redirect_to_the_upstream_itself_leads_through_the_proxy(upstream):
     secure = upstream.url.replace("http:", "https:")
     cases = {
