@@ -7,6 +7,7 @@ from thinkproxy.app.config import load_config
 from thinkproxy.app.settings import Settings, flag
 
 PAGE = (ROOT / "docs/configuration.md").read_text()
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
 def examples(language):
@@ -34,8 +35,14 @@ def test_the_python_examples_run():
     assert callable(names["app"])
 
 
+def test_no_page_has_a_section_twice():
+    for page in PAGES:
+        headings = re.findall(r"^##+ (.*)", page.read_text(), re.M)
+        assert sorted(headings) == sorted(set(headings)), page.name
+
+
 def test_links_lead_somewhere():
-    for page in ROOT / "README.md", *(ROOT / "docs").rglob("*.md"):
+    for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             target = page.parent / path
             assert target.exists(), (page.name, path)
