@@ -19,8 +19,8 @@ from .generation.reloading import reload
 from .generation.runtime import Runtime
 from .logs import log, request_id
 from .memory.locker import key_in
-from .models.upstreams import KEY_HEADERS
 from .settings import Settings
+from .transport.base import KEY_HEADERS
 
 
 class Proxy:

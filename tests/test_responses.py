@@ -237,6 +237,27 @@ def test_what_is_not_stored_says_so_and_is_left_to_the_upstream(start, upstream,
     assert (reply["store"], http.get(f"{client.url}{ROUTE}/{reply['id']}").json()) == (False, {"theirs": True})
 
 
+@pytest.mark.parametrize("naming", [lambda id: {"previous_response_id": id}, lambda id: {"input": [{"id": id}]}])
+def test_an_upstreams_refusal_does_not_hide_that_an_id_of_the_proxys_is_gone(client, upstream, naming):
+    def ask(wanted):
+        return client.post(ROUTE, **{"input": "Hi"} | naming(wanted))
+
+    upstream.routes[ROUTE] = lambda _: (400, {"error": {"message": "unsupported"}})
+    assert "not stored for this key, or has expired" in ask("resp_" + "a" * 24).text
+    assert "unsupported" in ask("resp_theirs").text
+    upstream.routes[ROUTE] = lambda _: (200, {"theirs": True})
+    assert ask("resp_" + "a" * 24).json() == {"theirs": True}
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [({"store": "false"}, "`store` must be true or false"), ({"input": [{"content": "Hi"}]}, "role")],
+)
+def test_a_mistyped_request_is_told_its_mistake(client, fields, cause):
+    reply = client.post(ROUTE, **{"input": "Hi"} | fields)
+    assert (reply.status_code, cause in reply.text) == (400, True), reply.text
+
+
 def test_input_tokens_cover_the_responses_that_are_continued(start, upstream):
     upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": [0] * got.body["prompt"].count("word")})
     api = start().openai.responses

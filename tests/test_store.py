@@ -45,13 +45,14 @@ def test_the_owner_is_the_keys_wherever_they_stand():
     assert [Locker(None, SEALER, *owner).open_thought(token) for owner in owners] == ["Hm \ud83d"] * 2 + [""] * 2
 
 
-def test_the_memory_store_drops_the_least_recently_used_of_the_same_shelf():
+def test_the_memory_store_drops_the_least_recently_used_of_the_same_shelf(caplog):
     cache, value = MemoryStore(size=50_000, ttl=60), bytes(10_000)
     run(cache.put(THOUGHTS, {b"a": value, b"b": value}))
     run(cache.get(THOUGHTS, [b"a"]))
     run(cache.put(THOUGHTS, {b"c": value, b"huge": value * 3}))
     run(cache.put(Shelf.RESPONSES, {bytes([key]): value for key in range(9)}))
     assert run(cache.get(THOUGHTS, [b"a", b"b", b"c", b"huge"])) == [value, None, value, None]
+    assert "30000 bytes is not stored" in caplog.text
 
 
 def test_an_entry_expires_unless_it_is_used(monkeypatch):

@@ -69,6 +69,7 @@ def test_a_client_may_respell_the_conversation(client, upstream):
         {"model": "other"},
         {"messages": [{"role": "system", "content": "Be brief."}, ASKED, *turn()]},
         {"messages": [ASKED | {"content": "Rain?"}, *turn()]},
+        {"messages": [ASKED | {"name": "second"}, *turn()]},
         {"messages": [ASKED, *turn(arguments='{"city": "Rome"}')]},
     ],
 )

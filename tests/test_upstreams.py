@@ -155,15 +155,18 @@ def test_the_default_model_answers_for_names_that_nobody_lists(server, front, se
     assert (posts[EMBED], posts["/models/unload"]) == ({"model": "b"}, {"model": "unknown"})
 
 
+KEY_HEADERS = "authorization", "x-api-key", "api-key"
+
+
 def keys_seen(server):
-    return {got.headers.get(name) for got in server.received for name in ("authorization", "x-api-key")} - {None}
+    return {got.headers.get(name) for got in server.received for name in KEY_HEADERS} - {None}
 
 
 def test_a_servers_key_reaches_no_other(server, front):
     one, two, three = server("one", "a", key="first"), server("two", "b", key="second"), server("three", "c")
     config = f'[[upstreams]]\nurl = "{two.url}"\napi_key = "second"\n[[upstreams]]\nurl = "{three.url}"'
     client = front(one, config=config, lookup_api_key="first")
-    mine = {"authorization": "Bearer first", "x-api-key": "first"}
+    mine = {"authorization": "Bearer first", "x-api-key": "first", "api-key": "first"}
     assert listed(client, **mine) == ["a", "b", "c"]
     assert [client.post(headers=mine, model=name).status_code for name in ("a", "b", "x")] == [200, 200, 404]
     assert client.post(EMBED, headers=mine, model="b").json() == {"by": "two"}
@@ -176,6 +179,7 @@ def test_a_locked_server_is_listed_with_the_clients_key(server, front):
     assert "refuses this key" in client.post(model="b").text
     assert client.ask(model="b").content == "two"
     assert (listed(client), listed(client, authorization="Bearer client-key")) == (["a"], ["a", "b"])
+    assert "The models are: a." in client.post(model="x").text
     assert keys_seen(unlocked) == set()
 
 

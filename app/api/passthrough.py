@@ -14,41 +14,44 @@ from ..models.upstreams import Upstream
 from ..transport.general import READ_ERRORS, never_connected
 from .addressing import address
 from .client_request import ClientRequest, reply_headers
+from .translation import LostId, Untranslatable
 
 _NO_SUCH_ROUTE = re.compile(r"(404:? )?(file |page |route )?not found\.?|invalid url.*|unknown (route|path).*", re.I)
 
 
-class Unrouted(Exception):
-    """The upstream does not have the route."""
+class Unserved(Exception):
+    """The upstream does not have the route, or not the id that the proxy has lost."""
 
 
-async def relay(runtime: Runtime, client: ClientRequest, *, needs_route: bool = False) -> None:
-    """With `needs_route`, raises Unrouted rather than relay that the upstream has no such route."""
+async def relay(runtime: Runtime, client: ClientRequest, reason: Untranslatable | None = None) -> None:
+    """Given the `reason` why the proxy cannot serve the request, raises Unserved where that is the better answer."""
     await client.body()
-    await client.while_connected(_relay(runtime, client, needs_route))
+    await client.while_connected(_relay(runtime, client, reason))
 
 
-async def _relay(runtime: Runtime, client: ClientRequest, needs_route: bool) -> None:
+async def _relay(runtime: Runtime, client: ClientRequest, reason: Untranslatable | None) -> None:
     segments = unquote_to_bytes(client.raw_path).split(b"/")
     if segments[0] or b".." in segments:  # it would leave the upstream URL's own path
         raise ApiError(400, "The request's path must begin with a slash and hold no `..`.")
     (*preferred, last), body = await address(runtime, client)
     for upstream in preferred:
         try:
-            return await _relay_to(upstream, client, body, needs_route)
+            return await _relay_to(upstream, client, body, reason)
         except ApiError as error:
             if not never_connected(error):
                 raise
-    return await _relay_to(last, client, body, needs_route)
+    return await _relay_to(last, client, body, reason)
 
 
-async def _relay_to(upstream: Upstream, client: ClientRequest, body: bytes, needs_route: bool) -> None:
+async def _relay_to(upstream: Upstream, client: ClientRequest, body: bytes, reason: Untranslatable | None) -> None:
     headers = upstream.authorize(client.forwarded_headers(same_body=True))
     if not upstream.catalog.kind.traits.reuses_connections:
         headers.append((b"connection", b"close"))
     target = client.raw_path + (b"?" + client.query if client.query else b"")
     async with _open(upstream, client.method, target, headers, body) as response:
-        if needs_route and response.status_code in (404, 405, 501):
+        if isinstance(reason, LostId) and response.status_code in (400, 404, 422, 500):
+            raise Unserved
+        if reason and response.status_code in (404, 405, 501):
             await _relay_unless_unrouted(client, response)
             return
         passed = [
@@ -85,10 +88,10 @@ async def _relay_unless_unrouted(client: ClientRequest, response: httpx.Response
     try:
         body = loads(await response.aread())
     except ValueError:
-        raise Unrouted from None
+        raise Unserved from None
     message = dig(body, "error", "message") or dig(body, "message") or dig(body, "detail") or dig(body, "error")
     if response.status_code != 404 or not isinstance(message, str) or _NO_SUCH_ROUTE.fullmatch(message):
-        raise Unrouted
+        raise Unserved
     await client.respond(404, body, reply_headers(headers_of(response), same_body=False))
 
 

@@ -15,6 +15,7 @@ from ..settings import Settings
 from .blocks import Block, BlockFormat
 from .responses_request import ResponsesRequest, Tool
 from .stored import resolve_input
+from .translation import need
 
 _ECHOED = (
     "instructions",
@@ -37,7 +38,8 @@ class Responses(BlockFormat):
         wants_seals = isinstance(included := body.get("include"), list) and "reasoning.encrypted_content" in included
         super().__init__(body, settings, sealing=locker if wants_seals else None)
         translated = ResponsesRequest(body, locker)
-        self._stores = bool(locker and locker.has_store and body.get("store") is not False)
+        may_store = body.get("store") is None or need(body["store"], bool, "store")
+        self._stores = bool(locker and locker.has_store and may_store)
         self._save: Callable[[Json], Awaitable[None]] | None = None
         self.request, self.ignored, self._tools = translated.chat, translated.ignored, translated.tools
         asked = dig(body, "reasoning", "summary") or dig(body, "reasoning", "generate_summary")

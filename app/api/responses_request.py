@@ -147,7 +147,7 @@ class ResponsesRequest:
         return conversation.messages
 
     def _add_item(self, conversation: Conversation, item: Json) -> None:
-        kind = item.get("type") or ("message" if "role" in item else "item_reference")
+        kind = item.get("type") or "message"
         if kind == "message":
             parts, role = self._parts(item.get("content"), "input.content"), item.get("role")
             if role == "assistant":

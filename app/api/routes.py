@@ -18,11 +18,11 @@ from .counting import count_tokens
 from .exchange import Exchange
 from .format import Format
 from .messages import Messages
-from .passthrough import Unrouted, relay
+from .passthrough import Unserved, relay
 from .responses import Responses
 from .service import PREFIX
 from .stored import serve_stored
-from .translation import Untranslatable
+from .translation import LostId, Untranslatable
 
 _GENERATIONS: dict[str, type[Format]] = {
     "/v1/chat/completions": Chat,
@@ -102,9 +102,10 @@ class Router:
         except Untranslatable as reason:
             try:
                 with self._admission.seat():
-                    await relay(self._runtime, client, needs_route=True)
-            except Unrouted:
-                message = f"{reason}, and the upstream has no {client.path} of its own to leave the request to."
+                    await relay(self._runtime, client, reason)
+            except Unserved:
+                no_route = f", and the upstream has no {client.path} of its own to leave the request to."
+                message = str(reason) + (". Send the whole conversation." if isinstance(reason, LostId) else no_route)
                 raise ApiError(400, message, param=reason.param, code=reason.code) from None
             return None
 

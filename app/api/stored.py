@@ -10,7 +10,7 @@ from ..memory.responses import Chain, StoredResponses
 from ..memory.store import StoreDown
 from .client_request import ClientRequest
 from .responses_request import input_items
-from .translation import Untranslatable, need
+from .translation import LostId, Untranslatable, need
 
 _UNKNOWN = "is not stored for this key, or has expired"
 
@@ -23,14 +23,15 @@ async def resolve_input(body: Json, stored: StoredResponses) -> tuple[list[Json]
         with _store_down_as_503(ids[0]):
             known = await stored.items(ids)
         if unknown := next((item_id for item_id in ids if item_id not in known), None):
-            raise Untranslatable("input", f"refers to the item {unknown[:64]!r}, which {_UNKNOWN}")
+            raise _not_found(unknown)("input", f"refers to the item {unknown[:64]!r}, which {_UNKNOWN}")
         items = [known[item["id"]] if _is_reference(item) else item for item in items]
     if not (previous := body.get("previous_response_id")):
         return items, Chain()
     with _store_down_as_503(need(previous, str, "previous_response_id")):
         if chain := await stored.chain(previous):
             return items, chain
-    raise Untranslatable("previous_response_id", f"names a response that {_UNKNOWN}", "previous_response_not_found")
+    problem = f"names a response that {_UNKNOWN}"
+    raise _not_found(previous)("previous_response_id", problem, "previous_response_not_found")
 
 
 async def serve_stored(client: ClientRequest, response_id: str, stored: StoredResponses) -> bool:
@@ -48,8 +49,12 @@ async def serve_stored(client: ClientRequest, response_id: str, stored: StoredRe
     return reply is not None
 
 
+def _not_found(wanted: str) -> type[Untranslatable]:
+    return LostId if is_own_id(wanted) else Untranslatable
+
+
 def _is_reference(item: Json) -> bool:
-    return item.get("type") == "item_reference" or not (item.get("type") or "role" in item)
+    return item.get("type") == "item_reference" or ("id" in item and not (item.get("type") or "role" in item))
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from ..jsonio import Json
 
 T = TypeVar("T")
 
-_TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
+_TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}
 
 
 class Untranslatable(Exception):
@@ -15,6 +15,10 @@ class Untranslatable(Exception):
     def __init__(self, param: str, problem: str, code: str = "invalid_request") -> None:
         super().__init__(f"`{param}` {problem}")
         self.param, self.code = param, code
+
+
+class LostId(Untranslatable):
+    """It names an id that looks like the proxy's own. An upstream's refusal would only hide that it is gone."""
 
 
 def need(value: Any, kind: type[T], param: str) -> T:

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from ..errors import Headers
+from ..transport.base import KEY_HEADERS
 from .sealing import Sealer
 from .store import Shelf, Store
-
-_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
 
 
 class Locker:
@@ -49,7 +48,7 @@ class Locker:
     @cached_property
     def _owner(self) -> bytes:
         """Every key that the client sent, in whichever header. The proxy's own has been taken out of those by now."""
-        keys = {key_in(value) for name, value in self._headers if name in _KEY_HEADERS}
+        keys = {key_in(value) for name, value in self._headers if name in KEY_HEADERS}
         return self._sealer.digest(b"\n".join(sorted((keys | {self._proxy_key}) - {b""})))
 
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Protocol
 
+from ..logs import log
+
 _ENTRY_OVERHEAD = 320  # Python's bytes for a key, its place in the dictionary, and the tuple with the deadline
 
 
@@ -75,6 +77,7 @@ class _Cache:
     def put(self, key: bytes, value: bytes) -> None:
         self.remove(key)
         if _cost(value) > self._size:
+            log.warning("an entry of %d bytes is not stored, since it is more than half of --store-size", len(value))
             return
         # A copy, because orjson's bytes sit in a buffer that may be several times their length.
         self._entries[key] = bytes(memoryview(value)), time.monotonic() + self._ttl

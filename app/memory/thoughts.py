@@ -82,7 +82,8 @@ class Thoughts:
         digests = [running.hexdigest()]
         for message in self._messages:
             role, calls = message.get("role"), [call.canonical() for call in _calls_in(message)]
-            running.update(dumps([role, _canonical_content(message.get("content")), calls]))
+            speaker = [message["name"]] if role == "user" and message.get("name") else []
+            running.update(dumps([role, _canonical_content(message.get("content")), calls, *speaker]))
             # Some clients split a turn into its text and its calls.
             digests.append(digests[-1] if role == "assistant" else running.hexdigest())
         return digests

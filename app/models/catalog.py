@@ -46,6 +46,8 @@ class Catalog:
         self.cards: dict[str, Card] = {}
         #: Why the model list could not be had at the last try.
         self.problem: Unavailable | None = Unavailable("The upstream has not been reached yet.")
+        #: It lists its models only for a client's key, so their names are not for everyone.
+        self.is_locked = False
         self._settings, self._discovery = settings, discovery
         self._listed_at = -_FRESH
         self._lacks_key = False
@@ -224,7 +226,9 @@ class Catalog:
             if not (problem.slow or 400 <= problem.status <= 500):
                 self.doubt()
             self.problem, self._listed_at = problem, time.monotonic()
+            self.is_locked |= problem.needs_key and ask is self.background
             return
+        self.is_locked &= ask is not self.background
         self.problem, self._listed_at, listing = None, time.monotonic(), None
         with contextlib.suppress(ValueError):
             listing = loads(response.content)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from ..config import Config, UpstreamConfig
 from ..errors import ApiError, Headers, SetupError
 from ..settings import UPSTREAM_NEEDED, Settings, flag
-from ..transport.base import Endpoint
+from ..transport.base import KEY_HEADERS, Endpoint
 from ..transport.direct import DirectTransport
 from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups
@@ -17,7 +17,6 @@ from .discovery import Discovery
 
 # These belong to the generation request. vLLM, for one, would take a repeated request id for the same request.
 _NOT_FOR_LOOKUPS = (b"x-request-id", b"idempotency-key", b"accept")
-KEY_HEADERS = (b"authorization", b"x-api-key")
 #: How long a request waits for the servers' model lists.
 LIST_SECONDS = 3.0
 _MAX_NAMED = 50
@@ -68,7 +67,7 @@ class Upstream:
     def hand_over(self, successor: "Upstream") -> None:
         """On a reload. The server's models stay its own while it is down, and no poll cuts short a reply of ours."""
         ours, theirs = self.catalog, successor.catalog
-        theirs.cards, theirs.problem = ours.cards, ours.problem
+        theirs.cards, theirs.problem, theirs.is_locked = ours.cards, ours.problem, ours.is_locked
         if successor.settings.backend == self.settings.backend:
             theirs.kind = ours.kind
         self._until_closed.enter_context(theirs.generating())
@@ -126,7 +125,8 @@ class Upstreams:
         return name if name and await self.search(name, headers, unlisted) else self._default
 
     def unknown(self, name: str) -> ApiError:
-        known = list(dict.fromkeys([*self.names, *self._aliases]))
+        shown = [listed for upstream in self.all if not upstream.catalog.is_locked for listed in upstream.names]
+        known = list(dict.fromkeys([*shown, *self._aliases]))
         named = ", ".join(known[:_MAX_NAMED]) + (", and more" if len(known) > _MAX_NAMED else "")
         message = f"No upstream lists the model `{name[:200]}`. The models are: {named or 'none so far'}."
         silent = [problem for u in self.all if (problem := u.catalog.problem) and not u.names]

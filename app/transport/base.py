@@ -9,6 +9,7 @@ from ..errors import ApiError, SetupError
 from ..settings import Settings
 
 IDLE_SECONDS = 2.0  # the servers drop idle connections after 5
+KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
 
 
 @dataclass(frozen=True)
