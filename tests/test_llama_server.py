@@ -40,6 +40,12 @@ def test_no_ordinary_request_comes_out_worse(template):
         differential.compare(url, client.url, "llama-server", parses=template is not UNRECOGNISED)
 
 
+def test_a_continued_answer_is_not_repeated_where_the_server_cannot_stream(client):
+    messages = [{"role": "user", "content": "[sum]"}, {"role": "assistant", "content": "Well,"}]
+    fields = {"messages": messages, "tools": TOOLS, "continue_final_message": True, "add_generation_prompt": False}
+    assert client.ask(logprobs=True, **fields).fields == client.ask(**fields).fields
+
+
 @both_ways
 def test_thinking_on_and_off(client, stream):
     reply = client.ask(stream, "[sum]")

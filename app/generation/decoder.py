@@ -14,7 +14,7 @@ from ..adapters import Adapter, fields
 from ..adapters.constraints import constraint_of
 from ..adapters.exact_text import PART_OF_A_CHARACTER, exact_text_for
 from ..adapters.reading import Asking, Count
-from ..jsonio import Json
+from ..jsonio import Json, dig
 from ..models.model import Prompt
 from ..planning.plan import Plan
 from ..planning.upstream_request import UpstreamRequest
@@ -107,6 +107,12 @@ class Decoder:
     def feed(self, update: Update, *, whole: bool, last: bool, turn_ended: bool = False) -> None:
         """Takes the fields that the proxy owns out of the update's message, and gives it pieces in their place."""
         reasoning, content, calls = take_fields(update.message)
+        if whole and self.request.prefill and self._adapter.traits.repeats_prefill:
+            sent = dig(self.request.body, "messages", -1)
+            reasoning, content = (
+                _after(dig(sent, "reasoning_content"), reasoning),
+                _after(dig(sent, "content"), content),
+            )
         update.server, self._server = self._server, None
         self.server_split |= bool(reasoning or (update.server and update.server.has_reasoning))
         update.server_called = bool(calls or (update.server and update.server.calls))
@@ -206,3 +212,9 @@ class Decoder:
         if entry.get("finish_reason") == "stop" and reasoning:
             self.awaits_count = self._adapter.counts_after_the_end(self.request.body, chunk)
             yield from self.check_count(chunk)
+
+
+def _after(repeated: str | None, text: str) -> str:
+    """A server's parser may have trimmed what it repeats."""
+    forms = (repeated, repeated.lstrip(), repeated.strip()) if repeated else ()
+    return next((text.removeprefix(form) for form in forms if text.startswith(form)), text)
