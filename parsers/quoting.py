@@ -8,8 +8,9 @@ QUOTATION_MARKS = "\"'"
 _TICKS = re.compile("`+")
 _TICK_OR_BREAK = re.compile("[`\n]")
 #: Text that ends with a quotation mark that opens.
-OPENS_QUOTATION = re.compile(r"""(?:[ \t\n]["'\u2018«]|[“「])\Z""")
+OPENS_QUOTATION = re.compile(r"""(?:[ \t\n]["'\u2018«]|[“„「『])\Z""")
 _RUN_OR_BREAK = re.compile("`+|~+|\n")
+_LANGUAGE = re.compile(r"[\w+#-]*\s*")
 
 
 class Quoting:
@@ -71,20 +72,22 @@ class Code:
     def __init__(self) -> None:
         self._fence = ""  # the run that opened the fence
         self._fence_is_inline = False  # it opened on this line
+        self._after_fence: str | None = None  # the line's rest, if it opened in mid-line and so may be only mentioned
         self._inner_fences = 0  # that are open inside it
         self._span = ""  # the run that opened inline code
         self._span_goes_on = False  # past the line's end
         self._line_is_blank = True
         self._line_is_quoted = False  # it begins with >
+        self._has_open_quote = False  # an odd number of straight ones on this line
         self._ending = "\n"  # the last two characters
         self._run = ""  # at the very end, which the next piece may extend
 
     @property
     def at_rest(self) -> bool:
-        """Words would change nothing, unless they hold a backtick, a tilde or a line break, or open a quotation."""
-        return not (
-            self._run or self._line_is_blank or self._ending[-1] in " \t" or OPENS_QUOTATION.search(self._ending)
-        )
+        """Words would change nothing, unless they hold a backtick, a tilde, a line break or a quotation mark."""
+        if self._run or self._line_is_blank or self._after_fence is not None or self._ending[-1] in " \t":
+            return False
+        return not self._opens_quotation("")
 
     def feed(self, text: str) -> None:
         self._ending = (self._ending + text[-2:])[-2:]
@@ -93,8 +96,7 @@ class Code:
             self._pass_words(text[position : found.start()])
             position = found.end()
             if found[0] == "\n":
-                self._line_is_blank, self._line_is_quoted, self._fence_is_inline = True, False, False
-                self._span = self._span if self._span_goes_on else ""
+                self._end_line()
             elif position == len(text):
                 self._run = found[0][:REACH]
             else:
@@ -103,7 +105,7 @@ class Code:
 
     def quotes(self, blank: str) -> bool:
         """Whether markup that follows `blank` begins a quotation, or stands in a block quote."""
-        return (self._line_is_quoted and "\n" not in blank) or bool(OPENS_QUOTATION.search(self._ending + blank))
+        return (self._line_is_quoted and "\n" not in blank) or self._opens_quotation(blank)
 
     def covers(self, blank: str) -> bool:
         """Whether markup that follows `blank` is code. If so, it stays code for all its lines."""
@@ -111,10 +113,26 @@ class Code:
         ahead.feed(blank)
         if ahead._run:
             ahead._take(ahead._run, following="\n")
-        self._span_goes_on = bool(ahead._span)
+        self._span_goes_on = bool(ahead._span) or ahead._after_fence is not None
         return bool(ahead._fence or ahead._span)
 
+    def _opens_quotation(self, blank: str) -> bool:
+        ending = self._ending + blank
+        return (self._has_open_quote and ending[-1] == '"') or bool(OPENS_QUOTATION.search(ending))
+
+    def _end_line(self) -> None:
+        if not self._span_goes_on:
+            self._span = ""
+            if self._after_fence is not None and not _LANGUAGE.fullmatch(self._after_fence):
+                self._fence = ""  # a sentence about fences
+        self._span_goes_on, self._after_fence = bool(self._span), None
+        self._line_is_blank = True
+        self._line_is_quoted = self._fence_is_inline = self._has_open_quote = False
+
     def _pass_words(self, text: str) -> None:
+        self._has_open_quote ^= text.count('"') % 2 == 1
+        if self._after_fence is not None:
+            self._after_fence = (self._after_fence + text)[:REACH]
         if self._line_is_blank and (words := text.lstrip()):
             self._line_is_blank, self._line_is_quoted = False, words[0] == ">"
 
@@ -128,11 +146,11 @@ class Code:
             elif self._inner_fences:
                 self._inner_fences -= 1
             else:
-                self._fence = ""
+                self._fence, self._after_fence, self._span_goes_on = "", None, False
         elif self._span:
             if run == self._span:
                 self._span, self._span_goes_on = "", False
         elif len(run) >= 3 and (begins_line or (run[0] == "`" and following != " ")):
-            self._fence, self._fence_is_inline = run, True
+            self._fence, self._fence_is_inline, self._after_fence = run, True, None if begins_line else ""
         elif run[0] == "`":
             self._span = run

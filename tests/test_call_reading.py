@@ -142,6 +142,9 @@ def test_a_syntax_survives_being_stored(syntax):
         (f"Run `ls`, then\n```sh\nls\n```{CALL}", "Run `ls`, then\n```sh\nls\n```", [BERN]),
         (f"A stray ` here.\n{CALL}", "A stray ` here.", [BERN]),
         (f"Use ``` to fence.\n{CALL}", "Use ``` to fence.", [BERN]),
+        (f"It goes in ```json fences.\n\n{CALL}", "It goes in ```json fences.", [BERN]),
+        (f"It has a stray ```.\n{CALL}", "It has a stray ```.", [BERN]),
+        (CALL.replace('"name"', '"reason": "To know.", "name"'), "", [BERN]),
         (f"The tag <tool_call> opens one: {CALL}", "The tag <tool_call> opens one:", [BERN]),
         (f'Say "hi"{CALL}', 'Say "hi"', [BERN]),
         (f"> Is it wet?\n{CALL}", "> Is it wet?", [BERN]),
@@ -173,7 +176,11 @@ def test_calls_in_an_answer(text, answer, calls):
         f"Write ``{tagged(('city', 'Bern'))}``.",
         f"Like this:\n```xml\n{CALL}\n```\nShall I?",
         f"Like this: ```\n{CALL}\n```",
+        f"Like this: ```xml \n{CALL}\n{CALL}\n```",
+        f"Like this: ```{CALL}\n{CALL}```",
         f"~~~\n{CALL}\n~~~",
+        *(f"It is{around}".format(CALL) for around in (' ("{}") here', ' **"{}"**', ' text="{}"', '："{}"。', " „{}“")),
+        '<tool_call>{"name": "find", "city": "Bern"}</tool_call>',
         f"```md\nFor example:\n```xml\n{CALL}\n```\n```",
         f'You would write "{CALL}\n{CALL}" for that.',
         f"You would write '{tagged(('city', 'x' * MAX_HELD))}'",
@@ -223,6 +230,12 @@ def test_what_is_no_call_stays_text(text):
 )
 def test_calls_without_a_marker_must_be_the_whole_answer(syntax, text, calls):
     assert any_cut(text, syntaxes=[syntax]) == ("", "" if calls else text, calls)
+
+
+def test_a_call_that_lacks_both_its_opener_and_its_required_arguments_is_a_mention():
+    needy = [{"type": "function", "function": {"name": "find", "parameters": {"required": ["city"]}}}]
+    text = "With no arguments it is <function=find></function>"
+    assert any_cut(text, tools=needy) == ("", text, [])
 
 
 def test_under_a_grammar_the_document_holds_no_call():
@@ -440,7 +453,21 @@ def random_markup(rng, syntax, dialect):
     for i in range(rng.randrange(7)):
         text = write_calls(syntax, rng.choice([*TURNS, [("find", {"city": "x" * MAX_HELD})], [("erase", {})]]))
         place = rng.randrange(len(text))
-        others = [*dialect.markers, *syntax.markers, "`", "\n```\n", '"', " ", "\n", "\n> ", "“", "so", f" §{i} "]
+        others = [
+            *dialect.markers,
+            *syntax.markers,
+            "`",
+            "\n```\n",
+            '"',
+            " ",
+            "\n",
+            "\n> ",
+            "“",
+            "(",
+            "```",
+            "so",
+            f" §{i} ",
+        ]
         parts.append(rng.choice([text, text, text[:place], text[place:], *rng.choices(others, k=5), f" §{i} "]))
     return "".join(parts)
 

@@ -256,6 +256,16 @@ def test_a_calls_closer_as_a_stop_string_ends_the_choice_after_that_call(fields,
     assert (heard.content, heard.calls, heard.finish, heard.ending) == ("", [OSLO], "tool_calls", Ending.STOPPED)
 
 
+def test_a_calls_opener_as_a_stop_string_ends_the_answer_before_it_and_spares_a_draft():
+    heard = through_fields(f"Maybe {CALL}?</think>", "One.", CALL, stop="<tool_call>")
+    assert (heard.reasoning, heard.content, heard.calls, heard.finish) == (f"Maybe {CALL}?", "One.", [], "stop")
+
+
+def test_a_tool_that_a_message_declares_is_offered_too():
+    messages = [{"role": "system", "content": "", "tools": [CLOCK]}, {"role": "user", "content": "Hi"}]
+    assert through_fields("Look.</think>", CALL.replace("weather", "clock"), messages=messages).calls[0][0] == "clock"
+
+
 @pytest.mark.parametrize(
     "choice", ["none", "anything", {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [CLOCK]}}]
 )

@@ -61,10 +61,11 @@ def test_each_logprob_comes_once(client, upstream, stream):
     assert "".join(entry.token for entry in entries) == upstream.script
 
 
-def test_a_drafted_call_is_dropped_and_the_real_one_renumbered(client, upstream):
-    upstream.script = f"Maybe{CALL.replace('Oslo', 'Rome')}? No.</think>{CALL}"
+def test_a_drafted_call_stays_text_and_the_real_one_renumbered(client, upstream):
+    thought = f"Maybe{CALL.replace('Oslo', 'Rome')}? No."
+    upstream.script = f"{thought}</think>{CALL}"
     reply = client.ask(True, tools=TOOLS)
-    assert (reply.reasoning, reply.calls) == ("Maybe? No.", [("weather", {"city": "Oslo"})])
+    assert (reply.reasoning, reply.calls) == (thought, [("weather", {"city": "Oslo"})])
     upstream.script = f"Maybe{CALL}? No.</think>Hi"
     reply = client.ask(True, tools=TOOLS)
     assert (reply.content, reply.calls, reply.finish) == ("Hi", [], "stop")

@@ -137,5 +137,6 @@ def _interventions(plan: Plan, adapter: Adapter, decoder: Decoder) -> list[Stage
         stages.append(DeferredAnswer("thought_before_schema"))
     if plan.stops:
         keep_stop = fields.keeps_stop_string(plan.body)
-        stages.append(Stops(plan.stops, keep_stop=keep_stop, min_tokens=plan.min_tokens, key=adapter.traits.stop_key))
+        key, opener = adapter.traits.stop_key, plan.calls.stop_before_call if plan.calls else ""
+        stages.append(Stops(plan.stops, keep_stop=keep_stop, min_tokens=plan.min_tokens, key=key, call_opener=opener))
     return stages

@@ -32,6 +32,8 @@ class CallPlan:
     just_one: bool = False
     #: A call's closer is among the client's stop strings, so the first call ends the choice.
     stops_at_call: bool = False
+    #: The client's stop string that is a call's opener.
+    stop_before_call: str = ""
     #: How many calls the conversation has had, where ids count them.
     earlier: int = 0
 

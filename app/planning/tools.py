@@ -1,6 +1,8 @@
 """Tool calls: whether the proxy reads them, and who enforces the client's choice."""
 
+from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax, call_opening
+from ...templates.tags import tags_in
 from ..adapters import Ability, constraints, fields
 from ..adapters.special_tokens import call_syntaxes
 from ..jsonio import Json, dig
@@ -20,15 +22,17 @@ async def read_calls(draft: Draft) -> None:
         return  # only the server knows which calls such a choice allows
     named = dig(body, "tool_choice", "function", "name")
     syntaxes = call_syntaxes(profile)
-    stops_at_call = any(_closes_call(stop, syntax) for stop in fields.stop_strings(body) for syntax in syntaxes)
+    stops = fields.stop_strings(body)
+    stops_at_call = any(_closes_call(stop, syntax) for stop in stops for syntax in syntaxes)
     draft.calls = CallPlan(
         syntaxes=syntaxes,
         is_learned=profile.calls is not None,
-        tools=body["tools"],
+        tools=body["tools"] + _tools_in(body["messages"]),
         is_forced=fields.forces_call(body),
         only=named if isinstance(named, str) else "",
-        just_one=body.get("parallel_tool_calls") is False or stops_at_call,
+        just_one=body.get("parallel_tool_calls") in (False, "false") or stops_at_call,
         stops_at_call=stops_at_call,
+        stop_before_call=_opener_among(stops, syntaxes[0], profile.dialect),
         earlier=_count_calls(body["messages"]) if profile.calls and profile.calls.id_form else 0,
     )
     if draft.calls.only and all(dig(tool, "function", "name") != named for tool in body["tools"]):
@@ -58,6 +62,18 @@ async def force_call(draft: Draft) -> None:
     draft.ignore("tool_choice")
     if draft.model.facts.can(Ability.TAKES_NAMED_CHOICE if calls.only else Ability.TAKES_REQUIRED_CHOICE):
         body["tool_choice"] = asked  # it may still sway the model
+
+
+def _tools_in(messages: list[Json]) -> list[Json]:
+    """SGLang and some templates take tools in a message too."""
+    return [tool for message in messages if isinstance(tools := message.get("tools"), list) for tool in tools]
+
+
+def _opener_among(stops: list[str], syntax: CallSyntax, dialect: Dialect | None) -> str:
+    if not stops or (dialect and dialect.channels):  # there a call opens as any message does
+        return ""
+    first_tag = tags_in(syntax.section_start + syntax.call_start)[:1]
+    return next((stop for stop in stops if stop.strip() in first_tag), "")
 
 
 def _closes_call(stop: str, syntax: CallSyntax) -> bool:

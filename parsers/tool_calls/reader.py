@@ -114,6 +114,8 @@ class Reader:
             raise NoCall
         if start.is_slip and not (yield from cursor.peek(grammar.after_call)):
             raise NoCall  # with prose on both sides, it is a part of a call that is being talked about
+        if start.is_slip and "".join(call.fragments) == "{}" and self._tools.needs_arguments(call.name):
+            raise NoCall
         call.size = cursor.size
 
     def _body(self, grammar: Grammar, start: Start, call: Call) -> Step[None]:
@@ -148,7 +150,7 @@ class Reader:
         def member() -> Step[None]:
             key = yield from reader.key()
             role = _role(syntax, key)
-            if role in seen and role != "other":
+            if (role in seen and role not in ("other", "unknown")) or (role == "unknown" and is_bare):
                 raise NoCall
             seen.add(role)
             if role == "arguments":
@@ -165,7 +167,7 @@ class Reader:
 
         yield from reader.items("}", member)
         if "arguments" not in seen:
-            if is_bare:
+            if is_bare or "unknown" in seen:  # the arguments may be among the unknown keys
                 raise NoCall
             call.fragments.append("{}")
 
@@ -197,6 +199,6 @@ def _role(syntax: CallSyntax, key: str) -> str:
         return "name"
     if key in (syntax.arguments_key, *_ARGUMENTS_KEYS):
         return "arguments"
-    if key in _HARMLESS_KEYS:
-        return "other"
-    raise NoCall  # it may be a tool's definition, say
+    if key == "description":
+        raise NoCall  # a tool's definition
+    return "other" if key in _HARMLESS_KEYS else "unknown"

@@ -30,6 +30,9 @@ class Tools:
         functions = (_get(tool, "function", dict) for tool in (self._tools if isinstance(self._tools, list) else ()))
         return {name: function.get("parameters") for function in functions if (name := _get(function, "name", str))}
 
+    def needs_arguments(self, name: str) -> bool:
+        return bool(_get(self.parameters.get(name), "required", list))
+
     def schema(self, name: str) -> "Schema":
         return Schema([self.parameters.get(name)], self.parameters.get(name))
 

@@ -49,7 +49,7 @@ class _Openers:
         self.begin_with_name = any(not start.opener for _, start in self.starts)
         self.all = Markers(_openers(self.starts, names))
         signs = {re.escape(text[0]) + rf"(?:{re.escape(text[1:2])}|\Z)" for text in _openers(self.in_text, names)}
-        self.notable = "|".join([*sorted(signs), rf"[`~\n]|[{BLANK}]\Z", OPENS_QUOTATION.pattern])
+        self.notable = "|".join([*sorted(signs), rf'[`~\n"]|[{BLANK}]\Z', OPENS_QUOTATION.pattern])
 
 
 def _openers(starts: _Starts, names: tuple[str, ...]) -> list[str]:

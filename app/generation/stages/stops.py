@@ -10,12 +10,19 @@ from .base import Stage
 
 
 class Stops(Stage):
-    """`key` is where the server would name the string that matched."""
+    """`key` is where the server would name the string that matched. A call stands for the text `call_opener`."""
 
     def __init__(
-        self, stops: Sequence[str], *, keep_stop: bool = False, min_tokens: int = 0, key: str | None = None
+        self,
+        stops: Sequence[str],
+        *,
+        keep_stop: bool = False,
+        min_tokens: int = 0,
+        key: str | None = None,
+        call_opener: str = "",
     ) -> None:
         self._filter, self._min_tokens, self._key = StopFilter(stops, keep_stop=keep_stop), min_tokens, key
+        self._call_opener = call_opener
 
     def feed(self, update: Update) -> None:
         if 0 < update.tokens <= self._min_tokens:
@@ -24,6 +31,8 @@ class Stops(Stage):
         for piece in update.pieces:
             if piece.kind is ANSWER:
                 pieces.append(Piece(ANSWER, stops.feed(piece.text)))
+            elif piece.kind is CALL and self._call_opener:
+                pieces.append(Piece(ANSWER, stops.feed(self._call_opener)))
             elif stops.hit is None:
                 pieces += [Piece(ANSWER, stops.flush()), piece] if piece.kind is CALL else [piece]
         update.pieces = [piece for piece in pieces if piece.text or piece.kind is CALL]
