@@ -29,7 +29,8 @@ def wait_ms(url: str, size: int) -> float:
     body = {"model": "bench", "messages": [*messages, {"role": "user", "content": text}], "max_tokens": 4}
     request = http.build_request("POST", url + ROUTES["chat"], json=body | {"stream": True})
     began = time.perf_counter()
-    times = [time.perf_counter() for line in http.send(request, stream=True).iter_lines() if FIRST_WORD in line]
+    lines = [(time.perf_counter(), line) for line in http.send(request, stream=True).iter_lines()]
+    times = [at for at, line in lines if FIRST_WORD in line] or sys.exit(f"{url} sent no token: {lines}")
     return (times[0] - began) * 1000
 
 
@@ -56,7 +57,8 @@ def main() -> None:
         report("the prompt comes with the reply", command, upstream)
         report("local rendering", command, upstream, "--backend=trtllm-serve", f"--template={TEMPLATE}")
     script = {"[[think]]": f"{FIRST_WORD} So.</think>Yes."}
-    with llama.serve(script, TEMPLATE.read_text(), "--alias", "bench", markers=(*llama.MARKERS, SENTENCE)) as upstream:
+    flags = "--alias", "bench", "--ctx-size", "32768", "--parallel", "1"
+    with llama.serve(script, TEMPLATE.read_text(), *flags, markers=(*llama.MARKERS, SENTENCE)) as upstream:
         report("llama-server", command, upstream)
 
 
