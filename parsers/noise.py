@@ -36,6 +36,10 @@ class Noise:
         unlisted = ("<", "[", *self.turn_ends) if self.is_incomplete else ()
         return frozenset(token[0] for token in (*self.tokens, *unlisted) if token)
 
+    def includes(self, token: str) -> bool:
+        """Whether a text that is known to be one token is noise."""
+        return token[:1] in self.initials and (token in self.tokens or self.may_be(token))
+
     def may_be(self, tag: str) -> bool:
         """Whether text that is not listed would be noise if it were one token."""
         looks_special = self.is_incomplete and (tag in self.turn_ends or SPECIAL_SHAPE.fullmatch(tag))

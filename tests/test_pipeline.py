@@ -27,7 +27,7 @@ from thinkproxy.templates.prefill import Prefill
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 1, "completion_tokens": 900, "total_tokens": 901}
 ODD_WORDS = ["", "\n", " ", "`", '"', "<", "</th", "ink>", "<think>", "</think>", "é\ud83d", "END", CALL, "a\\b"]
-ODD_WORDS += ["<|im_start|>", "<|im_end|>", '"}}]}', "\ufffd"]
+ODD_WORDS += ["<|im_start|>", "<|im_end|>", '"}}]}', "\ufffd", "[", "<b>", "<|unlisted|>"]
 OPENING, CLOSING = CALL.split("Oslo")
 SPELLING = dict(enumerate([" word", " other", *ODD_WORDS, OPENING, CLOSING]))
 TOKENS = {text: token for token, text in SPELLING.items()}
@@ -93,18 +93,19 @@ def random_calls(rng, with_ids):
     """Drafts and calls, short and long. With token ids, the server's own parse of them comes along."""
     beside, chunks = rng.choice([*IN_ENVELOPE[:1], {"x": "y"}, {}]), []
 
-    def add(text, call=None):
+    def add(text, call=None, held_back=0):
         delta = {"tool_calls": [call]} if call and with_ids else {"content": text}
+        delta = {} if with_ids and rng.random() < held_back else delta
         chunks.append(chunk(delta, entry={"token_ids": [TOKENS[text]]} if with_ids else {}, **beside))
 
     for index in range(3):
         for word in rng.choice([[" word"], [" word", "</think>"], []]):
             add(word)
         add(OPENING, {"index": index, "id": f"s{index}", "function": {"name": "weather", "arguments": '{"city": "'}})
-        oddness = rng.choice([0, 0, 0.05])
+        oddness, held_back = rng.choice([0, 0, 0.05]), rng.choice([0, 0.1, 1])
         for _ in range(rng.choice([3, 40, 450])):
             word = rng.choice(ODD_WORDS if rng.random() < oddness else [" word", " other"])
-            add(word, {"index": index, "function": {"arguments": word}})
+            add(word, {"index": index, "function": {"arguments": word}}, held_back)
         if rng.random() < 0.9:
             add(CLOSING, {"index": index, "function": {"arguments": '"}'}})
     return [*chunks, chunk({}, rng.choice(["stop", "length"])), DONE]
@@ -169,6 +170,16 @@ def test_words_take_the_shortcut_also_with_null_usage(server, fields, short_ways
     for _ in range(20):
         pipeline.feed(chunk(" word", entry={"token_ids": [0]}, usage=None))
     assert sum(short_ways) >= 18
+
+
+@pytest.mark.parametrize("word", [" word", "[", "<b>", "\n"])
+def test_an_argument_that_the_server_holds_back_takes_the_shortcut(word, short_ways):
+    pipeline, _ = pipeline_for(HELLO | {"tools": TOOLS}, model=some_model("vllm"))
+    tokens = [TOKENS[text] for text in (" word", "</think>", OPENING, *[word, " other"] * 50, CLOSING)]
+    data = b"".join(pipeline.feed(chunk({}, entry={"token_ids": [token]})) for token in tokens)
+    [call] = events_in(data)[-1]["choices"][0]["delta"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"], strict=False) == {"city": f"{word} other" * 50}
+    assert sum(short_ways) >= (45 if word == "\n" else 85)  # JSON must escape a line break
 
 
 def test_a_field_that_is_false_is_kept():

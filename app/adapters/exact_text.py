@@ -64,10 +64,7 @@ class _Tokens(ExactText):
         self._stops = StopFilter(stops, keep_stop=self._keeps_stop) if stops else None
 
     def _note_noise(self, tokens: list[str]) -> None:
-        noise = self._noise
-        for token in tokens:
-            if token[:1] in noise.initials and (token in noise.tokens or noise.may_be(token)):
-                self.noise_seen.add(token)
+        self.noise_seen.update(filter(self._noise.includes, tokens))
 
     def _before_stop(self, text: str, entry: Json) -> str:
         if self._stops is None:

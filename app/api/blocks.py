@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -142,17 +141,16 @@ class BlockFormat(Format):
         if not (block and block.kind is kind and self.model and choice["index"] == 0) or self._waiting:
             return super().plain_writer(envelope, choice, kind)
         self.grew(block, HOLE)
-        write_delta = self.delta_writer(*self.emitted().split(dumps(HOLE)))
+        return self.delta_writer(block.parts, *self.emitted().split(dumps(HOLE)))
+
+    def delta_writer(self, parts: list[str], before: bytes, after: bytes) -> PlainWriter:
+        """From the bytes around the text of a sample event, which is never sent: a writer that adds to `parts`."""
 
         def write(text: str) -> bytes:
-            block.parts.append(text)
-            return write_delta(orjson.dumps(text))
+            parts.append(text)
+            return before + orjson.dumps(text) + after
 
         return write
-
-    def delta_writer(self, before: bytes, after: bytes) -> Callable[[bytes], bytes]:
-        """From the bytes around the text of a sample event, which is never sent: a writer for other JSON strings."""
-        return lambda quoted: before + quoted + after
 
     def _check_finish(self) -> None:
         """Neither format has a word for these endings, and none of its words would be true."""

@@ -5,8 +5,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Self
 
+import orjson
+
 from ...parsers.splitter import ANSWER, REASONING
 from ..errors import ApiError, ContextOverflow
+from ..generation.events import PlainWriter
 from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps
 from ..memory.locker import Locker
@@ -133,13 +136,14 @@ class Responses(BlockFormat):
         elif not self._tool(block).takes_text:  # free text can be unwrapped only once it is whole
             self._item_event("function_call_arguments.delta", delta=text)
 
-    def delta_writer(self, before: bytes, after: bytes) -> Callable[[bytes], bytes]:
+    def delta_writer(self, parts: list[str], before: bytes, after: bytes) -> PlainWriter:
         self._sequence -= 1  # the sample's number is free again
         middle, _, end = after.rpartition(b"%d" % self._sequence)
 
-        def write(quoted: bytes) -> bytes:
+        def write(text: str) -> bytes:
+            parts.append(text)
             self._sequence += 1
-            return b"%b%b%b%d%b" % (before, quoted, middle, self._sequence - 1, end)
+            return b"%b%b%b%d%b" % (before, orjson.dumps(text), middle, self._sequence - 1, end)
 
         return write
 

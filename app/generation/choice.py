@@ -58,7 +58,15 @@ class Choice:
     @property
     def notable(self) -> frozenset[str]:
         """The characters that keep text from being plain for the decoder's filters or for a stage."""
-        return self.decoder.notable.union(*(stage.notable for stage in self._stages if not self.decoder.in_call))
+        return self.decoder.notable | self._notable_to_stages
+
+    def is_plain_token(self, text: str) -> bool:
+        """Whether one token is plain although it has a `notable` character, as the `[` in a line of code may be."""
+        return self.decoder.is_plain_token(text) and self._notable_to_stages.isdisjoint(text)
+
+    @property
+    def _notable_to_stages(self) -> frozenset[str]:
+        return frozenset().union(*(() if self.decoder.in_call else [stage.notable for stage in self._stages]))
 
     def servers_arguments(self, index: str) -> list[str]:
         """Where the fragments of one of the server's own calls are gathered."""

@@ -87,6 +87,11 @@ class Decoder:
     def notable(self) -> frozenset[str]:
         return self.request.reading.noise.initials | {PART_OF_A_CHARACTER}
 
+    def is_plain_token(self, text: str) -> bool:
+        """Exact text tells noise by whole tokens, until the first has been seen."""
+        is_noise = self.request.reading.noise.includes(text)
+        return bool(self.recovery) and not (self._finders or is_noise or PART_OF_A_CHARACTER in text)
+
     def prepare(self, chunk: Json, entry: Json) -> Asking[None]:
         if recovery := self.recovery:
             self._server = yield from recovery.rewrite(entry)

@@ -18,8 +18,8 @@ from ..planning.plan import Plan
 from ..planning.planner import make_plan
 from ..planning.upstream_request import UpstreamRequest, kind_of_request, may_be_our_doing, prepare_request, unprepared
 from ..transport.base import redirected
-from ..transport.direct import Reply
 from ..transport.lookups import Lookups, Unavailable
+from ..transport.reply import Reply
 from .accounting import account
 from .choice import Choice
 from .events import Encoder, Ending
