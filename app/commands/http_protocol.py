@@ -18,6 +18,8 @@ from ..api.wire import WIRE
 class SocketWire:
     """It also stands between uvicorn's replies and the transport."""
 
+    __slots__ = ("_flow", "_hang_up", "_head", "_transport", "close", "is_closing")
+
     def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
         self._transport, self._flow = transport, flow
         self.close, self.is_closing = transport.close, transport.is_closing
@@ -35,9 +37,10 @@ class SocketWire:
 
     def write_now(self, data: bytes) -> bool:
         """Uvicorn sends a body of unknown length in chunks."""
-        if self._flow.write_paused or self._transport.is_closing():
+        transport = self._transport
+        if transport.get_write_buffer_size() or transport.is_closing():
             return False
-        self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        transport.write(b"%x\r\n%b\r\n" % (len(data), data))
         return True
 
     def join_next_writes(self) -> None:

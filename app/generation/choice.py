@@ -1,5 +1,7 @@
 """One choice's way through a turn: its decoder, its stages, and how it ended."""
 
+from functools import lru_cache
+
 from ...parsers.dialects import candidates
 from ...parsers.splitter import REASONING
 from ..adapters import Adapter, fields
@@ -58,15 +60,15 @@ class Choice:
     @property
     def notable(self) -> frozenset[str]:
         """The characters that keep text from being plain for the decoder's filters or for a stage."""
-        return self.decoder.notable | self._notable_to_stages
+        return _union(*self.decoder.notable, *self._notable_to_stages)
 
     def is_plain_token(self, text: str) -> bool:
         """Whether one token is plain although it has a `notable` character, as the `[` in a line of code may be."""
-        return self.decoder.is_plain_token(text) and self._notable_to_stages.isdisjoint(text)
+        return self.decoder.is_plain_token(text) and _union(*self._notable_to_stages).isdisjoint(text)
 
     @property
-    def _notable_to_stages(self) -> frozenset[str]:
-        return frozenset().union(*(() if self.decoder.in_call else [stage.notable for stage in self._stages]))
+    def _notable_to_stages(self) -> list[frozenset[str]]:
+        return [] if self.decoder.in_call else [stage.notable for stage in self._stages]
 
     def servers_arguments(self, index: str) -> list[str]:
         """Where the fragments of one of the server's own calls are gathered."""
@@ -130,6 +132,12 @@ class Choice:
             self.repairs.add("server_overruled")
         if self.record.thought_at and not self.decoder.server_split:
             self.repairs.add("split")
+
+
+@lru_cache(maxsize=256)
+def _union(*sets: frozenset[str]) -> frozenset[str]:
+    """Streams share the result, which so stays in the processor's cache."""
+    return frozenset().union(*sets)
 
 
 def _interventions(plan: Plan, adapter: Adapter, decoder: Decoder) -> list[Stage]:

@@ -55,6 +55,11 @@ class Pipeline:
         return self.readers[0].prompt if self.readers else None
 
     @property
+    def shortcut(self) -> Shortcut | None:
+        """A caller in a hurry may offer it the next bytes. What it takes need not be fed."""
+        return self._shortcut if self._is_open_to_shortcut else None
+
+    @property
     def cut_short(self) -> bool:
         """All choices of the present reply have ended, but the upstream is still working on some."""
         reader = self.readers[-1]

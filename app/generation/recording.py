@@ -74,6 +74,10 @@ class RecordingPipeline(Pipeline):
     def overflowed(self) -> bool:
         return self._room < 0
 
+    @property
+    def shortcut(self) -> None:
+        """All bytes must be fed, to be kept."""
+
     def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:
         self.trips.append(Trip(request, prompt=prompt, continues=continued.index if continued else None))
         super().begin(request, prompt, continued)

@@ -25,8 +25,6 @@ class Shape:
 
     head: bytes
     tail: bytes
-    #: What lies between the two.
-    inside: slice
     middle: bytes
     is_silent: bool
     choice: Choice
@@ -71,5 +69,5 @@ def shape_of(payload: bytes, reader: Reader) -> Shape | None:
         entry.pop(key, None)
     entry["index"] = choice.index
     head, tail = b"data: " + (before if text else middle), after + b"\n\n"
-    inside, is_bare = slice(len(head), -len(tail)), not has_news(envelope, entry)
-    return Shape(head, tail, inside, middle if text else b"", not text, choice, envelope, entry, is_bare, call)
+    is_bare = not has_news(envelope, entry)
+    return Shape(head, tail, middle if text else b"", not text, choice, envelope, entry, is_bare, call)

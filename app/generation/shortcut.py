@@ -20,6 +20,10 @@ _USUAL_MISSES = 4  # as a line break and the word after it
 
 
 class Shortcut:
+    __slots__ = (
+        *("_in_call", "_notable", "_shape", "_silent", "_spelling", "_splitter", "_thought", "_write"),
+        *("_encoder", "_known", "_known_silent", "_misses", "_reader"),
+    )
     # These, and the first group in `__init__`, hold until the next event goes the full way.
     _splitter: Splitter
     _notable: frozenset[str]
@@ -41,12 +45,13 @@ class Shortcut:
         """`event` is whole, from `data:` to its blank line."""
         if (shape := self._shape) is None or not (event.startswith(shape.head) and event.endswith(shape.tail)):
             return self._take_silent(self._in_call, event) if self._in_call else None
+        inside = event[len(shape.head) : -len(shape.tail)]
         try:
             if shape.middle:
-                quoted, _, token = event[shape.inside].rpartition(shape.middle)
+                quoted, _, token = inside.rpartition(shape.middle)
                 shown, text = orjson.loads(quoted), self._spelling.get(int(token))
             else:
-                shown = text = orjson.loads(event[shape.inside])
+                shown = text = orjson.loads(inside)
         except ValueError:
             return None
         if type(text) is not str or not (self._notable.isdisjoint(text) or shape.choice.is_plain_token(text)):
@@ -98,7 +103,7 @@ class Shortcut:
         if not (shape and event.startswith(shape.head) and event.endswith(shape.tail)):
             return None
         try:
-            text = self._spelling[int(event[shape.inside])]
+            text = self._spelling[int(event[len(shape.head) : -len(shape.tail)])]
         except (KeyError, ValueError):
             return None
         is_plain = self._notable.isdisjoint(text) or shape.choice.is_plain_token(text)

@@ -26,6 +26,7 @@ from .events import Encoder, Ending
 from .pipeline import Pipeline
 from .reader import Observer
 from .recording import RecordingPipeline
+from .relay import Relay
 from .runtime import Runtime
 
 MAX_REPLY = 256 << 20
@@ -215,7 +216,7 @@ class Turn:
         awaits_usage = False
         while not pipeline.over:
             try:
-                data = await _relay_routine(pipeline, reply, sink.send_now) if sink.send_now else None
+                data = await Relay(pipeline, sink.send_now).run(reply) if sink.send_now else None
                 data = pipeline.feed(await reply.read()) if data is None else data
             except ApiError as error:
                 data = pipeline.break_off(error)
@@ -247,26 +248,6 @@ class Turn:
                     return None if (found := await adapter.encode(self.ask, text)) is None else len(found)
         except Unavailable:
             return None
-
-
-async def _relay_routine(pipeline: Pipeline, reply: Reply, send_now: Callable[[bytes], bool]) -> bytes | None:
-    """Run the pipeline from the socket's read callback, so that a token wakes no task.
-
-    That lasts until the pipeline needs the turn, or the client must be waited for: then it gives the bytes that are
-    still to be sent. It gives None if it is the reply that needs attention.
-    """
-    unsent = None
-
-    def consume(data: bytes) -> bool:
-        nonlocal unsent
-        out = pipeline.feed(data)
-        if pipeline.is_routine and (not out or send_now(out)):
-            return True
-        unsent = out
-        return False
-
-    await reply.hand_over(consume)
-    return unsent
 
 
 def _is_stream(reply: Reply, request: UpstreamRequest) -> bool:

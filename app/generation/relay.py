@@ -1,0 +1,34 @@
+"""Run the pipeline from the socket's read callback, so that a token wakes no task."""
+
+from collections.abc import Callable
+
+from ..transport.reply import Reply
+from .pipeline import Pipeline
+
+
+class Relay:
+    # Between two of a stream's tokens its objects leave the processor's cache, so each one less to visit counts.
+    __slots__ = ("_pipeline", "_send_now", "_shortcut", "_unsent")
+
+    def __init__(self, pipeline: Pipeline, send_now: Callable[[bytes], bool]) -> None:
+        self._pipeline, self._send_now, self._shortcut = pipeline, send_now, pipeline.shortcut
+        self._unsent: bytes | None = None
+
+    async def run(self, reply: Reply) -> bytes | None:
+        """Until the pipeline needs the turn, or the client must be waited for: then it gives what is still to be sent.
+
+        It gives None if it is the reply that needs attention.
+        """
+        await reply.hand_over(self._consume)
+        return self._unsent
+
+    def _consume(self, data: bytes) -> bool:
+        if self._shortcut is None or (out := self._shortcut.take(data)) is None:
+            out, self._shortcut = self._pipeline.feed(data), self._pipeline.shortcut
+            if not self._pipeline.is_routine:
+                self._unsent = out
+                return False
+        if not out or self._send_now(out):
+            return True
+        self._unsent = out
+        return False
