@@ -1,6 +1,8 @@
 """JSON by orjson, with the standard library for what orjson refuses or rounds."""
 
 import json
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import orjson
@@ -46,6 +48,26 @@ def dumps(value: Any) -> bytes:
                 return json.dumps(value, separators=(",", ":")).encode()
             level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
         raise TooDeep from None
+
+
+class Verbatim:
+    """A JSON object as its sender wrote it. `parsed` may gain and lose members later, but no value may change."""
+
+    def __init__(self, data: bytes, parsed: Json) -> None:
+        self._data, self._members = data, dict(parsed)
+
+    def extended_to(self, value: Json) -> tuple[bytes | memoryview, ...] | None:
+        """`value` as parts of JSON, if it has only gained members. That spares writing a long conversation again."""
+        data, members = self._data, self._members
+        if not (members and data.startswith(b"{")) or any(value.get(k, self) is not v for k, v in members.items()):
+            return None
+        added = {key: value[key] for key in value if key not in members}
+        return (memoryview(data)[: data.rindex(b"}")], b"," + dumps(added)[1:]) if added else (data,)
+
+
+def values_at(objects: list[Json], key: str) -> Iterator[Any]:
+    """Each object's value or None. On a long conversation, it is several times quicker than a loop."""
+    return map(dict.get, objects, repeat(key))
 
 
 def dig(value: Any, *path: str | int) -> Any:

@@ -31,7 +31,7 @@ class Chat(Format):
     def __init__(self, body: Json, settings: Settings) -> None:
         super().__init__(body, settings)
         messages = body.get("messages")
-        if not isinstance(messages, list) or not all(type(message) is dict for message in messages):
+        if not isinstance(messages, list) or set(map(type, messages)) - {dict}:
             raise bad_field("messages", "a list of objects")
         for name in "chat_template_kwargs", "stream_options":
             if not isinstance(body.get(name), dict | None):

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import ApiError, Headers
 from ..generation.turn import Turn
-from ..jsonio import Json, TooDeep, dumps, loads, loads_exactly
+from ..jsonio import Json, TooDeep, Verbatim, dumps, loads, loads_exactly
 from .wire import WIRE, Wire
 
 _HOP_BY_HOP = frozenset(
@@ -25,6 +25,7 @@ _OF_THE_BODY = frozenset(
 _SET_BY_SERVER = frozenset((b"date",))
 _USABLE_ID = re.compile(rb"[\w.:/=+-]{1,128}")
 _TRUSTED_FLOATS = 2.0**63
+_LONG_BODY = 1 << 14
 
 
 def end_to_end(headers: Headers, also_without: frozenset[bytes] = frozenset()) -> Headers:
@@ -57,6 +58,8 @@ class ClientRequest:
         self.status = 0
         self.left = self._ended = False
         self._body: bytes | None = None
+        #: A long JSON body as it came, until a turn takes it.
+        self.verbatim: Verbatim | None = None
 
         # For the log line and the capture.
         self.turn: Turn | None = None
@@ -102,6 +105,7 @@ class ClientRequest:
         except ValueError as error:
             raise ApiError(400, f"The request body is not valid JSON: {error}") from None
         result: Json = body
+        self.verbatim = Verbatim(data, result) if len(data) > _LONG_BODY else None
         return result
 
     def forget_body(self, *, keep_for_capture: bool) -> None:

@@ -31,7 +31,8 @@ def turn_for(runtime: Runtime, client: ClientRequest, form: Format) -> Turn:
     intent = read_intent(form.request, runtime.config, runtime.settings, translated=form.translates)
     form.note_intent(intent)
     headers = form.upstream_headers(client.forwarded_headers(same_body=False))
-    client.turn = Turn(runtime, intent, headers, b"" if form.translates else client.query)
+    query, verbatim = (b"", None) if form.translates else (client.query, client.verbatim)
+    client.turn, client.verbatim = Turn(runtime, intent, headers, query, verbatim), None
     return client.turn
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...templates.messages import text_of
 from ..errors import ApiError
-from ..jsonio import Json, dig
+from ..jsonio import Json, dig, values_at
 
 _NOTE = "[An image was left out here, because this model takes only text.]"
 _TAKES_NONE = re.compile(
@@ -23,7 +23,7 @@ def says_text_only(error: ApiError) -> bool:
 
 
 def has_result_images(messages: list[Json]) -> bool:
-    return any(_images_in_result(message) for message in messages if type(message.get("content")) is list)
+    return list in map(type, values_at(messages, "content")) and any(map(_images_in_result, messages))
 
 
 def with_notes(messages: list[Json]) -> list[Json]:

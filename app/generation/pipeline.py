@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from ..adapters import Adapter
+from ..adapters import Adapter, fields
 from ..adapters.reading import Asking, Question
 from ..errors import ApiError, as_api_error, broken_reply
 from ..jsonio import Json, loads
@@ -21,6 +21,7 @@ from ..planning.upstream_request import UpstreamRequest
 from ..transport.sse import DONE, EventReader
 from .choice import Choice
 from .events import IDENTITY, Aside, Encoder, Ending, Event
+from .prompt_echo import KEPT, parse_abridged
 from .reader import Observer, Reader
 from .shortcut import Shortcut
 from .stages.hiding import hide_envelope
@@ -115,14 +116,16 @@ class Pipeline:
         payloads, shortcut, reader, out = self._payloads, self._shortcut, self.readers[-1], []
         while payloads and not (self.over or self.question):
             payload = payloads.popleft()
-            if shortcut and payload and (data := shortcut.take(b"data: %b\n\n" % payload)) is not None:
+            if not payload or payload == DONE:
+                out.append(self._run(self._read_unusual(payload)))
+            elif shortcut and reader.choices and (data := shortcut.take(b"data: %b\n\n" % payload)) is not None:
                 out.append(data)
-                continue
-            try:
-                work = reader.read(orjson.loads(payload or b""), self._events)
-            except ValueError:
-                work = self._read_unusual(payload)
-            out.append(self._run(work, payload=payload))
+            else:
+                try:
+                    work = reader.read(self._abridged(payload) or orjson.loads(payload), self._events)
+                except ValueError:
+                    work = self._read_unusual(payload)
+                out.append(self._run(work, payload=payload))
         if self._plan.intervenes and not (self.over or self.question) and self.cut_short:
             # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
             awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.any_ended(Ending.PAUSED))
@@ -166,12 +169,17 @@ class Pipeline:
             yield from reader.read(_parse(payload, "an event"), self._events)
 
     def _read_whole(self, data: bytes) -> Asking[None]:
-        reader, chunk = self.readers[-1], _parse(data, "a reply")
+        reader, chunk = self.readers[-1], self._abridged(data) or _parse(data, "a reply")
         if not (chunk.get("choices") or chunk.get("error") or chunk.get("object") == "error"):
             raise broken_reply("sent a reply without choices")
         yield from reader.read(chunk, self._events)
         self.over = True
         self._events += reader.flush()
+
+    def _abridged(self, data: bytes) -> Json | None:
+        if len(data) <= KEPT or self._observer:
+            return None
+        return parse_abridged(data, [key for key in self.readers[-1].private if key in fields.PROMPT_IN_REPLY])
 
     @staticmethod
     def _identity_of(reader: Reader) -> Json:

@@ -10,7 +10,7 @@ from ...templates.prefill import Prefill
 from ..adapters import Adapter
 from ..adapters.reading import Count, Decode, FindPrompt, Question, Spell
 from ..errors import ApiError, Headers, broken_reply, upstream_error
-from ..jsonio import Json, dumps
+from ..jsonio import Json, Verbatim, dumps
 from ..models.model import Model, Prompt
 from ..models.upstreams import Upstream
 from ..planning.intent import Intent
@@ -48,7 +48,7 @@ class Sink(Protocol):
 
 
 class Turn:
-    """`prepare`, then `run`. `headers` and `query` go upstream."""
+    """`prepare`, then `run`. `headers` and `query` go upstream, and `verbatim` if nothing in it has to change."""
 
     model: Model
     ask: Lookups
@@ -56,8 +56,10 @@ class Turn:
     #: The model's adapter as it was when the plan was made. Requests are prepared and read by the same facts.
     adapter: Adapter
 
-    def __init__(self, runtime: Runtime, intent: Intent, headers: Headers, query: bytes = b"") -> None:
-        self._runtime, self.intent, self._headers = runtime, intent, headers
+    def __init__(
+        self, runtime: Runtime, intent: Intent, headers: Headers, query: bytes = b"", verbatim: Verbatim | None = None
+    ) -> None:
+        self._runtime, self.intent, self._headers, self._verbatim = runtime, intent, headers, verbatim
         self._upstreams = runtime.upstreams  # a reload leaves this turn with what it began with
         #: The servers that list the model and have not been found down. The first is the one in use.
         self._servers: list[Upstream] = []
@@ -187,7 +189,7 @@ class Turn:
         target = request.reading.route.encode() + self._query
         try:
             reply = self._reply = await upstream.direct.post(
-                target, upstream.authorize(self._headers), dumps(request.body)
+                target, upstream.authorize(self._headers), *self._written(request.body)
             )
             # A whole response is silent however well it is going, so it may take as long as the server is up.
             await reply.wait_for_head(None if request.body.get("stream") else upstream.catalog.is_up)
@@ -209,6 +211,10 @@ class Turn:
             raise upstream_error(reply.status, refusal, reply.headers)
         self.upstream_headers = self.upstream_headers or reply.headers
         return reply
+
+    def _written(self, body: Json) -> tuple[bytes | memoryview, ...]:
+        verbatim, self._verbatim = self._verbatim, None  # it would take up memory for as long as the reply lasts
+        return (verbatim and verbatim.extended_to(body)) or (dumps(body),)
 
     async def _follow(self, pipeline: Pipeline, sink: Sink, reply: Reply) -> None:
         if pipeline.prompt or not self.plan.expected:  # else the headers wait, since they may have to name the switch

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ...parsers import Dialect
 from ...parsers.dialects import THINK
 from ...templates.messages import text_of
-from ..jsonio import Json, dig, dumps
+from ..jsonio import Json, dig, dumps, values_at
 from .locker import Locker
 from .store import Shelf, StoreDown
 
@@ -45,7 +45,9 @@ class Thoughts:
 
     async def restored(self, dialect: Dialect | None) -> list[Json] | None:
         """The messages with the thoughts that they lack, or None if none was found."""
-        messages, starts = self._messages, THINK.starts + (dialect.starts if dialect else ())
+        if not any(values_at(messages := self._messages, "tool_calls")):
+            return None
+        starts = THINK.starts + (dialect.starts if dialect else ())
         places = [place for place, message in enumerate(messages[:-1]) if _lacks_thought(message, starts)]
         names = [name for place in places for name in self._names(place, _calls_in(messages[place]))]
         try:

@@ -10,7 +10,7 @@ from ...templates.history import INLINE, PART
 from ...templates.messages import text_of
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
-from ..jsonio import Json, dig, loads
+from ..jsonio import Json, dig, loads, values_at
 from .draft import Draft
 from .system_messages import mend_system_messages
 
@@ -20,12 +20,16 @@ _TOO_MANY_FOR_THE_LOOP = 1000  # messages
 
 async def fit_to_template(draft: Draft) -> None:
     is_long = len(draft.body["messages"]) > _TOO_MANY_FOR_THE_LOOP
-    draft.set_messages(await asyncio.to_thread(_fitted, draft) if is_long else _fitted(draft))
+    fitted = await asyncio.to_thread(_fitted, draft) if is_long else _fitted(draft)
+    if fitted != draft.body["messages"]:  # the client's own list can be sent as the client wrote it
+        draft.set_messages(fitted)
 
 
 def _fitted(draft: Draft) -> list[Json]:
     profile, keep = draft.profile, draft.settings.history == "keep"
     messages = mend_system_messages(draft.body["messages"], profile, translated=draft.intent.translated)
+    if "assistant" not in values_at(messages, "role"):
+        return messages
     form = draft.adapter.history_form()
     unrendered = profile.calls if not profile.renders_calls and draft.model.tool_calls == "auto" else None
 

@@ -2,17 +2,20 @@
 
 from ...templates.messages import text_of
 from ...templates.profile import Profile
-from ..jsonio import Json
+from ..jsonio import Json, values_at
 
 _ROLES = ("system", "developer")
 
 
 def mend_system_messages(messages: list[Json], profile: Profile, *, translated: bool) -> list[Json]:
     """A chat client has chosen its messages for this server. `translated` ones are the proxy's choice."""
+    roles = list(values_at(messages, "role"))
+    if "developer" not in roles and "system" not in roles[1:]:
+        return messages
     if not profile.takes_developer:
         messages = [m | {"role": "system"} if m.get("role") == "developer" else m for m in messages]
     places = [place for place, message in enumerate(messages) if message.get("role") in _ROLES]
-    if places in ([], [0]):
+    if places == [0]:
         return messages
     takes_several, takes_late = profile.takes_several_systems, profile.takes_late_system
     if translated:

@@ -28,7 +28,7 @@ class EventReader:
             data, self._after_return = data.removeprefix(b"\n"), False
         if not data:
             return []
-        lines = data.splitlines()
+        lines = data.splitlines() if b"\n" in data or b"\r" in data else [data]
         unfinished = b"" if data[-1] in b"\r\n" else lines.pop()
         self._after_return = data[-1] == 13
         if self._line and lines:

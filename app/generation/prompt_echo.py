@@ -1,0 +1,44 @@
+"""A reply that repeats a long prompt, as text and as token ids, is mostly that. Only the text's end is parsed."""
+
+import orjson
+
+from ..jsonio import Json, dumps
+from .events import HOLE
+
+#: Bytes of the text that are kept. They hold more characters than a prompt's state depends on, however escaped.
+KEPT = 24 << 10
+_MARK = dumps(HOLE)
+
+
+def parse_abridged(data: bytes, unwanted: list[str]) -> Json | None:
+    """A chunk, where only the end of each `unwanted` string and nothing of each list of ids is left.
+
+    None if that spares nothing, or if the chunk is not written as expected.
+    """
+    cuts = sorted(cut for key in unwanted if (cut := _cut_in(data, key)))
+    if not cuts:
+        return None
+    parts, position = [], 0
+    for start, end, mark, _ in cuts:
+        parts += [data[position:start], mark]
+        position = end
+    try:
+        chunk = orjson.loads(b"".join([*parts, data[position:]]))
+        # The marks show that the cuts fell in these keys, and not in others of the same name deeper down.
+        return chunk if all(chunk[key][0].startswith(HOLE[0]) for *_, key in cuts) else None
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+
+
+def _cut_in(data: bytes, key: str) -> tuple[int, int, bytes, str] | None:
+    """Where a cut begins and ends, what is put in its place, and its key."""
+    name = b'"%b":' % key.encode()
+    if (value := data.find(name) + len(name)) < len(name):
+        return None
+    if data.startswith(b'"', value):
+        # Within a string each quotation mark follows a backslash, so none can follow a comma.
+        end = data.find(b'","', value + 1)
+        end = data.rfind(b" ", value, max(0, end - KEPT))  # a space is in no escape and no other character
+        return (value, end, _MARK[:-1], key) if end > value else None
+    end = data.find(b"]", value) if data.startswith(b"[", value) else -1
+    return (value + 1, end, _MARK, key) if end - value > KEPT else None
