@@ -87,6 +87,8 @@ class Drafts:
 
     def close(self) -> list[Piece]:
         """The end marker has come, so only the last word may still be meant."""
+        if not (self.calls or self._texts):
+            return []
         del self.calls[: self._followed]
         self._followed, self._closed = 0, bool(self.calls)
         last = max((i + 1 for i, (_, is_markup) in enumerate(self._texts) if not is_markup), default=0)
@@ -103,6 +105,8 @@ class Drafts:
 
     def finish(self, *, complete: bool) -> list[Piece]:
         """A model that was cut off might have gone on to withdraw its calls, so only a server's stand then."""
+        if not (self.calls or self._texts):
+            return []
         if not complete:
             calls = [piece for piece in self.calls if not isinstance(piece.call, ReadCall)]
             self._texts = [(text, is_markup) for text, is_markup in self._texts if isinstance(text, str)]

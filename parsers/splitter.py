@@ -271,10 +271,10 @@ class Splitter:
 
     def _take(self, marker: str) -> None:
         """Act on a marker between blocks. The first one fixes the dialect."""
-        dialect = next(dialect for dialect in self._dialects if marker in dialect.markers)
         if len(self._dialects) > 1:
-            self._dialects = (dialect,)
+            self._dialects = (next(dialect for dialect in self._dialects if marker in dialect.markers),)
             self._watched = _watched(self._dialects[0])
+        [dialect] = self._dialects
         self._after_marker, self._untouched, self._constraint = True, False, None
         if marker in dialect.starts:
             self._open = True

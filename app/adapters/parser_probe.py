@@ -13,6 +13,8 @@ from .facts import Facts, Filing
 if TYPE_CHECKING:
     from .base import Adapter
 
+_UNKNOWN = Habits()
+
 
 async def filings(adapter: "Adapter", ask: Lookups) -> tuple[Filing, ...]:
     """One for each way to open or close the prompt. Parsers may read the switch, so the default is tried apart."""
@@ -43,7 +45,7 @@ def has_reasoning(reply: Json | None) -> bool:
 def habits(facts: Facts, body: Json) -> Habits:
     """What the parser will do with the reply to `body`."""
     if not facts.filings:
-        return Habits()
+        return _UNKNOWN
     switch = facts.profile.switch
     switched = bool(switch and switch.names & (body.get("chat_template_kwargs") or {}).keys())
     # The filing of a request like this one comes last, and so wins.

@@ -1,8 +1,7 @@
 """Who may start a generation: not too many, and nobody once the proxy is shutting down."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 
 from prometheus_client import Gauge
 
@@ -12,11 +11,28 @@ from ..generation.turn import Turn
 _RETRY = [(b"retry-after", b"1")]
 
 
+@dataclass(eq=False)
+class Seat:
+    """Holds a place for one generation. One that is relayed has no turn."""
+
+    taken: dict["Seat", Turn | None]
+    gauge: Gauge
+    turn: Turn | None
+
+    def __enter__(self) -> None:
+        self.taken[self] = self.turn
+        self.gauge.inc()
+
+    def __exit__(self, *_: object) -> None:
+        del self.taken[self]
+        self.gauge.dec()
+
+
 class Admission:
     def __init__(self, limit: int, gauge: Gauge) -> None:
         self.draining = False
         self._limit, self._gauge = limit, gauge
-        self._seats: dict[object, Turn | None] = {}
+        self._seats: dict[Seat, Turn | None] = {}
 
     def check(self) -> None:
         if self.draining:
@@ -25,17 +41,9 @@ class Admission:
             message = f"The proxy is at its limit of {self._limit} generations (--max-streams)."
             raise ApiError(503, message, "too_many_streams", headers=_RETRY)
 
-    @contextmanager
-    def seat(self, turn: Turn | None = None) -> Iterator[None]:
-        """Hold a place for one generation. One that is relayed has no turn."""
+    def seat(self, turn: Turn | None = None) -> "Seat":
         self.check()
-        self._seats[seat := object()] = turn
-        self._gauge.inc()
-        try:
-            yield
-        finally:
-            del self._seats[seat]
-            self._gauge.dec()
+        return Seat(self._seats, self._gauge, turn)
 
     async def drain(self, grace: float) -> None:
         """Let the generations in flight finish, and end with an error those that outlast `grace`."""

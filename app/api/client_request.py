@@ -18,27 +18,29 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
     b"upgrade".split()
 )
-_OF_THIS_HOP = frozenset((b"host", b"content-length", b"expect"))
+_NOT_FORWARDED = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
+_NOT_RETURNED = _HOP_BY_HOP | {b"date"}
 _OF_THE_BODY = frozenset(
     b"content-length content-type content-encoding accept-encoding content-md5 etag digest".split()
 )
-_SET_BY_SERVER = frozenset((b"date",))
 _USABLE_ID = re.compile(rb"[\w.:/=+-]{1,128}")
 _TRUSTED_FLOATS = 2.0**63
 _LONG_BODY = 1 << 14
 
 
-def end_to_end(headers: Headers, also_without: frozenset[bytes] = frozenset()) -> Headers:
-    dropped = _HOP_BY_HOP | also_without
+def _without(dropped: frozenset[bytes], headers: Headers, *, same_body: bool) -> Headers:
+    kept, named = [], set()
     for name, value in headers:
-        if name == b"connection":
-            dropped |= {token.strip() for token in value.lower().split(b",")}
-    return [header for header in headers if header[0] not in dropped]
+        if name not in dropped and (same_body or name not in _OF_THE_BODY):
+            kept.append((name, value))
+        elif name == b"connection":
+            named |= {token.strip() for token in value.lower().split(b",")}
+    return [header for header in kept if header[0] not in named] if named else kept
 
 
 def reply_headers(headers: Headers, *, same_body: bool) -> Headers:
     """Those of an upstream's headers that the client should get."""
-    return end_to_end(headers, _SET_BY_SERVER if same_body else _SET_BY_SERVER | _OF_THE_BODY)
+    return _without(_NOT_RETURNED, headers, same_body=same_body)
 
 
 class ClientRequest:
@@ -52,8 +54,9 @@ class ClientRequest:
         self.raw_path: bytes = (scope.get("raw_path") or scope["path"].encode()).removeprefix(self.root.encode())
         self.query: bytes = scope["query_string"]
         self.headers: Headers = list(scope["headers"])
+        self._first_values = dict(reversed(self.headers))
         given = self.header(b"x-request-id")
-        self.id = given.decode() if _USABLE_ID.fullmatch(given) else os.urandom(8).hex()
+        self.id = given.decode() if given and _USABLE_ID.fullmatch(given) else os.urandom(8).hex()
         #: 0 until the reply has begun.
         self.status = 0
         self.left = self._ended = False
@@ -69,13 +72,10 @@ class ClientRequest:
         self.upstreams_id: str | None = None
 
     def header(self, name: bytes) -> bytes:
-        for key, value in self.headers:
-            if key == name:
-                return value
-        return b""
+        return self._first_values.get(name, b"")
 
     def forwarded_headers(self, *, same_body: bool) -> Headers:
-        return end_to_end(self.headers, _OF_THIS_HOP if same_body else _OF_THIS_HOP | _OF_THE_BODY)
+        return _without(_NOT_FORWARDED, self.headers, same_body=same_body)
 
     async def body(self) -> bytes:
         if self._body is None:
@@ -98,8 +98,10 @@ class ClientRequest:
             body = loads(data)
             if not isinstance(body, dict):
                 raise ApiError(400, "The request body must be a JSON object.")
-            if any(type(value) is float and abs(value) >= _TRUSTED_FLOATS for value in body.values()):
-                body = loads_exactly(data)  # orjson rounds an integer beyond 64 bits, such as a seed
+            for value in body.values():
+                if type(value) is float and abs(value) >= _TRUSTED_FLOATS:
+                    body = loads_exactly(data)  # orjson rounds an integer beyond 64 bits, such as a seed
+                    break
         except TooDeep:
             raise
         except ValueError as error:
@@ -115,8 +117,7 @@ class ClientRequest:
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status
-        told = next((value for name, value in headers if name == b"x-request-id"), None)
-        if told is None:
+        if (told := dict(reversed(headers)).get(b"x-request-id")) is None:
             headers = [*headers, (b"x-request-id", self.id.encode())]
         elif told != self.id.encode():
             self.upstreams_id = told[:128].decode("latin-1")

@@ -134,5 +134,7 @@ class Exchange:
     def _ignored(self) -> list[str]:
         turn = self.turn
         unheeded = [*self._form.ignored, *turn.intent.overruled, *self._revision.ignored, *turn.ignored]
+        if not unheeded:
+            return []
         names = list(dict.fromkeys(unheeded))[:_MAX_IGNORED]
         return list(dict.fromkeys(re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in names))

@@ -100,7 +100,7 @@ async def _open(
     upstream: Upstream, method: str, target: bytes, headers: list[tuple[bytes, bytes]], body: bytes
 ) -> AsyncIterator[httpx.Response]:
     # No limit on silence: a route that we do not know may be silent for as long as it works.
-    with upstream.catalog.generating():
+    with upstream.catalog.generating:
         response = await upstream.general.send(method, target, headers, body, timeout=None)
         try:
             yield response

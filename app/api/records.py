@@ -9,7 +9,7 @@ from ..captures.keys import keys_in
 from ..errors import CLIENT_LEFT, ApiError
 from ..generation.runtime import Runtime
 from ..jsonio import Json
-from ..logs import log
+from ..logs import log_request
 from .client_request import ClientRequest
 
 _MAX_NAME = 200
@@ -41,7 +41,7 @@ class Records:
         fields["upstream_request_id"] = client.upstreams_id
         level = logging.WARNING if error and error.status >= 500 else logging.INFO
         path = client.path[:_MAX_NAME].replace(" ", "%20")  # after a space, it could pass for a field
-        log.log(level, "%s %s", client.method, path, extra={"fields": fields})
+        log_request(level, f"{client.method} {path}", {k: v for k, v in fields.items() if v not in (None, [])})
         if self._keeper and client.kept_body:
             self._keeper.offer(self._generation(client, api, error, fields))
 

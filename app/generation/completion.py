@@ -1,5 +1,6 @@
 """The whole reply that a turn's events add up to."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ...parsers import Kind, Piece
@@ -88,7 +89,7 @@ class Completion(Encoder):
     """Takes an encoder's place where the client wants a whole reply."""
 
     envelope: Json = field(default_factory=dict)
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    outcomes: dict[int, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:
@@ -107,12 +108,10 @@ class Completion(Encoder):
         return write
 
     def add(self, event: Event) -> None:
-        known = self.envelope
-        known |= {
-            key: value for key, value in event.envelope.items() if known.get(key) is None or key in RUNNING_TOTALS
-        }
+        known, news = self.envelope, event.envelope
+        known |= {k: v for k, v in news.items() if known.get(k) is None or k in RUNNING_TOTALS} if known else news
         if isinstance(event, Update):
-            self.outcomes.setdefault(event.choice["index"], Outcome()).add(event)
+            self.outcomes[event.choice["index"]].add(event)
 
 
 def _merge(known: Json, news: Json) -> None:

@@ -19,6 +19,8 @@ def message_of(entry: Json) -> Json:
 def take_fields(message: Json) -> tuple[str, str, list[Json]]:
     """Takes the reasoning, the content and the tool calls out of `message`."""
     message.pop("role", None)
+    if len(message) == 1 and type(message.get("content")) is str:  # as nearly all are
+        return "", message.pop("content"), []
     named = message.pop("reasoning_content", None), message.pop("reasoning", None)
     reasoning = next((text for text in named if text and isinstance(text, str)), "") if any(named) else ""
     calls = message.pop("tool_calls", None)

@@ -29,8 +29,11 @@ from .usage import turn_usage
 
 
 class Pipeline:
+    _sse: EventReader
+
     def __init__(self, plan: Plan, adapter: Adapter, encoder: Encoder, observer: Observer | None = None) -> None:
         self._plan, self._adapter, self._encoder, self._observer = plan, adapter, encoder, observer
+        self._intervenes = plan.intervenes
         self.readers: list[Reader] = []
         self.question: Question | None = None
         self.error: ApiError | None = None
@@ -41,7 +44,6 @@ class Pipeline:
         #: It has neither ended a choice nor a question nor an error, so its caller need only pass the bytes on.
         self.is_routine = True
         self._is_open_to_shortcut = False  # the next bytes begin an event, and none is waiting
-        self._sse = EventReader()
         self._shortcut: Shortcut | None = None
         self._payloads: deque[bytes | None] = deque()  # None is the end of the reply's bytes
         self._waiting: Asking[None] | None = None
@@ -73,7 +75,8 @@ class Pipeline:
         self.over, self._sse = False, EventReader()
         self._payloads.clear()
         self.is_routine, self._is_open_to_shortcut = True, False
-        self._shortcut = None if request.metered or self._observer else Shortcut(reader, self._encoder)
+        may_hurry = request.body.get("stream") and not (request.metered or self._observer)
+        self._shortcut = Shortcut(reader, self._encoder) if may_hurry else None
 
     def feed(self, data: bytes) -> bytes:
         """Take a stream's next bytes, or b"" at its end."""
@@ -126,11 +129,11 @@ class Pipeline:
                 except ValueError:
                     work = self._read_unusual(payload)
                 out.append(self._run(work, payload=payload))
-        if self._plan.intervenes and not (self.over or self.question) and self.cut_short:
+        if self._intervenes and not (self.over or self.question) and self.cut_short:
             # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
             awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.any_ended(Ending.PAUSED))
             self.over = not awaits_usage
-        self.is_routine = not (self.over or self.question or any(choice.ending for choice in reader.choices.values()))
+        self.is_routine = not (self.over or self.question or reader.some_ended)
         self._is_open_to_shortcut = self.is_routine and self._sse.is_between_events
         return b"".join(out)
 
@@ -142,18 +145,20 @@ class Pipeline:
             self.question = self._waiting = None
         except Exception as error:  # the text so far is sent whatever it was
             return self.break_off(as_api_error(error))
-        if self._shortcut:
+        if self._shortcut and not self.over:
             self._shortcut.review(None if self.question else payload)
         return self._encode()
 
     def _encode(self) -> bytes:
-        events = self._events.copy()
-        self._events.clear()
+        if not self._events:
+            return b""
         try:
-            return self._encoder.encode(events) if events else b""
+            return self._encoder.encode(self._events)
         except ApiError as error:  # the client's format cannot say how the reply ended
             self.over, self.error = True, self.error or error
             return b""
+        finally:
+            self._events.clear()
 
     def _read_unusual(self, payload: bytes | None) -> Asking[None]:
         """The stream's end, or an event that orjson refuses."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from ..adapters import Adapter, fields
@@ -15,6 +16,8 @@ from .choice import Choice
 from .decoder import Decoder
 from .events import Aside, Ending, Event
 from .usage import Meter
+
+_ending_of = attrgetter("ending")
 
 
 class Observer:
@@ -55,7 +58,11 @@ class Reader:
 
     @property
     def all_ended(self) -> bool:
-        return len(self.choices) >= self._expected and all(choice.ending for choice in self.choices.values())
+        return len(self.choices) >= self._expected and all(map(_ending_of, self.choices.values()))
+
+    @property
+    def some_ended(self) -> bool:
+        return any(map(_ending_of, self.choices.values()))
 
     def any_ended(self, ending: Ending) -> bool:
         return any(choice.ending is ending for choice in self.choices.values())
@@ -102,6 +109,8 @@ class Reader:
 
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""
+        if self.all_ended:
+            return self._release()
         envelope = {key: value for key, value in self.envelope.items() if key not in ("usage", "choices")}
         return self._release() + [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
 

@@ -118,7 +118,7 @@ class Turn:
         """Raises ApiError, after the sink has had all the text that arrived."""
         plan, self._pipeline = self.plan, pipeline
         try:
-            with self._servers[0].catalog.generating():
+            with self._servers[0].catalog.generating:
                 await self._generate(pipeline, sink, plan.continuation or plan.body, plan.prefill)
                 for choice in pipeline.choices:
                     if choice.ending is Ending.PAUSED:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Coroutine, Hashable, Iterator
+from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -38,6 +38,18 @@ class _Entry:
     check: "asyncio.Task[None] | None" = None
 
 
+class _Occupancy:
+    """Counts those who are inside it."""
+
+    count = 0
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+
+
 class Catalog:
     def __init__(self, settings: Settings, discovery: Discovery, transport: GeneralTransport) -> None:
         key = settings.lookup_api_key
@@ -48,10 +60,11 @@ class Catalog:
         self.problem: Unavailable | None = Unavailable("The upstream has not been reached yet.")
         #: It lists its models only for a client's key, so their names are not for everyone.
         self.is_locked = False
+        #: Marks the time in which a poll could cut a client's reply short.
+        self.generating = _Occupancy()
         self._settings, self._discovery = settings, discovery
         self._listed_at = -_FRESH
         self._lacks_key = False
-        self._generations = 0
         self._entries: dict[str, _Entry] = {}
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
         self._said: dict[str, str] = {}
@@ -67,15 +80,6 @@ class Catalog:
             if entry.check and not entry.check.done():
                 await asyncio.wait([entry.check], timeout=max(0.0, entry.checked + _FRESH - time.monotonic()))
         return await self._known(name, ask)
-
-    @contextlib.contextmanager
-    def generating(self) -> Iterator[None]:
-        """Marks the time in which a poll could cut a client's reply short."""
-        self._generations += 1
-        try:
-            yield
-        finally:
-            self._generations -= 1
 
     async def refresh(self, ask: Lookups) -> None:
         if not self._must_keep_quiet:
@@ -134,7 +138,7 @@ class Catalog:
     @property
     def _must_keep_quiet(self) -> bool:
         is_up = self.problem is None or 400 <= self.problem.status < 500
-        return self._generations > 0 and self.kind.traits.serves_one_at_a_time and is_up
+        return self.generating.count > 0 and self.kind.traits.serves_one_at_a_time and is_up
 
     def _resolve(self, name: str) -> tuple[str, Card]:
         """The key to keep a model under, and its card."""

@@ -70,7 +70,7 @@ class Upstream:
         theirs.cards, theirs.problem, theirs.is_locked = ours.cards, ours.problem, ours.is_locked
         if successor.settings.backend == self.settings.backend:
             theirs.kind = ours.kind
-        self._until_closed.enter_context(theirs.generating())
+        self._until_closed.enter_context(theirs.generating)
 
     async def close(self) -> None:
         self._until_closed.close()

@@ -16,8 +16,9 @@ class Draft:
     def __init__(self, intent: Intent, model: Model, ask: Lookups, settings: Settings) -> None:
         self.intent, self.model, self.ask, self.settings = intent, model, ask, settings
         self.controls, self.profile = intent.controls, model.profile
-        taken = CONTROL_FIELDS.difference(self.controls.unreadable)
-        self.body = {key: value for key, value in intent.request.items() if key not in taken}
+        self.body = dict(intent.request)
+        for name in CONTROL_FIELDS.intersection(self.body).difference(self.controls.unreadable):
+            del self.body[name]
         self.own_kwargs: Json = self.body.get("chat_template_kwargs") or {}
         self.default_kwargs = model.default_kwargs | intent.controls.preset_kwargs
         if self.default_kwargs:
@@ -49,6 +50,12 @@ class Draft:
     @property
     def resumes_thought(self) -> bool:
         return bool(self.paused and self.paused.reasoning)
+
+    @property
+    def has_wishes(self) -> bool:
+        """Whether anybody has said how the model is to think, where it is to go on, or that it must call."""
+        is_steered = self.think is not None or self.controls.think is not None or self.paused
+        return bool(is_steered or self.body.get("chat_template_kwargs") or self.body.get("tool_choice"))
 
     def ignore(self, field: str) -> None:
         """Tell the client that a field has no effect. An operator's default has no field."""

@@ -22,13 +22,14 @@ _STEPS = (
     (interventions.limit_thought, ("budget",)),
     (interventions.watch_for_loops, ()),
 )
+_STEPS_WITHOUT_WISHES = tuple((step, wishes) for step, wishes in _STEPS if not wishes)
 
 
 async def make_plan(intent: Intent, model: Model, ask: Lookups, settings: Settings) -> Plan:
     draft = Draft(intent.for_template(model.profile), model, ask, settings)
     prefills.take_paused_turn(draft)
-    switching.decide(draft, interventions.wanted_budget(draft))
-    for step, wishes in _STEPS:
+    switching.decide(draft, budget := interventions.wanted_budget(draft))
+    for step, wishes in _STEPS if budget or draft.has_wishes else _STEPS_WITHOUT_WISHES:
         try:
             await step(draft)
         except Unavailable:

@@ -11,8 +11,8 @@ _NOTHING_WRITTEN = Prefill()
 
 
 def take_paused_turn(draft: Draft) -> None:
-    last = dig(draft.body, "messages", -1) or {}
-    if draft.controls.resume and last.get("role") == "assistant" and not last.get("tool_calls"):
+    last = draft.controls.resume and dig(draft.body, "messages", -1)
+    if last and last.get("role") == "assistant" and not last.get("tool_calls"):
         draft.set_messages(draft.body["messages"][:-1])
         draft.body.pop("add_generation_prompt", None)
         draft.paused = paused_turn(last, draft.profile.dialect)

@@ -68,9 +68,8 @@ def leave_controls_to_server(draft: Draft) -> None:
         has_translated = draft.profile.reasons or draft.adapter.has_own_switch
         untranslated = draft.ignored if has_translated else SWITCH_FIELDS + BUDGET_FIELDS
         draft.body |= {name: request[name] for name in untranslated if name in request and name not in OWN_FIELDS}
-    effort = (
-        dig(request, "reasoning", "effort") if request.get("reasoning_effort") is None else request["reasoning_effort"]
-    )
+    if (effort := request.get("reasoning_effort")) is None and "reasoning" in request:
+        effort = dig(request, "reasoning", "effort")
     thinks = draft.controls.think if draft.think is None else draft.think
     if effort is not None and thinks is (truth_of(effort) is not False) and _reads_effort(draft, effort):
         draft.body.setdefault("reasoning_effort", effort)

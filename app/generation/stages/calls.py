@@ -26,7 +26,7 @@ class Calls(Stage):
 
     def feed(self, update: Update) -> None:
         self._server_called |= update.server_called
-        if any(piece.kind is CALL for piece in update.pieces):
+        if CALL in [piece.kind for piece in update.pieces]:
             pieces = (self._numbered(piece.call, update) if piece.kind is CALL else piece for piece in update.pieces)
             update.pieces = [piece for piece in pieces if piece]
             if self._plan and self._plan.stops_at_call and self._read_one and not self._is_unfinished:
