@@ -24,10 +24,6 @@ class Meter:
         #: The latest `timings`, for a choice that the proxy stops before the chunk that would have them.
         self.timings: Json | None = None
 
-    @property
-    def can_count(self) -> bool:
-        return self._adapter.counts_tokens
-
     def take(self, chunk: Json, entries: list[Any]) -> int | None:
         """Reads a chunk whose choices are `entries`. Returns the tokens that they have used, if it says."""
         request, running = self._request, None
@@ -92,8 +88,6 @@ def _reasoning_tokens(first: Meter, choices: Collection[Choice], usage: Json) ->
         return None
     if first.running:
         return sum(choice.thought_tokens for choice in thinkers)
-    if not first.can_count:
-        return None
     total = 0
     for choice in thinkers:
         if (count := (yield Count(str(choice.record.thought)))) is None:
