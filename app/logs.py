@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def log_request(level: int, line: str, fields: Mapping[str, object]) -> None:
-    """Where the proxy has set up the log itself, this line skips the logging module, which would triple its cost."""
+    """Where the proxy has set up the log itself, this line skips the logging module, which nearly doubles its cost."""
     if _own_handler is None:
         log.log(level, "%s", line, extra={"fields": fields})
     elif log.isEnabledFor(level):
@@ -63,7 +63,7 @@ class _Lines(logging.Handler):
         else:
             pairs = [f"{name}={value if type(value) is int else _as_text(value)}" for name, value in fields.items()]
             line = printable(" ".join([now, level, message, *pairs])) + (f"\n{trace}" if trace else "")
-        with contextlib.suppress(OSError):  # a log that nobody reads any more fails no request
+        with contextlib.suppress(Exception):  # a log that is closed or full fails no request
             sys.stderr.write(line + "\n")
 
 

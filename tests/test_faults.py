@@ -21,7 +21,7 @@ from support import CHAT, TEMPLATE, answers, both_ways, events_in, eventually, h
 from thinkproxy.app.commands.http_protocol import HttpProtocol
 from thinkproxy.app.errors import ApiError
 from thinkproxy.app.generation.turn import Turn
-from thinkproxy.app.transport.direct import Reply
+from thinkproxy.app.transport.reply import Reply
 from thinkproxy.app.transport.sse import EventReader
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}

@@ -1,6 +1,7 @@
 """The `serve` command, keys, logs, metrics and shutdown."""
 
 import json
+import logging
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +48,22 @@ def test_variables_and_json_logs_that_hold_no_text_or_key(upstream):
     last = [json.loads(line) for line in log.splitlines()][-1]
     assert (last["message"], last["status"], last["request_id"]) == (f"POST {CHAT}", 200, "abc-1")
     assert not any(secret in log for secret in ("hunter2", "Hello", "Add them"))
+
+
+def test_an_embedded_proxy_gives_its_request_lines_to_the_hosts_logging(client, caplog):
+    caplog.set_level(logging.INFO, "thinkproxy")
+    client.ask()
+    [record] = eventually(lambda: [record for record in caplog.records if record.getMessage() == f"POST {CHAT}"])
+    assert (record.fields["status"], record.fields["repairs"]) == (200, ["split"])
+
+
+def test_the_log_level_holds_for_request_lines(upstream):
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--log-level", "warning") as client:
+        client.ask()
+        upstream.script = Script(raw=b"nonsense")
+        client.post()
+        assert eventually(lambda: f"WARNING POST {CHAT} status=502" in client.process.log())
+        assert "status=200" not in client.process.log()
 
 
 def test_a_path_cannot_forge_a_log_line(upstream):

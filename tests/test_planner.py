@@ -2,15 +2,17 @@
 
 import copy
 import dataclasses
+import itertools
 
 import pytest
 from pydantic import TypeAdapter
 
 from offline import HELLO, model_of, plan_for, prompt_in
-from support import OFF, SCHEMA, source_of
-from thinkproxy.app.adapters import Ability, Facts
+from support import OFF, SCHEMA, TOOLS, source_of
+from thinkproxy.app.adapters import KINDS, Ability, Facts
 from thinkproxy.app.adapters.facts import Filing
 from thinkproxy.app.models.model import Prompt
+from thinkproxy.app.planning.draft import Draft
 from thinkproxy.parsers import PromptState
 
 NO_SWITCH = source_of().replace("enable_thinking is defined", "false")
@@ -20,6 +22,22 @@ SPLITS = {"parses": True, "filings": (Filing(PromptState.OPEN, False, True),)}
 def test_a_request_without_controls_is_sent_as_it_came():
     plan = plan_for({"temperature": 0})
     assert (plan.body, plan.intervenes, plan.ignored, plan.prompt) == (HELLO | {"temperature": 0}, False, (), None)
+
+
+@pytest.mark.parametrize("server", KINDS)
+def test_the_steps_that_are_skipped_without_wishes_would_have_done_nothing(server, monkeypatch):
+    requests = [{}, {"stop": "x"}, {"response_format": SCHEMA}, {"tools": TOOLS}, {"max_tokens": 50}, {"think": False}]
+    requests += [{"tools": TOOLS, "tool_choice": "required"}, {"thinking_token_budget": 9}, {"reasoning_effort": "low"}]
+    requests += [{"continue_final_message": True, "messages": [{"role": "assistant", "content": "a"}]}]
+    settings = [{}, {"thinking": "off"}, {"answer_reserve": 20}, {"break_loops": True}]
+    cases = list(itertools.product(requests, [None, NO_SWITCH], settings))
+
+    def plans():
+        return [plan_for(fields, model_of(template, server), **options) for fields, template, options in cases]
+
+    skipping = plans()
+    monkeypatch.setattr(Draft, "has_wishes", True)
+    assert skipping == plans()
 
 
 def test_planning_changes_neither_the_request_nor_a_finished_plan():

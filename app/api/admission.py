@@ -15,16 +15,16 @@ _RETRY = [(b"retry-after", b"1")]
 class Seat:
     """Holds a place for one generation. One that is relayed has no turn."""
 
-    taken: dict["Seat", Turn | None]
+    taken: set["Seat"]
     gauge: Gauge
     turn: Turn | None
 
     def __enter__(self) -> None:
-        self.taken[self] = self.turn
+        self.taken.add(self)
         self.gauge.inc()
 
     def __exit__(self, *_: object) -> None:
-        del self.taken[self]
+        self.taken.remove(self)
         self.gauge.dec()
 
 
@@ -32,7 +32,7 @@ class Admission:
     def __init__(self, limit: int, gauge: Gauge) -> None:
         self.draining = False
         self._limit, self._gauge = limit, gauge
-        self._seats: dict[Seat, Turn | None] = {}
+        self._seats: set[Seat] = set()
 
     def check(self) -> None:
         if self.draining:
@@ -41,7 +41,7 @@ class Admission:
             message = f"The proxy is at its limit of {self._limit} generations (--max-streams)."
             raise ApiError(503, message, "too_many_streams", headers=_RETRY)
 
-    def seat(self, turn: Turn | None = None) -> "Seat":
+    def seat(self, turn: Turn | None = None) -> Seat:
         self.check()
         return Seat(self._seats, self._gauge, turn)
 
@@ -51,5 +51,5 @@ class Admission:
         deadline = asyncio.get_running_loop().time() + grace
         while self._seats and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.05)
-        for turn in filter(None, self._seats.values()):
+        for turn in [seat.turn for seat in self._seats if seat.turn]:
             turn.interrupt(ApiError(503, "The proxy shut down before the reply was complete.", "shutting_down"))

@@ -60,7 +60,7 @@ class Choice:
     @property
     def notable(self) -> frozenset[str]:
         """The characters that keep text from being plain for the decoder's filters or for a stage."""
-        return _union(*self.decoder.notable, *self._notable_to_stages)
+        return _union(self.decoder.notable, *self._notable_to_stages)
 
     def is_plain_token(self, text: str) -> bool:
         """Whether one token is plain although it has a `notable` character, as the `[` in a line of code may be."""

@@ -23,7 +23,6 @@ from .events import ServerParse, Update
 from .recovery import Recovery
 
 _MAX_TAGS_CHECKED = 16
-_PARTS = frozenset(PART_OF_A_CHARACTER)
 
 
 class Decoder:
@@ -85,8 +84,8 @@ class Decoder:
         return self._rejoiner.is_idle and self._only_reasoning is None
 
     @property
-    def notable(self) -> list[frozenset[str]]:
-        return [self.request.reading.noise.initials, _PARTS]
+    def notable(self) -> frozenset[str]:
+        return self.request.reading.noise.initials | {PART_OF_A_CHARACTER}
 
     def is_plain_token(self, text: str) -> bool:
         """Exact text tells noise by whole tokens, until the first has been seen."""

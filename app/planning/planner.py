@@ -22,6 +22,7 @@ _STEPS = (
     (interventions.limit_thought, ("budget",)),
     (interventions.watch_for_loops, ()),
 )
+# A step that heeds a wish does nothing where none was made.
 _STEPS_WITHOUT_WISHES = tuple((step, wishes) for step, wishes in _STEPS if not wishes)
 
 
