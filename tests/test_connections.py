@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 
 import pytest
 import uvloop
@@ -9,6 +10,7 @@ import uvloop
 from thinkproxy.app.errors import ApiError
 from thinkproxy.app.transport import direct
 from thinkproxy.app.transport.base import Endpoint
+from thinkproxy.app.transport.reply import Reply
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 
@@ -77,6 +79,28 @@ def test_an_idle_connection_that_ends_or_speaks_is_not_used(run, misdeed, monkey
             assert len(peers) == 2
 
     monkeypatch.setattr(direct, "IDLE_SECONDS", 600)
+    run(main())
+
+
+@both_loops
+def test_a_request_that_is_cancelled_while_it_connects_leaves_no_reply_behind(run):
+    def replies():
+        gc.collect()
+        return sum(type(thing) is Reply for thing in gc.get_objects())
+
+    async def main():
+        async with pool_and_peers() as (pool, _):
+            before = replies()
+            for steps in range(8):
+                asking = asyncio.create_task(ask(pool))
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                asking.cancel()
+                await asyncio.wait([asking])
+            del asking
+            await asyncio.sleep(0.01)
+            assert replies() <= before
+
     run(main())
 
 

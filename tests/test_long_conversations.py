@@ -13,7 +13,8 @@ from thinkproxy.app.generation.prompt_echo import KEPT, parse_abridged
 
 LONG = "Søk etter «dette». " * 2000
 ASKED = {"role": "user", "content": LONG}
-ECHOED = ["prompt_text", "prompt_token_ids"]
+DEEP = json.loads("[" * 300 + "]" * 300)
+ECHOED, OTHERS = ["prompt_text", "prompt_token_ids"], ["id", "choices", "n"]
 PROMPT, IDS = 'Say "a","b" \\", or\n' * 3000 + "<think>\n", list(range(9000))
 
 
@@ -26,7 +27,7 @@ def post(client, upstream, fields, before=b"", after=b""):
 
 
 @pytest.mark.parametrize("after", [b"", b" \r\n"])
-@pytest.mark.parametrize("fields", [{}, {"stream": True}, {"x": {"seed": 2**70 + 1, "half": "\ud83d"}}])
+@pytest.mark.parametrize("fields", [{}, {"stream": True}, {"x": {"seed": 2**70 + 1, "half": "\ud83d"}}, {"x": DEEP}])
 def test_it_goes_upstream_in_the_clients_bytes_with_the_proxys_additions(client, upstream, fields, after):
     data, got = post(client, upstream, fields, after=after)
     assert got.data.startswith(data.rstrip()[:-1])
@@ -70,23 +71,23 @@ def test_an_abridged_chunk_keeps_the_prompts_end_and_all_else(ensure_ascii):
     for _ in range(30):
         prompt, answer = ("".join(rng.choices(words, k=size)) for size in (20_000, rng.choice([0, 20_000])))
         members = [("prompt_text", prompt), ("prompt_token_ids", IDS), ("choices", [{"text": answer}])]
-        whole = dict([*rng.sample(members, 3), ("id", "x")])
+        whole = dict([("id", "x"), *rng.sample(members, 3), ("n", 1)])
         abridged = parse_abridged(json.dumps(whole, separators=",:", ensure_ascii=ensure_ascii).encode(), ECHOED)
         text, ids = abridged.pop("prompt_text"), abridged.pop("prompt_token_ids")
-        assert (text[-2048:], len(ids), abridged) == (prompt[-2048:], 1, {"choices": [{"text": answer}], "id": "x"})
+        assert (text[-2048:], len(ids), abridged) == (prompt[-2048:], 1, {key: whole[key] for key in OTHERS})
         assert len(text) < KEPT + 100
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        orjson.dumps({"kv_transfer_params": {"prompt_token_ids": IDS}, "prompt_token_ids": [1]}),
-        orjson.dumps({"choices": [{"prompt_text": PROMPT, "index": 0}], "prompt_text": "a", "id": "x"}),
-        orjson.dumps({"prompt_token_ids": [IDS], "id": "x"}),
-        orjson.dumps({"prompt_text": None, "x": PROMPT, "id": "x"}),
-        orjson.dumps({"prompt_text": "", "x": PROMPT, "id": "x"}),
-        orjson.dumps([{"prompt_text": PROMPT, "id": "x"}]),
-        json.dumps({"prompt_text": PROMPT, "id": "x"}).encode(),
+        orjson.dumps({"kv_transfer_params": {"n": 1, "prompt_token_ids": IDS}, "prompt_token_ids": [1]}),
+        orjson.dumps({"choices": [{"index": 0, "prompt_text": PROMPT, "n": 1}], "prompt_text": "a", "id": "x"}),
+        orjson.dumps({"id": "x", "prompt_token_ids": [IDS]}),
+        orjson.dumps({"id": "x", "prompt_text": None, "x": PROMPT, "n": 1}),
+        orjson.dumps({"id": "x", "prompt_text": "", "x": PROMPT, "n": 1}),
+        orjson.dumps([{"id": "x", "prompt_text": PROMPT, "n": 1}]),
+        json.dumps({"prompt_text": "a", "x": "k " * KEPT + '",', "n": 1}, separators=(", ", ":")).encode(),
     ],
     ids=["inner ids", "inner text", "nested list", "null", "empty", "no object", "spaces"],
 )
@@ -98,7 +99,7 @@ def test_any_other_chunk_is_left_to_be_parsed_whole(data):
 def test_the_echo_still_opens_the_thought_and_is_whole_for_a_client_that_asked(asked):
     model = model_of(server="vllm", can=[Ability.RETURNS_PROMPT, Ability.TOKENIZES], special_tokens={})
     pipeline, _ = pipeline_for(HELLO | {"return_prompt_text": asked}, model=model, bring_prompt=True)
-    first = {"prompt_text": PROMPT, "choices": [{"index": 0, "delta": {"content": "Hm."}}]}
+    first = {"id": "x", "prompt_text": PROMPT, "choices": [{"index": 0, "delta": {"content": "Hm."}}]}
     chunks = events_in(pipeline.feed(b"data: %b\n\n" % orjson.dumps(first) + chunk("</think>Hi", "stop")))
     assert (joined(chunks, "reasoning_content"), joined(chunks, "content")) == ("Hm.", "Hi")
     assert [c["prompt_text"] for c in chunks if "prompt_text" in c] == ([PROMPT] if asked else [])

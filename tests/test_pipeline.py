@@ -27,7 +27,7 @@ from thinkproxy.templates.prefill import Prefill
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 1, "completion_tokens": 900, "total_tokens": 901}
 ODD_WORDS = ["", "\n", " ", "`", '"', "<", "</th", "ink>", "<think>", "</think>", "é\ud83d", "END", CALL, "a\\b"]
-ODD_WORDS += ["<|im_start|>", "<|im_end|>", '"}}]}', "\ufffd", "[", "<b>", "<|unlisted|>"]
+ODD_WORDS += ["<|im_start|>", "<|im_end|>", '"}}]}', "\ufffd", "[", "<b>", "[PAD]", "PAD]"]
 OPENING, CLOSING = CALL.split("Oslo")
 SPELLING = dict(enumerate([" word", " other", *ODD_WORDS, OPENING, CLOSING]))
 TOKENS = {text: token for token, text in SPELLING.items()}
@@ -43,7 +43,7 @@ EXACT = (Ability.GIVES_EXACT_TEXT, Ability.PARSES_CALLS, Ability.TOKENIZES, Abil
 def some_model(server):
     if server != "vllm":
         return model_of(server=server, can=EXACT[1:])
-    model = model_of(server=server, can=EXACT, parses=True, special_tokens={1: "<|im_start|>"})
+    model = model_of(server=server, can=EXACT, parses=True, special_tokens={1: "<|im_start|>", 2: "[PAD]"})
     model.adapter.spelling.texts.update(SPELLING)
     return model
 
@@ -69,7 +69,8 @@ def written(pipeline, form, parts):
         while question := pipeline.question:
             data += pipeline.answer(len(question.text) if isinstance(question, Count) else ["?"] * len(question.runs))
     data = re.sub(rb'_[0-9a-f]{24}|(?<="created_at":)\d+|(?<=id":")\w{9}(?=")', b"0", data + form.end())  # by chance
-    return events_in(data), [(sorted(choice.repairs), str(choice.record.thought)) for choice in pipeline.choices]
+    learned = [(sorted(c.repairs), str(c.record.thought), c.misreads and c.misreads.sign) for c in pipeline.choices]
+    return events_in(data), learned
 
 
 def random_stream(rng, choices=1, with_ids=False):
@@ -170,6 +171,22 @@ def test_words_take_the_shortcut_also_with_null_usage(server, fields, short_ways
     for _ in range(20):
         pipeline.feed(chunk(" word", entry={"token_ids": [0]}, usage=None))
     assert sum(short_ways) >= 18
+
+
+@pytest.mark.parametrize("place", ["answer", "argument", "held argument"])
+@pytest.mark.parametrize("odd", [["[PAD]"], ["[PAD]", "[", "PAD]"], ["</think>"], ["<b>"]], ids=str)
+def test_a_bracket_amid_words_is_still_noticed_where_it_matters(place, odd, short_ways, monkeypatch):
+    def token(text):
+        call = {"tool_calls": [{"index": 0, "function": {"arguments": text}}]}
+        delta = {"answer": {"content": text}, "argument": call, "held argument": {}}[place]
+        return chunk(delta, entry={"token_ids": [TOKENS[text]]})
+
+    words, is_call = [" word"] * 10, place != "answer"
+    texts = [*[OPENING] * is_call, *words, odd[0], *words, *odd[1:], *words, odd[0]]
+    stream = [*map(token, texts), chunk({}, "stop"), DONE]
+    body = HELLO | OFF | ({"tools": TOOLS} if is_call else {})
+    assert_both_ways_agree(monkeypatch, stream, body, Chat, some_model("vllm"))
+    assert sum(short_ways) > 12
 
 
 @pytest.mark.parametrize("word", [" word", "[", "<b>", "\n"])

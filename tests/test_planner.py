@@ -29,6 +29,7 @@ def test_the_steps_that_are_skipped_without_wishes_would_have_done_nothing(serve
     requests = [{}, {"stop": "x"}, {"response_format": SCHEMA}, {"tools": TOOLS}, {"max_tokens": 50}, {"think": False}]
     requests += [{"tools": TOOLS, "tool_choice": "required"}, {"thinking_token_budget": 9}, {"reasoning_effort": "low"}]
     requests += [{"continue_final_message": True, "messages": [{"role": "assistant", "content": "a"}]}]
+    requests += [{"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "low"}]
     settings = [{}, {"thinking": "off"}, {"answer_reserve": 20}, {"break_loops": True}]
     cases = list(itertools.product(requests, [None, NO_SWITCH], settings))
 

@@ -32,7 +32,7 @@ def parse_abridged(data: bytes, unwanted: list[str]) -> Json | None:
 
 def _cut_in(data: bytes, key: str) -> tuple[int, int, bytes, str] | None:
     """Where a cut begins and ends, what is put in its place, and its key."""
-    name = b'"%b":' % key.encode()
+    name = b',"%b":' % key.encode()  # only where the server writes no spaces between members
     if (value := data.find(name) + len(name)) < len(name):
         return None
     if data.startswith(b'"', value):

@@ -76,7 +76,7 @@ class RecordingPipeline(Pipeline):
 
     @property
     def shortcut(self) -> None:
-        """All bytes must be fed, to be kept."""
+        return None  # all bytes must be fed, to be kept
 
     def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:
         self.trips.append(Trip(request, prompt=prompt, continues=continued.index if continued else None))

@@ -24,6 +24,7 @@ class Relay:
 
     def _consume(self, data: bytes) -> bool:
         if self._shortcut is None or (out := self._shortcut.take(data)) is None:
+            # The pipeline offers it to the shortcut again, which is rare enough not to matter.
             out, self._shortcut = self._pipeline.feed(data), self._pipeline.shortcut
             if not self._pipeline.is_routine:
                 self._unsent = out

@@ -54,8 +54,8 @@ class Draft:
     @property
     def has_wishes(self) -> bool:
         """Whether anybody has said how the model is to think, where it is to go on, or that it must call."""
-        is_steered = self.think is not None or self.controls.think is not None or self.paused
-        return bool(is_steered or self.body.get("chat_template_kwargs") or self.body.get("tool_choice"))
+        is_in_body = self.body.get("chat_template_kwargs") or self.body.get("tool_choice")
+        return bool(self.think is not None or self.paused or is_in_body)
 
     def ignore(self, field: str) -> None:
         """Tell the client that a field has no effect. An operator's default has no field."""

@@ -32,7 +32,11 @@ class DirectTransport:
             transport.set_protocol(reply)
             reply.connection_made(transport)
         else:
-            transport = await self._connect(reply)
+            try:
+                transport = await self._connect(reply)
+            except BaseException:
+                reply.close()  # uvloop may have given it the connection, and would not tell it of the end
+                raise
         head = (
             b"POST %b%b HTTP/1.1\r\nhost: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n"
             b"%baccept-encoding: identity\r\n\r\n"
