@@ -73,9 +73,21 @@ def test_an_abridged_chunk_keeps_the_prompts_end_and_all_else(ensure_ascii):
         members = [("prompt_text", prompt), ("prompt_token_ids", IDS), ("choices", [{"text": answer}])]
         whole = dict([("id", "x"), *rng.sample(members, 3), ("n", 1)])
         abridged = parse_abridged(json.dumps(whole, separators=",:", ensure_ascii=ensure_ascii).encode(), ECHOED)
+        if abridged is None:
+            assert list(whole)[-2] != "prompt_text"
+            continue
         text, ids = abridged.pop("prompt_text"), abridged.pop("prompt_token_ids")
-        assert (text[-2048:], len(ids), abridged) == (prompt[-2048:], 1, {key: whole[key] for key in OTHERS})
+        assert (text[-4096:], len(ids), abridged) == (prompt[-4096:], 1, {key: whole[key] for key in OTHERS})
         assert len(text) < KEPT + 100
+
+
+@pytest.mark.parametrize("after", [{}, {"kv_transfer_params": None, "metrics": {"x": "a b"}}], ids=["stream", "whole"])
+def test_the_text_is_abridged_where_vllm_puts_it(after):
+    whole = {"id": "x", "choices": [{"text": PROMPT}], "prompt_token_ids": IDS, "prompt_text": PROMPT} | after
+    abridged = parse_abridged(orjson.dumps(whole), ECHOED)
+    assert abridged["prompt_text"].endswith(PROMPT[-4096:])
+    assert len(abridged["prompt_text"]) < KEPT
+    assert abridged | dict.fromkeys(ECHOED) == whole | dict.fromkeys(ECHOED)
 
 
 @pytest.mark.parametrize(
@@ -86,10 +98,22 @@ def test_an_abridged_chunk_keeps_the_prompts_end_and_all_else(ensure_ascii):
         orjson.dumps({"id": "x", "prompt_token_ids": [IDS]}),
         orjson.dumps({"id": "x", "prompt_text": None, "x": PROMPT, "n": 1}),
         orjson.dumps({"id": "x", "prompt_text": "", "x": PROMPT, "n": 1}),
+        orjson.dumps({"id": "x", "prompt_text": PROMPT, "choices": [{"text": PROMPT}]}),
+        orjson.dumps({"id": "x", "prompt_text": PROMPT, "experts": "QUJD" * KEPT}),
         orjson.dumps([{"id": "x", "prompt_text": PROMPT, "n": 1}]),
         json.dumps({"prompt_text": "a", "x": "k " * KEPT + '",', "n": 1}, separators=(", ", ":")).encode(),
     ],
-    ids=["inner ids", "inner text", "nested list", "null", "empty", "no object", "spaces"],
+    ids=[
+        "inner ids",
+        "inner text",
+        "nested list",
+        "null",
+        "empty",
+        "long answer after",
+        "base64 after",
+        "no object",
+        "spaces",
+    ],
 )
 def test_any_other_chunk_is_left_to_be_parsed_whole(data):
     assert parse_abridged(data, ECHOED) is None

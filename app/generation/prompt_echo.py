@@ -3,10 +3,11 @@
 import orjson
 
 from ..jsonio import Json, dumps
+from ..models.model import PROMPT_ENDING
 from .events import HOLE
 
-#: Bytes of the text that are kept. They hold more characters than a prompt's state depends on, however escaped.
-KEPT = 24 << 10
+#: Bytes at the chunk's end that are kept.
+KEPT = 4 * PROMPT_ENDING
 _MARK = dumps(HOLE)
 
 
@@ -24,8 +25,7 @@ def parse_abridged(data: bytes, unwanted: list[str]) -> Json | None:
         position = end
     try:
         chunk = orjson.loads(b"".join([*parts, data[position:]]))
-        # The marks show that the cuts fell in these keys, and not in others of the same name deeper down.
-        return chunk if all(chunk[key][0].startswith(HOLE[0]) for *_, key in cuts) else None
+        return chunk if all(_is_well_cut(chunk[key]) for *_, key in cuts) else None
     except (AttributeError, LookupError, TypeError, ValueError):
         return None
 
@@ -37,8 +37,14 @@ def _cut_in(data: bytes, key: str) -> tuple[int, int, bytes, str] | None:
         return None
     if data.startswith(b'"', value):
         # Within a string each quotation mark follows a backslash, so none can follow a comma.
-        end = data.find(b'","', value + 1)
-        end = data.rfind(b" ", value, max(0, end - KEPT))  # a space is in no escape and no other character
-        return (value, end, _MARK[:-1], key) if end > value else None
+        is_short = data.find(b'","', value + 1, value + KEPT) >= 0
+        # vLLM has no other long string at the top level. A cut that ends in a deeper one leaves no valid JSON.
+        end = data.rfind(b" ", value, -KEPT)  # a space is in no escape and no other character
+        return (value, end, _MARK[:-1], key) if end > value and not is_short else None
     end = data.find(b"]", value) if data.startswith(b"[", value) else -1
     return (value + 1, end, _MARK, key) if end - value > KEPT else None
+
+
+def _is_well_cut(value: str | list[object]) -> bool:
+    """The mark shows that the cut fell in this key, and not in another of the same name deeper down."""
+    return value.startswith(HOLE) and len(value) > PROMPT_ENDING if isinstance(value, str) else value == [HOLE]

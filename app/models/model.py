@@ -14,7 +14,8 @@ from ..logs import log
 from ..transport.lookups import Lookups, Unavailable
 from .probe import Probe
 
-_ENDING = 4096
+#: Characters of a prompt that are kept.
+PROMPT_ENDING = 4096
 _MAX_REFUSALS = 64
 
 
@@ -29,7 +30,7 @@ class Prompt:
 
     @classmethod
     def of(cls, text: str, dialect: Dialect | None, source: str) -> "Prompt":
-        return cls(*read_prompt(text, dialect), source, text[-_ENDING:])
+        return cls(*read_prompt(text, dialect), source, text[-PROMPT_ENDING:])
 
 
 @dataclass
