@@ -132,7 +132,7 @@ def test_arguments_take_the_shortcut_and_give_the_same_calls(server, form, body,
     rng, model = random.Random(15), some_model(server)
     for _ in range(15):
         assert_both_ways_agree(monkeypatch, random_calls(rng, with_ids=server == "vllm"), body, form, model)
-    assert sum(short_ways) > 2000
+    assert sum(short_ways) > (4800 if server == "vllm" else 2800)
 
 
 @pytest.mark.parametrize("server", ["openai", "trtllm-serve", "llama-server", "vllm"])

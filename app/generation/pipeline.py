@@ -20,7 +20,7 @@ from ..planning.plan import Plan
 from ..planning.upstream_request import UpstreamRequest
 from ..transport.sse import DONE, EventReader
 from .choice import Choice
-from .events import IDENTITY, Aside, Encoder, Ending, Event
+from .events import IDENTITY, Aside, Encoder, Event
 from .prompt_echo import KEPT, parse_abridged
 from .reader import Observer, Reader
 from .shortcut import Shortcut
@@ -33,7 +33,6 @@ class Pipeline:
 
     def __init__(self, plan: Plan, adapter: Adapter, encoder: Encoder, observer: Observer | None = None) -> None:
         self._plan, self._adapter, self._encoder, self._observer = plan, adapter, encoder, observer
-        self._intervenes = plan.intervenes
         self.readers: list[Reader] = []
         self.question: Question | None = None
         self.error: ApiError | None = None
@@ -80,8 +79,6 @@ class Pipeline:
 
     def feed(self, data: bytes) -> bytes:
         """Take a stream's next bytes, or b"" at its end."""
-        if self._is_open_to_shortcut and self._shortcut and (out := self._shortcut.take(data)) is not None:
-            return out
         try:
             self._payloads += self._sse.feed(data) if data else [*self._sse.flush(), None]
         except ApiError as error:
@@ -121,6 +118,7 @@ class Pipeline:
             payload = payloads.popleft()
             if not payload or payload == DONE:
                 out.append(self._run(self._read_unusual(payload)))
+            # The first event may repeat the whole prompt, so it is not copied for a shortcut that knows no shape yet.
             elif shortcut and reader.choices and (data := shortcut.take(b"data: %b\n\n" % payload)) is not None:
                 out.append(data)
             else:
@@ -129,11 +127,11 @@ class Pipeline:
                 except ValueError:
                     work = self._read_unusual(payload)
                 out.append(self._run(work, payload=payload))
-        if self._intervenes and not (self.over or self.question) and self.cut_short:
+        if self._plan.intervenes and not (self.over or self.question) and self.cut_short:
             # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
-            awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.any_ended(Ending.PAUSED))
+            awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
             self.over = not awaits_usage
-        self.is_routine = not (self.over or self.question or reader.some_ended)
+        self.is_routine = not (self.over or self.question or reader.any_ended)
         self._is_open_to_shortcut = self.is_routine and self._sse.is_between_events
         return b"".join(out)
 

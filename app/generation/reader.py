@@ -61,11 +61,12 @@ class Reader:
         return len(self.choices) >= self._expected and all(map(_ending_of, self.choices.values()))
 
     @property
-    def some_ended(self) -> bool:
+    def any_ended(self) -> bool:
         return any(map(_ending_of, self.choices.values()))
 
-    def any_ended(self, ending: Ending) -> bool:
-        return any(choice.ending is ending for choice in self.choices.values())
+    @property
+    def has_paused(self) -> bool:
+        return Ending.PAUSED in map(_ending_of, self.choices.values())
 
     def read(self, chunk: Any, events: list[Event]) -> Asking[None]:
         """Adds to `events`. Raises ApiError if the chunk reports an error, or makes no sense."""
@@ -109,8 +110,6 @@ class Reader:
 
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""
-        if self.all_ended:
-            return self._release()
         envelope = {key: value for key, value in self.envelope.items() if key not in ("usage", "choices")}
         return self._release() + [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
 

@@ -22,10 +22,10 @@ class Relay:
         await reply.hand_over(self._consume)
         return self._unsent
 
-    def _consume(self, data: bytes) -> bool:
-        if self._shortcut is None or (out := self._shortcut.take(data)) is None:
-            # The pipeline offers it to the shortcut again, which is rare enough not to matter.
-            out, self._shortcut = self._pipeline.feed(data), self._pipeline.shortcut
+    def _consume(self, parts: list[bytes]) -> bool:
+        """Servers write each event as an HTTP chunk of its own, so a single part is nearly always one event."""
+        if len(parts) > 1 or self._shortcut is None or (out := self._shortcut.take(parts[0])) is None:
+            out, self._shortcut = self._pipeline.feed(b"".join(parts)), self._pipeline.shortcut
             if not self._pipeline.is_routine:
                 self._unsent = out
                 return False

@@ -14,6 +14,9 @@ _HIGH_WATER = 1 << 17
 _MAX_HEAD = 1 << 17
 _INFLATED = (b"gzip", b"x-gzip", b"deflate")
 
+#: Takes the parts of the body that one read has brought, and says whether it wants the next read's too.
+Consumer = Callable[[list[bytes]], bool]
+
 
 class Reply(asyncio.Protocol):
     """It has the connection until it is closed. If that can serve again then, it goes to `keep`."""
@@ -24,7 +27,7 @@ class Reply(asyncio.Protocol):
         # What each token needs comes first, to lie together in memory.
         self._heard = 0.0
         self._parts: list[bytes] = []
-        self._consume: Callable[[bytes], bool] | None = None
+        self._consume: Consumer | None = None
         self.on_body = self._parts.append
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
 
@@ -75,7 +78,7 @@ class Reply(asyncio.Protocol):
             else:
                 await self._wait()
 
-    async def hand_over(self, consume: Callable[[bytes], bool]) -> None:
+    async def hand_over(self, consume: Consumer) -> None:
         """Give what arrives straight to `consume`, until that returns False or there is something for `read`."""
         if self._parts or self._complete or self._overdue or self._error or self._inflater:
             return
@@ -133,14 +136,14 @@ class Reply(asyncio.Protocol):
             return self.fail(broken_reply("sent something that is not HTTP"))
         if (consume := self._consume) is None:
             return self._hold(len(data))
-        data = b"".join(self._parts)
-        self._parts.clear()
         try:
-            if not data or consume(data):
+            if not self._parts or consume(self._parts):
                 return None
         except Exception as error:  # it belongs to the task that waits, not to the event loop
             if self._waiter and not self._waiter.done():
                 self._waiter.set_exception(error)
+        finally:
+            self._parts.clear()
         return self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
