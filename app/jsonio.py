@@ -74,8 +74,7 @@ def dig(value: Any, *path: str | int) -> Any:
     """What stands at `path` in JSON of unknown shape, or None."""
     for step in path:
         if isinstance(value, dict):
-            if (value := value.get(step)) is None:
-                break
+            value = value.get(step)
         elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
             value = value[step]
         else:

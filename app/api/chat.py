@@ -1,7 +1,6 @@
 """Chat Completions."""
 
 import time
-from functools import partial
 
 import orjson
 
@@ -87,7 +86,7 @@ class Chat(Format):
         if self._inline:
             return super().plain_writer(envelope, choice, kind)
         around = self.encode([Update(envelope, choice, {}, [Piece(kind, HOLE)])]).split(dumps(HOLE))
-        return partial(_write_between, tuple(around))
+        return lambda text: orjson.dumps(text).join(around)
 
     def _chunks(self, envelope: Json, update: Update) -> list[Json]:
         """One kind of data per delta. What the upstream sent beside the text goes with the last."""
@@ -161,10 +160,6 @@ class _Choice:
     def _cross(self, into_thought: bool) -> list[Piece]:
         crosses, self._in_thought = into_thought != self._in_thought, into_thought
         return [Piece(ANSWER, THINK.start if into_thought else THINK.end)] if crosses else []
-
-
-def _write_between(around: tuple[bytes, ...], text: str) -> bytes:
-    return orjson.dumps(text).join(around)
 
 
 def _bare_choice(index: int, delta: Json) -> Json:

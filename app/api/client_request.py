@@ -54,7 +54,6 @@ class ClientRequest:
         self.raw_path: bytes = (scope.get("raw_path") or scope["path"].encode()).removeprefix(self.root.encode())
         self.query: bytes = scope["query_string"]
         self.headers: Headers = list(scope["headers"])
-        self._first_values = dict(reversed(self.headers))
         given = self.header(b"x-request-id")
         self.id = given.decode() if given and _USABLE_ID.fullmatch(given) else os.urandom(8).hex()
         #: 0 until the reply has begun.
@@ -72,7 +71,10 @@ class ClientRequest:
         self.upstreams_id: str | None = None
 
     def header(self, name: bytes) -> bytes:
-        return self._first_values.get(name, b"")
+        for key, value in self.headers:
+            if key == name:
+                return value
+        return b""
 
     def forwarded_headers(self, *, same_body: bool) -> Headers:
         return _without(_NOT_FORWARDED, self.headers, same_body=same_body)
@@ -98,10 +100,8 @@ class ClientRequest:
             body = loads(data)
             if not isinstance(body, dict):
                 raise ApiError(400, "The request body must be a JSON object.")
-            for value in body.values():
-                if type(value) is float and abs(value) >= _TRUSTED_FLOATS:
-                    body = loads_exactly(data)  # orjson rounds an integer beyond 64 bits, such as a seed
-                    break
+            if any(type(value) is float and abs(value) >= _TRUSTED_FLOATS for value in body.values()):
+                body = loads_exactly(data)  # orjson rounds an integer beyond 64 bits, such as a seed
         except TooDeep:
             raise
         except ValueError as error:

@@ -89,7 +89,7 @@ class Completion(Encoder):
     """Takes an encoder's place where the client wants a whole reply."""
 
     envelope: Json = field(default_factory=dict)
-    outcomes: dict[int, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
+    outcomes: defaultdict[int, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:

@@ -39,7 +39,7 @@ class Deliveries(Encoder):
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self.outcomes: dict[int, Outcome] = defaultdict(Outcome)
+        self.outcomes: defaultdict[int, Outcome] = defaultdict(Outcome)
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:
