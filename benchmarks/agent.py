@@ -19,12 +19,12 @@ from compare import add_options, command, free_port, running
 from conversations import ROUTES, TEMPLATE, TESTS, Json, tool_loop
 from relay import usage
 
-STREAMS, TURNS, SECONDS_PER_TOKEN = 8, 20, 0.01
+STREAMS, SECONDS_PER_TOKEN = 8, 0.01
 THOUGHT = "The test fails because the index starts at one, so look at the loop again. " * 25
 CODE = "for index, item in enumerate(items):\n    total += weights[index] * item\n" * 8
 CALL = json.dumps({"name": "tool_0", "arguments": {"text": CODE}})
 SCRIPT = f"{THOUGHT}\n</think>\n\n<tool_call>\n{CALL}\n</tool_call>"
-FLAGS = ("--reasoning-parser=qwen3", "--enable-auto-tool-choice", "--tool-call-parser=hermes", "--max-model-len=32768")
+FLAGS = ("--reasoning-parser=qwen3", "--enable-auto-tool-choice", "--tool-call-parser=hermes", "--max-model-len=524288")
 
 http = httpx.Client(timeout=120, trust_env=False)
 
@@ -44,6 +44,7 @@ def cpu_seconds(url: str, pid: int, body: Json) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_options(parser)
+    parser.add_argument("--turns", type=int, default=20, help="of the tool loop, at about 1.7 kB each")
     args = parser.parse_args()
     sys.path.append(str(TESTS))
     from rigs import vllm
@@ -57,7 +58,7 @@ def main() -> None:
             argv = command(name, port := free_port(), int(upstream.rpartition(":")[2]), folder, args)
             pid = stack.enter_context(running(argv, port))
             for api in ROUTES if name == "thinkproxy" else ["chat"]:
-                loads[f"{name}, {api}"] = f"http://127.0.0.1:{port}{ROUTES[api]}", pid, tool_loop(api, TURNS)
+                loads[f"{name}, {api}"] = f"http://127.0.0.1:{port}{ROUTES[api]}", pid, tool_loop(api, args.turns)
         rounds = [{name: cpu_seconds(*load) for name, load in loads.items()} for _ in range(1 + args.rounds)]
 
     costs = {name: statistics.median(done[name] for done in rounds[1:]) * 1e6 / (STREAMS * tokens) for name in loads}
