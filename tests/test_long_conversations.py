@@ -73,16 +73,23 @@ def test_an_abridged_chunk_keeps_the_prompts_end_and_all_else(ensure_ascii):
         members = [("prompt_text", prompt), ("prompt_token_ids", IDS), ("choices", [{"text": answer}])]
         whole = dict([("id", "x"), *rng.sample(members, 3), ("n", 1)])
         abridged = parse_abridged(json.dumps(whole, separators=",:", ensure_ascii=ensure_ascii).encode(), ECHOED)
-        if abridged is None:
-            assert list(whole)[-2] != "prompt_text"
-            continue
         text, ids = abridged.pop("prompt_text"), abridged.pop("prompt_token_ids")
         assert (text[-4096:], len(ids), abridged) == (prompt[-4096:], 1, {key: whole[key] for key in OTHERS})
         assert len(text) < KEPT + 100
 
 
-@pytest.mark.parametrize("after", [{}, {"kv_transfer_params": None, "metrics": {"x": "a b"}}], ids=["stream", "whole"])
-def test_the_text_is_abridged_where_vllm_puts_it(after):
+@pytest.mark.parametrize(
+    "after",
+    [
+        {},
+        {"kv_transfer_params": None},
+        {"n": 1, "note": "a b " * KEPT},
+        {"x": [{"text": PROMPT}]},
+        {"x": "QUJD" * KEPT},
+    ],
+    ids=["nothing, as in vLLM's streams", "little", "a long text", "a long inner text", "base64"],
+)
+def test_the_text_is_abridged_whatever_follows_it(after):
     whole = {"id": "x", "choices": [{"text": PROMPT}], "prompt_token_ids": IDS, "prompt_text": PROMPT} | after
     abridged = parse_abridged(orjson.dumps(whole), ECHOED)
     assert abridged["prompt_text"].endswith(PROMPT[-4096:])
@@ -90,16 +97,20 @@ def test_the_text_is_abridged_where_vllm_puts_it(after):
     assert abridged | dict.fromkeys(ECHOED) == whole | dict.fromkeys(ECHOED)
 
 
+@pytest.mark.parametrize(("escapes", "is_abridged"), [(100, True), (2000, False), (4094, False), (4095, True)])
+def test_an_escaped_text_is_abridged_only_if_enough_characters_are_left(escapes, is_abridged):
+    data = json.dumps({"id": "x", "prompt_text": "w " * KEPT + "😀" * escapes}, separators=",:").encode()
+    assert (parse_abridged(data, ECHOED) is not None) == is_abridged
+
+
 @pytest.mark.parametrize(
     "data",
     [
         orjson.dumps({"kv_transfer_params": {"n": 1, "prompt_token_ids": IDS}, "prompt_token_ids": [1]}),
-        orjson.dumps({"choices": [{"index": 0, "prompt_text": PROMPT, "n": 1}], "prompt_text": "a", "id": "x"}),
+        orjson.dumps({"choices": [{"index": 0, "prompt_text": PROMPT, "n": 1}], "prompt_text": "a" * 5000, "id": "x"}),
         orjson.dumps({"id": "x", "prompt_token_ids": [IDS]}),
         orjson.dumps({"id": "x", "prompt_text": None, "x": PROMPT, "n": 1}),
         orjson.dumps({"id": "x", "prompt_text": "", "x": PROMPT, "n": 1}),
-        orjson.dumps({"id": "x", "prompt_text": PROMPT, "choices": [{"text": PROMPT}]}),
-        orjson.dumps({"id": "x", "prompt_text": PROMPT, "experts": "QUJD" * KEPT}),
         orjson.dumps([{"id": "x", "prompt_text": PROMPT, "n": 1}]),
         json.dumps({"prompt_text": "a", "x": "k " * KEPT + '",', "n": 1}, separators=(", ", ":")).encode(),
     ],
@@ -109,8 +120,6 @@ def test_the_text_is_abridged_where_vllm_puts_it(after):
         "nested list",
         "null",
         "empty",
-        "long answer after",
-        "base64 after",
         "no object",
         "spaces",
     ],

@@ -29,7 +29,7 @@ async def relayed(pipeline, events_per_chunk, chunks_per_read):
     chunks = [b"%x\r\n%b\r\n" % (len(data), data) for data in in_groups(EVENTS, events_per_chunk)]
     for data in in_groups(chunks, chunks_per_read):
         reply.data_received(data)
-    return events_in(b"".join([*sent, await relay]))
+    return events_in(b"".join([*sent, await asyncio.wait_for(relay, 10)]))
 
 
 @pytest.mark.parametrize("events_per_chunk", [1, 3])

@@ -1,14 +1,18 @@
 """A reply that repeats a long prompt, as text and as token ids, is mostly that. Only the text's end is parsed."""
 
+import re
+
 import orjson
 
 from ..jsonio import Json, dumps
 from ..models.model import PROMPT_ENDING
 from .events import HOLE
 
-#: Bytes at the chunk's end that are kept.
+#: Bytes at the text's end that are kept.
 KEPT = 4 * PROMPT_ENDING
 _MARK = dumps(HOLE)
+# Within a string each quotation mark follows a backslash, so none can follow a comma. This is quicker than bytes.find.
+_NEXT_MEMBER = re.compile(b',"')
 
 
 def parse_abridged(data: bytes, unwanted: list[str]) -> Json | None:
@@ -36,15 +40,15 @@ def _cut_in(data: bytes, key: str) -> tuple[int, int, bytes, str] | None:
     if (value := data.find(name) + len(name)) < len(name):
         return None
     if data.startswith(b'"', value):
-        # Within a string each quotation mark follows a backslash, so none can follow a comma.
-        is_short = data.find(b'","', value + 1, value + KEPT) >= 0
-        # vLLM has no other long string at the top level. A cut that ends in a deeper one leaves no valid JSON.
-        end = data.rfind(b" ", value, -KEPT)  # a space is in no escape and no other character
-        return (value, end, _MARK[:-1], key) if end > value and not is_short else None
+        end = following.start() if (following := _NEXT_MEMBER.search(data, value)) else len(data)
+        end = data.rfind(b" ", value, max(0, end - KEPT))  # a space is in no escape and no other character
+        return (value, end, _MARK[:-1], key) if end > value else None
     end = data.find(b"]", value) if data.startswith(b"[", value) else -1
     return (value + 1, end, _MARK, key) if end - value > KEPT else None
 
 
 def _is_well_cut(value: str | list[object]) -> bool:
     """The mark shows that the cut fell in this key, and not in another of the same name deeper down."""
-    return value.startswith(HOLE) and len(value) > PROMPT_ENDING if isinstance(value, str) else value == [HOLE]
+    if isinstance(value, str):
+        return value.startswith(HOLE) and len(value) >= len(HOLE) + PROMPT_ENDING
+    return value == [HOLE]
