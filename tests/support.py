@@ -162,7 +162,9 @@ class Client:
         return http.post(self.url + route, json=body | fields, headers=headers)
 
     def chunks(self, **fields):
-        return events_in(self.post(stream=True, **fields).content)
+        response = self.post(stream=True, **fields)
+        assert response.status_code == 200, response.text
+        return events_in(response.content)
 
     def metric(self, sample):
         lines = http.get(f"{self.url}/thinkproxy/metrics").text.splitlines()

@@ -25,7 +25,7 @@ def test_a_refused_addition_is_left_out_and_not_tried_again(client, upstream, st
 
 
 def test_a_refusal_is_remembered_only_for_its_kind_of_request(client, upstream):
-    refusal = Script(raw=b'HTTP/1.1 400 No\r\nConnection: close\r\n\r\n{"error": "Failed to start"}')
+    refusal = Script(raw=b'HTTP/1.1 400 No\r\n\r\n{"error": "Failed to start"}')
     upstream.script = lambda request: refusal if {"response_format", "skip_special_tokens"} <= {*request} else "{}"
     assert client.ask(response_format=SCHEMA).content == "{}"
     client.ask()
@@ -52,7 +52,7 @@ def test_a_stream_that_is_refused_still_stops_at_the_clients_string(client, upst
 )
 def test_the_clients_own_fault_is_reported_and_not_remembered(client, upstream, status, message, tries):
     body = json.dumps({"error": {"message": message}}).encode()
-    upstream.script = Script(raw=b"HTTP/1.1 %d No\r\nConnection: close\r\n\r\n%b" % (status, body))
+    upstream.script = Script(raw=b"HTTP/1.1 %d No\r\n\r\n%b" % (status, body))
     response = client.post(temperature=9)
     assert (response.status_code, message in response.text, len(upstream.chats)) == (status, True, tries)
     upstream.script = "Hi"
@@ -94,7 +94,7 @@ def replying_in_parts(stream, *parts):
     key = "delta" if stream else "message"
     reply = json.dumps({"id": "x", "choices": [{"index": 0, key: {"content": parts}, "finish_reason": "stop"}]})
     kind, body = ("text/event-stream", f"data: {reply}\n\ndata: [DONE]\n\n") if stream else ("application/json", reply)
-    return Script(raw=f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nConnection: close\r\n\r\n{body}".encode())
+    return Script(raw=f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\n\r\n{body}".encode())
 
 
 @both_ways

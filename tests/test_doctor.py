@@ -46,7 +46,7 @@ def refuse(server, condition):
     """Make the stand-in answer 400 to the chat requests that meet `condition`."""
 
     def script(request):
-        refusal = b'HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\n{"error": "not here"}'
+        refusal = b'HTTP/1.1 400 Bad Request\r\n\r\n{"error": "not here"}'
         return Script(raw=refusal) if condition(request) else obedient(request)
 
     server.script = script

@@ -123,9 +123,7 @@ def test_counting_tokens_needs_a_tokenizer(start, upstream):
 
 def refusal(status, message):
     body = json.dumps({"error": {"message": message, "code": status}}).encode()
-    return Script(
-        raw=b"HTTP/1.1 %d No\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
-    )
+    return Script(raw=b"HTTP/1.1 %d No\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body))
 
 
 def raw_reply(*choices):

@@ -15,7 +15,7 @@ PLAN = source_of().replace("<think>", "[PLAN]").replace("</think>", "[/PLAN]")
 
 
 def failing(status, *headers):
-    return Script(raw=b"\r\n".join([b"HTTP/1.1 %d No" % status, *headers, b"Connection: close\r\n\r\n{}"]))
+    return Script(raw=b"\r\n".join([b"HTTP/1.1 %d No" % status, *headers, b"", b"{}"]))
 
 
 def probes_of(server):

@@ -277,7 +277,7 @@ class Events:
 
     def upstream_faults(self):
         client = self.start(silence_timeout=1)
-        refusal = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+        refusal = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n"
         for self.upstream.script in Script(raw=refusal), Script("a b c", drop_after=1), Script(wait=30):
             client.post(stream=True)
         return client

@@ -36,7 +36,7 @@ class Script:
     gate: threading.Event | None = None  # the last delta waits for it
     drop_after: int | None = None  # deltas before the connection is cut
     extra: dict = field(default_factory=dict)  # unknown fields, added at every level of the reply
-    raw: object = None  # the bytes of a whole HTTP response, or an iterable of them, to send instead
+    raw: object = None  # the bytes of a whole HTTP response, or an iterable of them, to send before hanging up
     abandoned: threading.Event = field(default_factory=threading.Event)
 
 
@@ -111,7 +111,10 @@ class Handler(BaseHTTPRequestHandler):
     def chat(self, request, script):
         self.pause(script.wait)
         if script.raw is not None:
-            for part in [script.raw] if isinstance(script.raw, bytes) else script.raw:
+            parts = iter([script.raw] if isinstance(script.raw, bytes) else script.raw)
+            # Unless the hang-up is announced, the proxy's next request may race it on this connection.
+            self.wfile.write(next(parts).replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
+            for part in parts:
                 self.wfile.write(part)
             self.close_connection = True
             return None
