@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 
@@ -6,6 +7,10 @@ import pytest
 
 import support
 from rigs import standin, valkey
+
+
+def pytest_collection_finish():
+    gc.freeze()  # a pass over all that was imported would stall the proxy's thread for a large part of a second
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -30,8 +35,9 @@ def upstream():
 
 
 @pytest.fixture
-def shared():
+def shared(monkeypatch):
     """A real store for several proxies."""
+    monkeypatch.setattr("thinkproxy.app.memory.redis_store._TIMEOUT_SECONDS", 60)  # a busy machine is no outage
     with valkey.serve() as server:
         yield server
 

@@ -158,17 +158,31 @@ class Client:
         return Reply(reasoning, message.content or "", calls, finish, completion, raw.headers)
 
     def post(self, route=CHAT, headers=None, **fields):
-        body = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]} if route == CHAT else {"model": "m"}
-        return http.post(self.url + route, json=body | fields, headers=headers)
+        return http.post(self.url + route, json=_least_body(route) | fields, headers=headers)
 
     def chunks(self, **fields):
         response = self.post(stream=True, **fields)
         assert response.status_code == 200, response.text
         return events_in(response.content)
 
+    def events(self, route=CHAT, *, once, then, **fields):
+        """A stream's events. `then` is called in the middle of it, `once` holding for the events so far."""
+        with http.stream("POST", self.url + route, json=_least_body(route) | fields) as response:
+            parts, data, deadline = response.iter_bytes(), b"", time.monotonic() + 60
+            while not once(events_in(data.rpartition(b"\n")[0])):
+                part = next(parts, b"")
+                assert part and time.monotonic() < deadline, f"it never happened in {data}"
+                data += part
+            then()
+            return events_in(data + b"".join(parts))
+
     def metric(self, sample):
         lines = http.get(f"{self.url}/thinkproxy/metrics").text.splitlines()
         return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"thinkproxy_{sample}"))
+
+
+def _least_body(route):
+    return {"model": "m", "messages": [{"role": "user", "content": "Hello"}]} if route == CHAT else {"model": "m"}
 
 
 def events_in(data):
@@ -187,8 +201,9 @@ def proxy(upstream, wait_for="ready", protocol=HttpProtocol, **options):
     """The public ASGI application, served from a thread with the protocol of `thinkproxy serve`."""
     url = f"http://127.0.0.1:{(port := free_port())}"
     app = create_app(upstream=upstream, **options)
+    timeouts = {"timeout_graceful_shutdown": 1, "timeout_keep_alive": 75}  # the SDKs keep a connection for 5 s
     server = uvicorn.Server(
-        uvicorn.Config(app, port=port, http=protocol, log_config=None, access_log=False, timeout_graceful_shutdown=1)
+        uvicorn.Config(app, port=port, http=protocol, log_config=None, access_log=False, **timeouts)
     )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()

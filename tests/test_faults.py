@@ -123,14 +123,14 @@ def test_an_upstream_that_is_loading_and_then_serves(client, upstream):
 
 
 def test_silence_ends_a_stream_but_not_a_slow_reply(start, upstream):
-    client = start(silence_timeout=1)
+    client = start(silence_timeout=3)
     upstream.script = script = Script("one two", gate=threading.Event())
     *chunks, last = client.chunks()
     assert (joined(chunks, "reasoning_content"), last["error"]["code"]) == ("one", "upstream_timeout")
     assert script.abandoned.wait(30)
-    upstream.script = Script("</think>a b c d e f g h i j k l m n o p", pace=0.1)
+    upstream.script = Script("</think>a b c d e f g h i j k l m n o p", pace=0.25)
     assert client.ask(True).finish == "stop"
-    upstream.script = Script("</think>Hi", wait=1.5)  # a whole response is silent while it is made
+    upstream.script = Script("</think>Hi", wait=3.5)  # a whole response is silent while it is made
     assert client.ask().content == "Hi"
 
 
@@ -224,9 +224,14 @@ def test_the_stream_limit(start, upstream):
     eventually(lambda: client.post().status_code == 200)
 
 
+def has_heartbeat(chunks):
+    return any(chunk["choices"][0]["delta"] == {} for chunk in chunks)
+
+
 def test_heartbeats_begin_before_the_upstreams_headers_and_keep_one_id(start, upstream):
-    upstream.script = Script("Hm.</think>Hi", wait=0.5)
-    *chunks, _ = start(heartbeat=0.02).chunks()
+    gate = threading.Event()
+    upstream.script = lambda _: gate.wait(60) and "Hm.</think>Hi"
+    *chunks, _ = start(heartbeat=0.02).events(stream=True, once=has_heartbeat, then=gate.set)
     assert [chunk["choices"][0]["delta"] for chunk in chunks[:2]] == [{"role": "assistant"}, {}]
     assert (len({chunk["id"] for chunk in chunks}), joined(chunks, "role"), joined(chunks, "content")) == (
         1,
@@ -238,9 +243,10 @@ def test_heartbeats_begin_before_the_upstreams_headers_and_keep_one_id(start, up
 def test_heartbeats_are_on_by_default_only_while_reasoning_is_hidden(client, upstream, monkeypatch):
     monkeypatch.setattr("thinkproxy.app.api.exchange._QUIET_SECONDS", 0.02)
     upstream.script = Script("a b c</think>Hi", pace=0.1)
-    for hidden in False, True:
-        chunks = client.chunks(include_reasoning=not hidden)[:-1]
-        assert any(chunk["choices"][0]["delta"] == {} for chunk in chunks) is hidden
+    assert not has_heartbeat(client.chunks()[:-1])
+    upstream.script = script = Script("a b c", gate=threading.Event())
+    *chunks, _ = client.events(stream=True, include_reasoning=False, once=has_heartbeat, then=script.gate.set)
+    assert (has_heartbeat(chunks[:-1]), joined(chunks, "reasoning_content")) == (True, "")
 
 
 def test_https_with_a_ca_of_ones_own(tmp_path):

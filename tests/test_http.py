@@ -72,5 +72,8 @@ def test_a_paced_stream_is_the_same_from_the_read_callback_and_from_the_task(ups
     monkeypatch.setattr(SocketWire, "write_now", lambda self, data: writes.append(data) or write_now(self, data))
     upstream.script = Script("word " * 30 + "</think>" + "more " * 30, pace=0.005)
     with proxy(upstream.url, protocol=protocol, template=TEMPLATE) as client:
-        assert client.ask(True).fields == (" ".join(["word"] * 30), "more " * 30)
+        for _ in range(5):  # a proxy that was stalled finds the whole stream in one read
+            assert client.ask(True).fields == (" ".join(["word"] * 30), "more " * 30)
+            if writes:
+                break
     assert bool(writes) == (protocol is HttpProtocol)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rigs.standin import Script
-from support import CHAT, OFF, TEMPLATE, answers, command, events_in, eventually, http, joined, proxy_process
+from support import CHAT, OFF, TEMPLATE, answers, command, eventually, http, joined, proxy_process
 
 UPSTREAM = ("--upstream", "http://127.0.0.1:1")
 
@@ -159,25 +159,28 @@ def test_sigterm_fails_readiness_and_lets_a_stream_finish(upstream, workers):
 
 def test_a_stream_that_outlasts_the_grace_ends_with_an_error(upstream):
     upstream.script = Script("one two", gate=threading.Event())
-    with proxy_process(upstream.url, "--template", TEMPLATE, "--grace", "1") as client, ThreadPoolExecutor() as pool:
-        reply = pool.submit(client.chunks)
-        eventually(lambda: upstream.chats)
-        client.process.terminate()
-        *chunks, last = reply.result()
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--grace", "1") as client:
+        *chunks, last = client.events(
+            stream=True, once=lambda chunks: joined(chunks, "reasoning_content"), then=client.process.terminate
+        )
     assert (joined(chunks, "reasoning_content"), last["error"]["code"]) == ("one", "shutting_down")
 
 
 @pytest.mark.parametrize(("grace", "last"), [("30", "done"), ("0.2", "error")])
 def test_sigterm_drains_the_inspectors_streams_too(upstream, grace, last):
     upstream.script = script = Script("Hm.</think>Hi", gate=threading.Event())
-    flags = ("--template", TEMPLATE, "--inspector", "--grace", grace)
-    with proxy_process(upstream.url, *flags) as client, ThreadPoolExecutor() as pool:
-        reply = pool.submit(client.post, "/thinkproxy/inspect", messages=[{"role": "user", "content": "Hello"}])
-        eventually(lambda: upstream.chats)
+
+    def thoughts(events):
+        return [event["text"] for event in events if event["type"] == "reasoning"]
+
+    def terminate():
         client.process.terminate()
         if last == "done":
             eventually(lambda: answers(f"{client.url}/thinkproxy/ready", 503))
             script.gate.set()
-        events = events_in(reply.result().content)
+
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--inspector", "--grace", grace) as client:
+        hello = [{"role": "user", "content": "Hello"}]
+        events = client.events("/thinkproxy/inspect", messages=hello, once=lambda e: "." in thoughts(e), then=terminate)
         assert client.process.wait(30) == 0
-    assert ([e["text"] for e in events if e["type"] == "reasoning"], events[-1]["type"]) == (["Hm", "."], last)
+    assert (thoughts(events), events[-1]["type"]) == (["Hm", "."], last)

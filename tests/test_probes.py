@@ -34,7 +34,8 @@ def misfiling():
     [*map(failing, (400, 500, 429, 503)), failing(307, b"Location: /elsewhere"), Script(raw=b"")],
     ids=["400", "500", "429", "503", "redirect", "hang-up"],
 )
-def test_a_probe_that_failed_is_made_again_and_readiness_waits(misfiling, failure):
+def test_a_probe_that_failed_is_made_again_and_readiness_waits(misfiling, failure, monkeypatch):
+    monkeypatch.setattr("thinkproxy.app.models.probe._TRIES_BEFORE_READY", 1000)
     misfiling.probe_script = failure
     with proxy(misfiling.url, wait_for="live", template=TEMPLATE) as client:
         assert answers(f"{client.url}/thinkproxy/ready", 503)

@@ -1,6 +1,7 @@
 """The Responses API, through the OpenAI SDK and against its types."""
 
 import json
+import threading
 
 import openai
 import pydantic
@@ -19,7 +20,10 @@ EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 
 
 def events(client, **request):
-    found = events_in(client.post(ROUTE, stream=True, **{"input": "Hi"} | request).content)
+    return validated(events_in(client.post(ROUTE, stream=True, **{"input": "Hi"} | request).content))
+
+
+def validated(found):
     for event in found:
         EVENT.validate_python(event)
     assert [event["sequence_number"] for event in found] == list(range(len(found)))
@@ -152,10 +156,14 @@ def test_the_api_can_be_passed_through_whole(start, upstream):
 
 
 def test_a_heartbeat_inside_an_item_is_an_empty_delta(start, upstream):
-    upstream.script = Script("a b</think>c", pace=0.2)
-    found = events(start(heartbeat=0.02))
+    def has_heartbeat(found):
+        return any(event.get("delta") == "" for event in found)
+
+    upstream.script = script = Script("a b</think>c", gate=threading.Event())
+    client = start(heartbeat=0.02)
+    found = validated(client.events(ROUTE, stream=True, input="Hi", once=has_heartbeat, then=script.gate.set))
     inside = found[[event["type"] for event in found].index("response.output_item.added") :]
-    assert any(event.get("delta") == "" for event in inside)
+    assert has_heartbeat(inside)
     assert "in_progress" not in names(inside)
 
 

@@ -114,12 +114,13 @@ def test_replicas_share_a_valkey_that_learns_nothing(start, upstream, shared):
     assert (http.delete(two.url + address).status_code, http.get(one.url + address).status_code) == (200, 404)
 
 
-def test_a_store_that_hangs_is_waited_for_once_and_then_found_again(shared):
+def test_a_store_that_hangs_is_waited_for_once_and_then_found_again(shared, monkeypatch):
     async def use():
         cache = redis_store.RedisStore(shared.url, 60, SEALER)
         await cache.put(THOUGHTS, {b"a": b"1"})
         shared.send_signal(signal.SIGSTOP)
-        with pytest.raises(StoreDown):
+        with monkeypatch.context() as patch, pytest.raises(StoreDown):
+            patch.setattr(redis_store, "_TIMEOUT_SECONDS", 0.1)
             await cache.get(THOUGHTS, [b"a"])
         with pytest.raises(StoreDown):
             cache.get(THOUGHTS, [b"a"]).send(None)  # it raises before it has awaited anything

@@ -102,13 +102,14 @@ def test_a_server_that_starts_late(server, front):
 def test_a_server_that_is_down_fails_only_the_models_that_no_other_has(server, front):
     port = free_port()
     with contextlib.ExitStack() as first, contextlib.ExitStack() as second:
-        client = front(server("one", "a", "both", within=first, port=port), server("two", "both", within=second))
+        client = front(server("one", "a", "both", within=first, port=port), server("two", "both", "b", within=second))
+        client.ask(model="b")  # readiness waits for only one of them
         eventually(lambda: client.ask(model="both").content == "one")
         first.close()
         assert client.post(EMBED, model="both").json() == {"by": "two"}
         assert client.ask(True, model="both").content == "two"
         assert client.post(model="a").status_code == 502
-        assert (listed(client), answers(f"{client.url}/thinkproxy/ready")) == (["both"], True)
+        assert (listed(client), answers(f"{client.url}/thinkproxy/ready")) == (["both", "b"], True)
         server("back", "a", "both", within=first, port=port)
         eventually(lambda: client.ask(model="both").content == "back")
     eventually(lambda: answers(f"{client.url}/thinkproxy/ready", 503))

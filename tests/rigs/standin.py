@@ -59,6 +59,11 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def end_headers(self):
+        if self.close_connection:  # the request asked for it, and real servers confirm that
+            self.send_header("Connection", "close")
+        super().end_headers()
+
     def handle_any(self):
         server, data = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         got = Received(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, data)
