@@ -99,7 +99,8 @@ def test_a_server_that_starts_late(server, front):
     assert client.ask(model="a").content == "one"
 
 
-def test_a_server_that_is_down_fails_only_the_models_that_no_other_has(server, front):
+def test_a_server_that_is_down_fails_only_the_models_that_no_other_has(server, front, monkeypatch):
+    monkeypatch.setattr("thinkproxy.app.models.upstreams._ASIDE_SECONDS", 0)
     port = free_port()
     with contextlib.ExitStack() as first, contextlib.ExitStack() as second:
         client = front(server("one", "a", "both", within=first, port=port), server("two", "both", "b", within=second))

@@ -10,8 +10,8 @@ import httpx
 from ..errors import ApiError, broken_reply
 from ..generation.runtime import Runtime
 from ..jsonio import dig, loads
-from ..models.upstreams import Upstream
-from ..transport.general import READ_ERRORS, never_connected
+from ..models.upstreams import Upstream, give_way, give_way_if_busy
+from ..transport.general import READ_ERRORS
 from .addressing import address
 from .client_request import ClientRequest, reply_headers
 from .translation import LostId, Untranslatable
@@ -33,36 +33,34 @@ async def _relay(runtime: Runtime, client: ClientRequest, reason: Untranslatable
     segments = unquote_to_bytes(client.raw_path).split(b"/")
     if segments[0] or b".." in segments:  # it would leave the upstream URL's own path
         raise ApiError(400, "The request's path must begin with a slash and hold no `..`.")
-    (*preferred, last), body = await address(runtime, client)
-    for upstream in preferred:
+    servers, body = await address(runtime, client)
+    while servers:
         try:
-            return await _relay_to(upstream, client, body, reason)
+            async with _open(servers[0], client, body) as response:
+                if not (others := give_way_if_busy(servers, response.status_code)):
+                    await _pass_back(response, servers[0], client, reason)
         except ApiError as error:
-            if not never_connected(error):
+            if not (others := give_way(servers, error)):
                 raise
-    return await _relay_to(last, client, body, reason)
+        servers = others
 
 
-async def _relay_to(upstream: Upstream, client: ClientRequest, body: bytes, reason: Untranslatable | None) -> None:
-    headers = upstream.authorize(client.forwarded_headers(same_body=True))
-    if not upstream.catalog.kind.traits.reuses_connections:
-        headers.append((b"connection", b"close"))
-    target = client.raw_path + (b"?" + client.query if client.query else b"")
-    async with _open(upstream, client.method, target, headers, body) as response:
-        if isinstance(reason, LostId) and response.status_code in (400, 404, 422, 500):
-            raise Unserved
-        if reason and response.status_code in (404, 405, 501):
-            await _relay_unless_unrouted(client, response)
-            return
-        passed = [
-            (name, _through_the_proxy(value, upstream.endpoint.url, client) if name == b"location" else value)
-            for name, value in reply_headers(headers_of(response), same_body=True)
-        ]
-        await client.start(response.status_code, passed)
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        async for data in response.stream:
-            await client.send({"type": "http.response.body", "body": data, "more_body": True})
-    await client.end()
+async def _pass_back(
+    response: httpx.Response, upstream: Upstream, client: ClientRequest, reason: Untranslatable | None
+) -> None:
+    if isinstance(reason, LostId) and response.status_code in (400, 404, 422, 500):
+        raise Unserved
+    if reason and response.status_code in (404, 405, 501):
+        return await _relay_unless_unrouted(client, response)
+    passed = [
+        (name, _through_the_proxy(value, upstream.endpoint.url, client) if name == b"location" else value)
+        for name, value in reply_headers(headers_of(response), same_body=True)
+    ]
+    await client.start(response.status_code, passed)
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    async for data in response.stream:
+        await client.send({"type": "http.response.body", "body": data, "more_body": True})
+    return await client.end()
 
 
 def _through_the_proxy(location: bytes, upstream_url: str, client: ClientRequest) -> bytes:
@@ -96,12 +94,14 @@ async def _relay_unless_unrouted(client: ClientRequest, response: httpx.Response
 
 
 @contextlib.asynccontextmanager
-async def _open(
-    upstream: Upstream, method: str, target: bytes, headers: list[tuple[bytes, bytes]], body: bytes
-) -> AsyncIterator[httpx.Response]:
+async def _open(upstream: Upstream, client: ClientRequest, body: bytes) -> AsyncIterator[httpx.Response]:
+    headers = upstream.authorize(client.forwarded_headers(same_body=True))
+    if not upstream.catalog.kind.traits.reuses_connections:
+        headers.append((b"connection", b"close"))
+    target = client.raw_path + (b"?" + client.query if client.query else b"")
     # No limit on silence: a route that we do not know may be silent for as long as it works.
     with upstream.catalog.generating:
-        response = await upstream.general.send(method, target, headers, body, timeout=None)
+        response = await upstream.general.send(client.method, target, headers, body, timeout=None)
         try:
             yield response
         except READ_ERRORS as error:

@@ -12,7 +12,7 @@ from ..adapters.reading import Count, Decode, FindPrompt, Question, Spell
 from ..errors import ApiError, Headers, broken_reply, upstream_error
 from ..jsonio import Json, Verbatim, dumps
 from ..models.model import Model, Prompt
-from ..models.upstreams import Upstream
+from ..models.upstreams import Upstream, give_way
 from ..planning.intent import Intent
 from ..planning.plan import Plan
 from ..planning.planner import make_plan
@@ -67,6 +67,7 @@ class Turn:
         self._arrived = time.monotonic()
         self._pipeline: Pipeline | None = None
         self._reply: Reply | None = None
+        self._has_begun = False  # a server has answered 200
         self._interruption: ApiError | None = None
         #: Those of the upstream's first reply.
         self.upstream_headers: Headers = []
@@ -108,10 +109,10 @@ class Turn:
         return recording
 
     def fall_back(self, error: ApiError) -> bool:
-        """Turn to the model's next server, if there is one and this one got no request. Then `prepare` again."""
-        if error.cause != "upstream_unreachable" or len(self._servers) < 2 or self._reply:
+        """Turn to the model's next server, if there is one and none has begun. Then `prepare` again."""
+        if self._has_begun or not self._servers or not (others := give_way(self._servers, error)):
             return False
-        del self._servers[0]
+        self._servers = others
         return True
 
     async def run(self, pipeline: Pipeline, sink: Sink) -> None:
@@ -193,9 +194,7 @@ class Turn:
             )
             # A whole response is silent however well it is going, so it may take as long as the server is up.
             await reply.wait_for_head(None if request.body.get("stream") else upstream.catalog.is_up)
-        except ApiError as error:
-            if error.cause == "upstream_unreachable":
-                upstream.catalog.doubt()
+        except ApiError:
             if self.recording:
                 self.recording.refused(request, 0, b"")
             raise
@@ -209,7 +208,7 @@ class Turn:
             if 300 <= reply.status < 400:
                 raise redirected(dict(reply.headers).get(b"location", b"").decode("latin-1"))
             raise upstream_error(reply.status, refusal, reply.headers)
-        self.upstream_headers = self.upstream_headers or reply.headers
+        self.upstream_headers, self._has_begun = self.upstream_headers or reply.headers, True
         return reply
 
     def _written(self, body: Json) -> tuple[bytes | memoryview, ...]:

@@ -1,6 +1,7 @@
 """The servers behind the proxy: how to reach each, and which of them has a model."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from urllib.parse import urlsplit
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 from ..config import Config, UpstreamConfig
 from ..errors import ApiError, Headers, SetupError
 from ..settings import UPSTREAM_NEEDED, Settings, flag
-from ..transport.base import KEY_HEADERS, Endpoint
+from ..transport.base import KEY_HEADERS, Endpoint, NotConnected
 from ..transport.direct import DirectTransport
 from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups
@@ -20,6 +21,8 @@ _NOT_FOR_LOOKUPS = (b"x-request-id", b"idempotency-key", b"accept")
 #: How long a request waits for the servers' model lists.
 LIST_SECONDS = 3.0
 _MAX_NAMED = 50
+_BUSY = (429, 503)  # with these a server turns a request away before it has begun on it
+_ASIDE_SECONDS = 10.0
 
 
 class Upstream:
@@ -32,6 +35,7 @@ class Upstream:
         self.direct, self.general = DirectTransport(self.endpoint), GeneralTransport(self.endpoint)
         self.catalog = Catalog(settings, Discovery(settings, config), self.general)
         self._until_closed = ExitStack()
+        self._aside_until = 0.0
 
     @property
     def names(self) -> list[str]:
@@ -41,6 +45,14 @@ class Upstream:
     def is_down(self) -> bool:
         """As of the last look."""
         return self.catalog.problem is not None and not 400 <= self.catalog.problem.status < 500
+
+    @property
+    def is_set_aside(self) -> bool:
+        return time.monotonic() < self._aside_until
+
+    def set_aside(self) -> None:
+        """For a while, its replicas are tried first."""
+        self._aside_until = time.monotonic() + _ASIDE_SECONDS
 
     def lists(self, name: str) -> bool:
         cards = self.catalog.cards
@@ -93,9 +105,9 @@ class Upstreams:
         return [name for upstream in self.all for name in upstream.names]
 
     def listing(self, name: object) -> list[Upstream]:
-        """The servers that list a model: those that are up, then the others."""
+        """The servers that list a model: the healthy ones first, and those that are down last."""
         found = [upstream for upstream in self.all if isinstance(name, str) and upstream.lists(name)]
-        return sorted(found, key=lambda upstream: upstream.is_down)
+        return sorted(found, key=lambda upstream: (upstream.is_down, upstream.is_set_aside))
 
     async def serving(self, name: object, headers: Headers) -> list[Upstream]:
         """The servers to try in turn for a generation. Raises ApiError if the model is not known."""
@@ -163,6 +175,23 @@ class Upstreams:
         self.stop_watching()
         for upstream in self.all:
             await upstream.close()
+
+
+def give_way(servers: list[Upstream], error: ApiError) -> list[Upstream]:
+    """The first of `servers` has failed with `error`. Gives those that may have the same request instead."""
+    if isinstance(error, NotConnected):
+        servers[0].catalog.doubt()
+        servers[0].set_aside()
+        return servers[1:]
+    return give_way_if_busy(servers, error.status) if error.cause == "upstream_error" else []
+
+
+def give_way_if_busy(servers: list[Upstream], status: int) -> list[Upstream]:
+    """A busy server's own answer tells the client more than the silence of one that is down."""
+    if status not in _BUSY:
+        return []
+    servers[0].set_aside()
+    return [upstream for upstream in servers[1:] if not upstream.is_down]
 
 
 def _described(settings: Settings, config: Config) -> Iterator[tuple[Settings, str | None]]:

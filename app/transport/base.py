@@ -27,6 +27,10 @@ class Endpoint:
         return cls(settings.upstream, _tls_context(settings), settings.connect_timeout, settings.silence_timeout)
 
 
+class NotConnected(ApiError):
+    """No connection could be opened, so the server cannot have seen the request."""
+
+
 def redirected(location: str) -> ApiError:
     """A client that followed the redirect would go around the proxy, and take its key along."""
     target = urlsplit(location)._replace(query="", fragment="").geturl()
@@ -34,9 +38,13 @@ def redirected(location: str) -> ApiError:
     return ApiError(502, message, "upstream_error")
 
 
-def unreachable(error: BaseException) -> ApiError:
+def unreachable(error: BaseException, kind: type[ApiError] = NotConnected) -> ApiError:
     reason = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error or "no reason given"
-    return ApiError(502, f"The upstream cannot be reached: {reason}.", "upstream_unreachable")
+    return kind(502, f"The upstream cannot be reached: {reason}.", "upstream_unreachable")
+
+
+def no_connection_within(seconds: float) -> NotConnected:
+    return NotConnected(504, f"The upstream accepted no connection within {seconds:g} s.", "upstream_timeout")
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:

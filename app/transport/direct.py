@@ -10,8 +10,8 @@ import time
 from collections import deque
 from urllib.parse import urlsplit
 
-from ..errors import ApiError, Headers
-from .base import IDLE_SECONDS, Endpoint, unreachable
+from ..errors import Headers
+from .base import IDLE_SECONDS, Endpoint, no_connection_within, unreachable
 from .reply import Reply
 
 
@@ -76,8 +76,7 @@ class DirectTransport:
             async with asyncio.timeout(self._endpoint.connect_timeout):
                 transport, _ = await loop.create_connection(lambda: reply, *self._address, ssl=self._endpoint.tls)
         except TimeoutError:
-            message = f"The upstream accepted no connection within {self._endpoint.connect_timeout:g} s."
-            raise ApiError(504, message, "upstream_timeout") from None
+            raise no_connection_within(self._endpoint.connect_timeout) from None
         except OSError as error:
             raise unreachable(error) from error
         if not transport.is_closing():

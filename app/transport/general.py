@@ -7,15 +7,10 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 
 from ..errors import ApiError, Headers
-from .base import IDLE_SECONDS, Endpoint, unreachable
+from .base import IDLE_SECONDS, Endpoint, no_connection_within, unreachable
 
 #: What reading a reply's body can raise.
 READ_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
-
-
-def never_connected(error: ApiError) -> bool:
-    """Whether `send` failed before the server could have seen the request."""
-    return isinstance(error.__cause__ and error.__cause__.__cause__, aiohttp.ClientConnectorError)
 
 
 class GeneralTransport:
@@ -42,11 +37,15 @@ class GeneralTransport:
         try:
             request = httpx.Request(method, url, headers=headers, content=body, extensions=limits)
             return await self._transport.handle_async_request(request)
-        except httpx.TimeoutException as error:
-            raise ApiError(504, "The upstream did not answer in time.", "upstream_timeout") from error
         except (httpx.TransportError, aiohttp.ClientError) as error:
             cause = error.__cause__ or error
-            raise unreachable(getattr(cause, "certificate_error", None) or getattr(cause, "os_error", cause)) from error
+            if isinstance(cause, aiohttp.ConnectionTimeoutError):
+                raise no_connection_within(self._connect_timeout) from error
+            if isinstance(cause, aiohttp.ClientConnectorError):
+                raise unreachable(getattr(cause, "certificate_error", None) or cause.os_error) from error
+            if isinstance(error, httpx.TimeoutException):
+                raise ApiError(504, "The upstream did not answer in time.", "upstream_timeout") from error
+            raise unreachable(cause, ApiError) from error
 
     async def close(self) -> None:
         await self._transport.aclose()
