@@ -15,6 +15,8 @@ from .settings import ENV_PREFIX, Settings, flag, load_settings
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+_REPEATABLE = ("upstream", "api_key")
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -31,7 +33,7 @@ def _with_settings(command: Callable[..., None]) -> Callable[..., None]:
             rich_help_panel=extra["panel"],
             show_default=str(default) if default else False,
         )
-        kind = bool if is_switch else list[str] if name == "upstream" else str
+        kind = bool if is_switch else list[str] if name in _REPEATABLE else str
         annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -132,7 +134,8 @@ def connect(
     """Print a coding agent's set-up, with the model and its context window read from the server."""
     from .commands.connect import connect
 
-    connect(client, url, model, context_window, api_key)
+    first_key = api_key and api_key.strip().partition("\n")[0].strip()  # the variable may hold one on each line
+    connect(client, url, model, context_window, first_key)
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hmac
 import time
 from collections.abc import AsyncIterator, Callable
 
@@ -10,17 +9,16 @@ from fastapi import FastAPI
 from starlette.types import Receive, Scope, Send
 
 from .api import service
+from .api.access import guard, may_enter
 from .api.admission import Admission
 from .api.client_request import ClientRequest, reply_headers
 from .api.records import Records
 from .api.routes import Router
-from .errors import ApiError, SetupError, as_api_error
+from .errors import SetupError, as_api_error
 from .generation.reloading import reload
 from .generation.runtime import Runtime
 from .logs import log, request_id
-from .memory.locker import key_in
 from .settings import Settings
-from .transport.base import KEY_HEADERS
 
 
 class Proxy:
@@ -49,12 +47,12 @@ class Proxy:
     async def _serve(self, client: ClientRequest, scope: Scope) -> None:
         route = self._router.route(client)
         is_service = route is self._router.others and f"{client.path}/".startswith(f"{service.PREFIX}/")
-        if is_service and (not client.path.startswith(service.GUARDED) or self._has_key(client)):
+        if is_service and (not client.path.startswith(service.GUARDED) or may_enter(client.headers, self.settings)):
             return await self._service(scope, client.receive, client.send)
         request_id.set(client.id)
         began = time.monotonic()
         try:
-            self._guard(client)
+            guard(client, self.settings)
             error = await route.serve(client)
         except Exception as problem:
             error = as_api_error(problem)
@@ -62,25 +60,6 @@ class Proxy:
             headers = reply_headers(error.headers, same_body=False)
             await client.respond(error.status, route.form.error_body(error), headers)
         return self._records.add(client, route.api, error, time.monotonic() - began)
-
-    def _has_key(self, client: ClientRequest) -> bool:
-        if self.settings.api_key is None:
-            return True
-        return any(self._is_key(value) for name, value in client.headers if name in KEY_HEADERS)
-
-    def _is_key(self, value: bytes) -> bool:
-        return hmac.compare_digest(key_in(value), (self.settings.api_key or "").encode())
-
-    def _guard(self, client: ClientRequest) -> None:
-        if self.settings.api_key is None:
-            return
-        # Browsers send no credentials with a preflight.
-        is_preflight = client.method == "OPTIONS" and client.header(b"access-control-request-method")
-        if not (is_preflight or self._has_key(client)):
-            message = "This proxy needs its API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
-            challenge = [(b"www-authenticate", b"Bearer")]
-            raise ApiError(401, message, "invalid_api_key", headers=challenge, type="authentication_error")
-        client.headers = [h for h in client.headers if not (h[0] in KEY_HEADERS and self._is_key(h[1]))]
 
     async def reload(self) -> None:
         """Read the config file and the templates again. If one is bad, nothing changes."""

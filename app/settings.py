@@ -83,7 +83,10 @@ class Settings(BaseSettings):
     host: str = _option("127.0.0.1", "HOST", "Serving", "The address to listen on.")
     port: int = _option(8400, "PORT", "Serving", "The port to listen on.", ge=1, le=65535)
     workers: int = _option(1, "N", "Serving", "Processes to serve with.", ge=1)
-    api_key: str | None = _option(None, "KEY", "Serving", "A key that clients must send. Not forwarded.", repr=False)
+    api_key: Annotated[tuple[str, ...], NoDecode] = _option(
+        (), "KEY", "Serving", "A key that clients must send. Not forwarded. Repeatable.", repr=False
+    )
+    admin_key: str | None = _option(None, "KEY", "Serving", "The operator's key: it opens every capture.", repr=False)
     max_body: int = _option(64 << 20, "BYTES", "Serving", "The largest request body.", gt=0)
     max_streams: int = _option(4096, "N", "Serving", "Generations in flight per worker.", gt=0)
     heartbeat: float | None = _option(
@@ -151,7 +154,20 @@ class Settings(BaseSettings):
     def _path_as_text(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
 
-    @field_validator("api_key", "lookup_api_key")
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _one_key_a_line(cls, value: Any) -> Any:
+        """A key may hold commas and spaces, but no line break."""
+        if isinstance(value, str):
+            return [line for line in value.splitlines() if line.strip()] or [value]
+        return () if value is None else value
+
+    @field_validator("api_key")
+    @classmethod
+    def _all_fit_a_header(cls, keys: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(usable_key, keys))
+
+    @field_validator("admin_key", "lookup_api_key")
     @classmethod
     def _fits_a_header(cls, key: str | None) -> str | None:
         return None if key is None else usable_key(key)

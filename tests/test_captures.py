@@ -245,7 +245,7 @@ def test_writers_share_the_folders_bound_and_spare_other_files(folder):
     size, writers = 1 << 20, [Folder(folder, 1 << 20, writers=3) for _ in range(3)]
     (folder / "notes.json").write_text("mine")
     for number in range(300):
-        writers[number % 3].add(f"id{number}", b"x" * (number * 7919 % 60_000))
+        writers[number % 3].add(f"id{number}", b"x" * (number * 7919 % 60_000), "owner")
         assert sum(path.stat().st_size for path in folder.iterdir()) <= size
     kept = sorted(int(path.name.split("-")[1][2:]) for path in folder.glob("2*"))
     assert (kept, len(kept) > 20) == (list(range(kept[0], 300)), True)

@@ -1,11 +1,12 @@
 """Who may read captures over HTTP."""
 
+import shutil
 import socket
 
 import pytest
 from fastapi.testclient import TestClient
 
-from support import TEMPLATE, eventually, http
+from support import ROOT, TEMPLATE, eventually, http
 from thinkproxy.app import create_app
 
 ROUTE = "/thinkproxy/captures"
@@ -52,3 +53,39 @@ def test_an_id_names_no_path_and_the_request_stays_on_disk(start, tmp_path):
     assert (reply.json()["content"], reply.headers["cache-control"]) == ("It is 4.", "no-store")
     assert "request" not in reply.json()
     assert status(client, f"{ROUTE}?id=../x") == 404
+
+
+def shown(client, headers, request_id):
+    """The ids that are listed, and the answer in the capture of `request_id`."""
+    listing = http.get(client.url + ROUTE, headers=headers).json()["recent"]
+    report = http.get(client.url + ROUTE, params={"id": request_id}, headers=headers).json()
+    return [summary["id"] for summary in listing], report.get("content")
+
+
+@pytest.mark.parametrize("team", [{}, {"x-api-key": "team"}], ids=["open", "guarded"])
+def test_a_caller_sees_its_own_and_the_operator_all(start, upstream, tmp_path, team):
+    options = {"inspector": True, "capture": tmp_path, "api_key": team.get("x-api-key"), "secret": "s"}
+    client = start(admin_key="boss", **options)
+    ann, bob = (team | {"authorization": f"Bearer key-of-{name}"} for name in ("ann", "bob"))
+    for headers, request_id, upstream.script in (
+        (ann, "a", "</think>A"),
+        (ann, "x", "</think>X"),
+        (bob, "x", "</think>B"),
+    ):
+        client.post(headers=headers | {"x-request-id": request_id})
+    eventually(lambda: len(list(tmp_path.glob("*.json"))) == 3)
+    assert shown(client, ann, "x") == (["x", "a"], "X")
+    assert shown(client, bob, "a") == (["x"], None)
+    assert shown(client, team, "a") == ([], None)
+    assert shown(client, {"authorization": "Bearer boss", "x-forwarded-for": "192.0.2.1"}, "a") == (
+        ["x", "x", "a"],
+        "A",
+    )
+    assert shown(start(**options), ann, "a") == (["x", "a"], "A")  # after a restart
+    assert shown(start(**options | {"secret": "other"}), ann, "a") == ([], None)  # the name alone tells nothing
+
+
+def test_a_capture_without_an_owner_is_the_operators(start, tmp_path):
+    shutil.copy(ROOT / "tests/captures/v1-vllm-token-ids.json", tmp_path / f"20260101T{'0' * 12}-a-{'0' * 12}.json")
+    client = start(inspector=True, capture=tmp_path, admin_key="boss")
+    assert [len(shown(client, headers, "a")[0]) for headers in ({}, {"x-api-key": "boss"})] == [0, 1]

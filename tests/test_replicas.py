@@ -39,7 +39,7 @@ def refuse(server, status):
     return refused
 
 
-@pytest.mark.parametrize(("route", "status"), zip(BODIES, (429, 503, 429, 503), strict=True))
+@pytest.mark.parametrize(("route", "status"), list(zip(BODIES, (429, 503, 429, 503), strict=True)))
 def test_a_busy_replica_gives_way_and_is_left_alone(replicas, route, status):
     first, _, client = replicas
     refused = refuse(first, status)

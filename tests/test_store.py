@@ -36,13 +36,13 @@ def test_no_changed_or_shortened_seal_opens():
 
 @pytest.mark.parametrize("token", [None, 5, "", "dGhpbmtwcm94eQ==", "not base64", "é"])
 def test_what_is_no_seal_is_ignored(token):
-    assert Locker(None, SEALER, [], b"").open_thought(token) == ""
+    assert Locker(None, SEALER, []).open_thought(token) == ""
 
 
 def test_the_owner_is_the_keys_wherever_they_stand():
-    token = Locker(None, SEALER, [(b"x-api-key", b"one")], b"").seal_thought("Hm \ud83d")
-    owners = ([(b"authorization", b"bearer one")], b""), ([], b"one"), ([], b"two"), ([], b"")
-    assert [Locker(None, SEALER, *owner).open_thought(token) for owner in owners] == ["Hm \ud83d"] * 2 + [""] * 2
+    token = Locker(None, SEALER, [(b"x-api-key", b"one")]).seal_thought("Hm \ud83d")
+    owners = [(b"authorization", b"bearer one")], [(b"api-key", b"one")], [(b"x-api-key", b"two")], []
+    assert [Locker(None, SEALER, owner).open_thought(token) for owner in owners] == ["Hm \ud83d"] * 2 + [""] * 2
 
 
 def test_the_memory_store_drops_the_least_recently_used_of_the_same_shelf(caplog):
@@ -79,7 +79,7 @@ class Counting(MemoryStore):
 
 
 def test_a_long_loop_takes_one_round_trip_and_a_complete_one_none():
-    locker, messages = Locker(counting := Counting(1 << 20, 60), SEALER, [], b""), [ASKED]
+    locker, messages = Locker(counting := Counting(1 << 20, 60), SEALER, []), [ASKED]
     for number in range(50):
         run(Thoughts(locker, "m", messages).keep([Call("call_0", "weather", '{"city": "Oslo"}')], str(number)))
         messages = messages + turn()
@@ -89,7 +89,7 @@ def test_a_long_loop_takes_one_round_trip_and_a_complete_one_none():
 
 
 def test_a_chain_of_responses_holds_each_turn_a_fixed_number_of_times():
-    stored, chain = StoredResponses(Locker(counting := Counting(1 << 24, 60), SEALER, [], b"")), Chain()
+    stored, chain = StoredResponses(Locker(counting := Counting(1 << 24, 60), SEALER, [])), Chain()
     for number in range(50):
         run(stored.save({"id": f"r{number}", "output": []}, [{"content": "x" * 10_000}], chain))
         chain = run(stored.chain(f"r{number}"))
@@ -170,7 +170,7 @@ def test_a_chain_outlasts_a_store_that_is_too_small_for_all_its_responses(start,
 
 
 def test_a_chain_with_a_turn_missing_is_not_continued():
-    stored = StoredResponses(locker := Locker(MemoryStore(1 << 20, 60), SEALER, [], b""))
+    stored = StoredResponses(locker := Locker(MemoryStore(1 << 20, 60), SEALER, []))
     run(stored.save({"id": "first", "output": []}, [ASKED], Chain()))
     run(stored.save({"id": "second", "output": []}, [ASKED], run(stored.chain("first"))))
     assert run(stored.chain("second"))

@@ -54,6 +54,8 @@ class ClientRequest:
         self.raw_path: bytes = (scope.get("raw_path") or scope["path"].encode()).removeprefix(self.root.encode())
         self.query: bytes = scope["query_string"]
         self.headers: Headers = list(scope["headers"])
+        #: Those of `headers` that hold one of the proxy's own keys.
+        self.withheld: Headers = []
         given = self.header(b"x-request-id")
         self.id = given.decode() if given and _USABLE_ID.fullmatch(given) else os.urandom(8).hex()
         #: 0 until the reply has begun.
@@ -77,7 +79,8 @@ class ClientRequest:
         return b""
 
     def forwarded_headers(self, *, same_body: bool) -> Headers:
-        return _without(_NOT_FORWARDED, self.headers, same_body=same_body)
+        headers = _without(_NOT_FORWARDED, self.headers, same_body=same_body)
+        return [header for header in headers if header not in self.withheld] if self.withheld else headers
 
     async def body(self) -> bytes:
         if self._body is None:

@@ -10,6 +10,7 @@ from ..errors import CLIENT_LEFT, ApiError
 from ..generation.runtime import Runtime
 from ..jsonio import Json
 from ..logs import log_request
+from .access import owner_of
 from .client_request import ClientRequest
 
 _MAX_NAME = 200
@@ -43,7 +44,7 @@ class Records:
         path = client.path[:_MAX_NAME].replace(" ", "%20")  # after a space, it could pass for a field
         log_request(level, f"{client.method} {path}", {k: v for k, v in fields.items() if v not in (None, [])})
         if self._keeper and client.kept_body:
-            self._keeper.offer(self._generation(client, api, error, fields))
+            self._keeper.offer(self._generation(client, api, error, fields), owner_of(client.headers, self._runtime))
 
     async def close(self) -> None:
         if self._keeper:

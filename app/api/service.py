@@ -50,6 +50,6 @@ def service_routes(runtime: Runtime, admission: Admission, lifespan: Lifespan[Fa
 
         app.mount(f"{PREFIX}/page", StaticFiles(directory=_PAGE, follow_symlink=True))
         if folder := runtime.settings.capture:
-            app.include_router(capture_routes(folder, runtime.settings), prefix=PREFIX)
+            app.include_router(capture_routes(folder, runtime), prefix=PREFIX)
 
     return app

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import SetupError
 
-_CAPTURE_NAME = re.compile(r"\d{8}T\d{12}-[\w-]*-[0-9a-f]{12}\.(json|part)")
+_CAPTURE_NAME = re.compile(r"\d{8}T\d{12}-[\w-]*-[0-9a-f]{12}(\.\w+)?\.(json|part)")
 _BLOCK = 4096  # the least that a file takes of a disk
 _SLACK = 8  # pruning frees this fraction of the folder, so that most writes need no look at it
 
@@ -27,14 +27,14 @@ class Folder:
         if not os.access(path, os.W_OK | os.X_OK):
             raise SetupError(f"--capture: this user may not write in {path}")
 
-    def add(self, request_id: str, data: bytes, upstreams_id: str | None = None) -> None:
+    def add(self, request_id: str, data: bytes, owner: str, upstreams_id: str | None = None) -> None:
         """Blocks, and raises OSError. The file appears whole or not at all, and either id finds it."""
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)  # someone may have cleared it away
         self._room -= _on_disk(len(data))
         if self._room < 0:
             self._prune(self._size - self._size // _SLACK - _on_disk(len(data)))
             self._room = self._share
-        path = self._path / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{_name_for(request_id, upstreams_id)}.json"
+        path = self._path / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{_name_for(request_id, upstreams_id)}.{owner}.json"
         part = path.with_suffix(".part")
         try:
             with open(part, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -51,14 +51,15 @@ class Folder:
                     (self._path / name).unlink()
 
 
-def newest_first(folder: Path) -> list[Path]:
-    return [folder / name for name in _names(folder) if name.endswith(".json")]
+def newest_first(folder: Path, owner: str | None = None) -> list[Path]:
+    """One owner's captures, or all. No other part of a name can hold a dot, so no client can pose as an owner."""
+    return [folder / name for name in _names(folder) if name.endswith(f".{owner}.json" if owner else ".json")]
 
 
-def find(folder: Path, request_id: str) -> Path | None:
+def find(folder: Path, request_id: str, owner: str | None = None) -> Path | None:
     """The newest capture of this id. A client may use one twice."""
     wanted = f"-{_hash(request_id)}"
-    return next((folder / name for name in _names(folder) if wanted in name and name.endswith(".json")), None)
+    return next((path for path in newest_first(folder, owner) if wanted in path.name), None)
 
 
 def _names(folder: Path) -> list[str]:

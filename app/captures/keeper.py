@@ -22,14 +22,14 @@ class Keeper:
         self._waiting: set[asyncio.Future[None]] = set()
         self._last_problem = ""
 
-    def offer(self, generation: Generation) -> None:
+    def offer(self, generation: Generation, owner: str) -> None:
         wanted = {"all": True, "repaired": generation.summary["repairs"], "failed": generation.error}
         if not wanted[self._when]:
             return
         if len(self._waiting) >= _MAX_WAITING:
             self._complain("the disk is not keeping up")
             return
-        writing = asyncio.get_running_loop().run_in_executor(self._thread, self._write, generation)
+        writing = asyncio.get_running_loop().run_in_executor(self._thread, self._write, generation, owner)
         self._waiting.add(writing)
         writing.add_done_callback(self._waiting.discard)
 
@@ -37,10 +37,10 @@ class Keeper:
         await asyncio.gather(*self._waiting)
         self._thread.shutdown(wait=False)
 
-    def _write(self, generation: Generation) -> None:
+    def _write(self, generation: Generation, owner: str) -> None:
         summary = generation.summary
         try:
-            self._folder.add(summary["id"], encode(generation, self._limit), summary["upstream_request_id"])
+            self._folder.add(summary["id"], encode(generation, self._limit), owner, summary["upstream_request_id"])
         except OSError as error:
             self._complain(error.strerror or str(error))
         except (ValueError, RecursionError) as error:

@@ -17,20 +17,20 @@ class NoCapture(LookupError):
     """There is none by that id, or it cannot be read. The message says which."""
 
 
-def recent(folder: Path, limit: int) -> list[Json]:
+def recent(folder: Path, limit: int, owner: str | None = None) -> list[Json]:
     """The summaries, newest first: id, time, model, api, status and repairs, and the rest of the log line."""
     summaries = []
-    for path in newest_first(folder)[:limit]:
+    for path in newest_first(folder, owner)[:limit]:
         # It may have been pruned by now.
         with contextlib.suppress(OSError, ValueError, LookupError), path.open("rb") as file:
             summaries.append(loads(file.readline().rstrip(b",\r\n") + b"}")["summary"])
     return summaries
 
 
-def explain(folder: Path, request_id: str) -> Json:
+def explain(folder: Path, request_id: str, owner: str | None = None) -> Json:
     """What `thinkproxy replay --json` prints. Raises NoCapture."""
     try:
-        path = find(folder, request_id)
+        path = find(folder, request_id, owner)
     except OSError as error:
         raise NoCapture(f"{folder} cannot be read: {error.strerror}") from None
     if path is None:

@@ -21,7 +21,7 @@ class Runtime:
     @property
     def keys(self) -> list[str]:
         """All those that the operator has given."""
-        keys = [self.settings.api_key, self.settings.lookup_api_key, self.settings.secret]
+        keys = [*self.settings.api_key, self.settings.admin_key, self.settings.lookup_api_key, self.settings.secret]
         keys += [key for entry in self.config.upstreams for key in (entry.api_key, entry.lookup_api_key)]
         return [key for key in keys if key]
 

@@ -1,6 +1,7 @@
 """What outlives a request: thoughts that must come back, and stored responses. docs/memory.md has the rules."""
 
 import secrets
+from collections.abc import Iterable
 
 from ..errors import Headers
 from ..settings import Settings
@@ -15,11 +16,14 @@ class Memory:
     def __init__(self, settings: Settings) -> None:
         self._sealer = Sealer(settings.secret or new_secret())
         self._store = _open_store(settings, self._sealer)
-        self._proxy_key = (settings.api_key or "").encode()
 
     def locker_for(self, headers: Headers) -> Locker:
         """The part that belongs to whoever sent `headers`."""
-        return Locker(self._store, self._sealer, headers, self._proxy_key)
+        return Locker(self._store, self._sealer, headers)
+
+    def pseudonym(self, keys: Iterable[bytes]) -> str:
+        """A name for the holder of `keys`, from which nobody can guess them without the secret."""
+        return self._sealer.digest(b"\0".join([b"caller", *sorted(keys)])).hex()
 
     async def close(self) -> None:
         if self._store:

@@ -13,8 +13,8 @@ from .store import Shelf, Store
 class Locker:
     """`get`, `put` and `delete` raise StoreDown. With `--store off` they find and keep nothing."""
 
-    def __init__(self, store: Store | None, sealer: Sealer, headers: Headers, proxy_key: bytes) -> None:
-        self._store, self._sealer, self._headers, self._proxy_key = store, sealer, headers, proxy_key
+    def __init__(self, store: Store | None, sealer: Sealer, headers: Headers) -> None:
+        self._store, self._sealer, self._headers = store, sealer, headers
         self.has_store = store is not None
 
     def seal_thought(self, thought: str) -> str:
@@ -47,9 +47,9 @@ class Locker:
 
     @cached_property
     def _owner(self) -> bytes:
-        """Every key that the client sent, in whichever header. The proxy's own has been taken out of those by now."""
+        """Every key that the client sent, in whichever header."""
         keys = {key_in(value) for name, value in self._headers if name in KEY_HEADERS}
-        return self._sealer.digest(b"\n".join(sorted((keys | {self._proxy_key}) - {b""})))
+        return self._sealer.digest(b"\n".join(sorted(keys - {b""})))
 
 
 def key_in(value: bytes) -> bytes:

@@ -4,16 +4,18 @@ import { get } from "./proxy.js";
 import { Reply, say } from "./reply.js";
 
 const FIELDS = { reasoning_content: "reasoning", reasoning: "reasoning", content: "content", tool_calls: "call" };
+const ONLY_OWN = "Only requests with the API key above are listed. The key of --admin-key shows all.";
 
 let opened = null;
 
 // Stays hidden without --capture, and until the key is right.
 export async function listRecent() {
-  const { recent = [], failure } = await get("captures").catch((failure) => ({ failure }));
+  const { recent = [], only_own, failure } = await get("captures").catch((failure) => ({ failure }));
   if (failure && !failure.status) return;
   byId("recent").hidden = Boolean(failure) && failure.status !== 403;
   byId("find").hidden = Boolean(failure);
-  byId("recent-note").textContent = failure?.message ?? (recent.length ? "" : "None has been captured yet.");
+  const notes = [!recent.length && "None has been captured yet.", only_own && ONLY_OWN];
+  byId("recent-note").textContent = failure?.message ?? notes.filter(Boolean).join(" ");
   byId("recent-table").hidden = !recent.length;
   byId("recent-rows").replaceChildren(...recent.map(rowOf));
   markOpened();

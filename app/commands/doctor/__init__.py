@@ -31,7 +31,7 @@ from .verdicts import Result, Verdict
 
 # Doctor judges the split itself, whatever the operator does with it afterwards, and leaves nothing behind.
 _OVERRIDES = {
-    "api_key": None,
+    "api_key": (),
     "reasoning_field": "reasoning_content",
     "thinking": None,
     "answer_reserve": 0,
