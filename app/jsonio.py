@@ -1,15 +1,24 @@
-"""JSON by orjson, with the standard library for what orjson refuses or rounds."""
+"""JSON that keeps every number whole.
+
+msgspec reads it, because orjson rounds integers beyond 64 bits. orjson writes it, because msgspec turns NaN into null.
+What either refuses takes a slower way.
+"""
 
 import json
+import math
+import sys
 from collections.abc import Iterator
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import orjson
 
 Json = dict[str, Any]
 
 MAX_DEPTH = 254  # orjson writes nothing deeper
+
+_decode = msgspec.json.Decoder().decode
 
 
 class TooDeep(ValueError):
@@ -18,36 +27,88 @@ class TooDeep(ValueError):
 
 
 class _NotFinite(float):
-    """orjson would write null for it, but refuses a subclass."""
+    """NaN, or a number too large to hold, such as 1e999. It is written as it was read. orjson refuses a subclass."""
+
+    spelling: str
+
+    @classmethod
+    def spelled(cls, text: str) -> Self:
+        number = cls(text)
+        number.spelling = text
+        return number
 
 
 def loads(data: bytes | str) -> Any:
     """Raises ValueError."""
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:  # lone surrogates and NaN, which real clients and servers send
-        return loads_exactly(data)
-
-
-def loads_exactly(data: bytes | str) -> Any:
+        return loads_strictly(data)
+    except ValueError:  # lone surrogates and NaN, which real clients and servers send
+        text = data.decode("utf-8-sig") if isinstance(data, bytes) else data
     try:
-        return json.loads(data.decode("utf-8-sig") if isinstance(data, bytes) else data, parse_constant=_NotFinite)
+        return json.loads(text, parse_constant=_NotFinite.spelled, parse_float=_float, parse_int=_integer)
     except RecursionError:
         raise TooDeep from None
 
 
-def dumps(value: Any) -> bytes:
-    """Raises TooDeep."""
+def loads_strictly(data: bytes | str) -> Any:
+    """Raises ValueError, also for all that takes the slower way."""
+    try:
+        return _decode(data)
+    except RecursionError:
+        raise TooDeep from None
+
+
+def _float(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _NotFinite.spelled(text)
+
+
+def _integer(text: str) -> float:
+    try:
+        return int(text)
+    except ValueError:  # thousands of digits
+        return _NotFinite.spelled(text)
+
+
+def dumps(value: Any, *, any_depth: bool = False) -> bytes:
+    """Raises TooDeep. With `any_depth`, only for what `loads` could not have read."""
     try:
         return orjson.dumps(value)
     except TypeError:
-        level = [value]
-        for _ in range(MAX_DEPTH + 1):
-            containers = [item for item in level if isinstance(item, dict | list)]
-            if not containers:
-                return json.dumps(value, separators=(",", ":")).encode()
-            level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        out = bytearray()
+    try:
+        _write(value, out, sys.maxsize if any_depth else MAX_DEPTH)
+    except RecursionError:
         raise TooDeep from None
+    return bytes(out)
+
+
+def as_written(text: str) -> object:
+    """A value for which `dumps` writes `text`, which must be JSON."""
+    return orjson.Fragment(text.encode(errors="backslashreplace"))
+
+
+def _write(value: Any, out: bytearray, levels_left: int) -> None:
+    if not isinstance(value, dict | list | tuple):
+        out += _scalar(value)
+        return
+    if not levels_left:
+        raise TooDeep
+    is_object = isinstance(value, dict)
+    out += b"{" if is_object else b"["
+    for place, member in enumerate(value):
+        if place:
+            out += b","
+        if is_object:
+            out += _scalar(str(member)) + b":"
+        _write(value[member] if is_object else member, out, levels_left - 1)
+    out += b"}" if is_object else b"]"
+
+
+def _scalar(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        return (value.spelling if isinstance(value, _NotFinite) else json.dumps(value)).encode()
 
 
 class Verbatim:

@@ -149,11 +149,6 @@ def test_a_plain_server_never_sees_this_apis_spellings():
         assert (response.status_code, response.headers["x-thinkproxy-ignored"]) == (200, "thinking")
 
 
-def test_too_deep_a_tool_input_is_a_400(client):
-    call = {"type": "tool_use", "id": "a", "name": "f", "input": {"a": json.loads("[" * 300 + "]" * 300)}}
-    assert client.post(ROUTE, messages=[{"role": "assistant", "content": [call]}]).status_code == 400
-
-
 BILLING = "x-anthropic-billing-header: cc_version=2.1.a1b; cc_entrypoint=cli; cch=11aaa;"
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from ..generation.runtime import Runtime
-from ..jsonio import dumps, loads, loads_exactly
+from ..jsonio import dumps, loads
 from ..models.upstreams import Upstream
 from .client_request import ClientRequest
 
@@ -41,7 +41,7 @@ def _named_model(client: ClientRequest, body: bytes) -> tuple[str, Callable[[str
     if _JSON_OBJECT.match(body):
         with contextlib.suppress(ValueError):
             if isinstance(name := loads(body).get("model"), str):
-                return name, lambda other: dumps(loads_exactly(body) | {"model": other})
+                return name, lambda other: dumps(loads(body) | {"model": other})
     elif client.header(b"content-type").lower().startswith(b"multipart/") and (field := _FORM_FIELD.search(body)):
         start, end = field.span(1)
         return field[1].decode(errors="replace"), lambda other: body[:start] + other.encode() + body[end:]

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import ApiError, Headers
 from ..generation.turn import Turn
-from ..jsonio import Json, TooDeep, Verbatim, dumps, loads, loads_exactly
+from ..jsonio import Json, TooDeep, Verbatim, dumps, loads
 from .wire import WIRE, Wire
 
 _HOP_BY_HOP = frozenset(
@@ -24,7 +24,6 @@ _OF_THE_BODY = frozenset(
     b"content-length content-type content-encoding accept-encoding content-md5 etag digest".split()
 )
 _USABLE_ID = re.compile(rb"[\w.:/=+-]{1,128}")
-_TRUSTED_FLOATS = 2.0**63
 _LONG_BODY = 1 << 14
 
 
@@ -101,17 +100,14 @@ class ClientRequest:
         data = await self.body()
         try:
             body = loads(data)
-            if not isinstance(body, dict):
-                raise ApiError(400, "The request body must be a JSON object.")
-            if any(type(value) is float and abs(value) >= _TRUSTED_FLOATS for value in body.values()):
-                body = loads_exactly(data)  # orjson rounds an integer beyond 64 bits, such as a seed
         except TooDeep:
             raise
         except ValueError as error:
             raise ApiError(400, f"The request body is not valid JSON: {error}") from None
-        result: Json = body
-        self.verbatim = Verbatim(data, result) if len(data) > _LONG_BODY else None
-        return result
+        if not isinstance(body, dict):
+            raise ApiError(400, "The request body must be a JSON object.")
+        self.verbatim = Verbatim(data, body) if len(data) > _LONG_BODY else None
+        return body
 
     def forget_body(self, *, keep_for_capture: bool) -> None:
         if keep_for_capture:

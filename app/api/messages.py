@@ -5,7 +5,7 @@ from typing import Self
 from ...parsers.splitter import ANSWER, CALL, REASONING
 from ..errors import ApiError, ContextOverflow, Headers
 from ..generation.ids import new_id
-from ..jsonio import Json, dig
+from ..jsonio import Json, as_written, dig
 from ..memory.locker import Locker
 from ..settings import Settings
 from .blocks import Block, BlockFormat
@@ -103,8 +103,8 @@ class Messages(BlockFormat):
             self._block_event("delta", {"delta": {"type": "signature_delta", "signature": signature}})
         elif block.kind is ANSWER:
             self._content[-1]["text"] = block.text
-        elif isinstance(arguments := block.arguments(), dict):
-            self._content[-1]["input"] = arguments
+        elif isinstance(block.arguments(), dict):
+            self._content[-1]["input"] = as_written(block.text)
         elif block.text.strip():
             self._content[-1]["input"] = unparsed(block.text)
             self._has_broken_call = True

@@ -79,12 +79,11 @@ class MessagesRequest:
             chat["continue_final_message"] = True  # in this API, a final assistant message is a prefill
 
     def _functions(self, tools: list[Json]) -> list[Json]:
-        hosted = [tool for tool in tools if "input_schema" not in tool and tool.get("type") not in (None, "custom")]
-        self.ignored += [str(tool["type"]) for tool in hosted]
+        self.ignored += [str(tool["type"]) for tool in tools if _is_hosted(tool)]
         return [
             function_tool(tool.get("name"), tool.get("description"), tool.get("input_schema"), tool.get("strict"))
             for tool in tools
-            if tool not in hosted
+            if not _is_hosted(tool)
         ]
 
     def _tool_choice(self, choice: Any, functions: list[Json]) -> Json:
@@ -115,7 +114,7 @@ class MessagesRequest:
                 conversation.instruct(_without_billing(self._parts(blocks, "messages.content")))
             else:
                 raise Untranslatable("messages.role", "must be user or assistant")
-        return conversation.messages
+        return conversation.finished()
 
     def _add_assistant_block(self, conversation: Conversation, block: Json) -> None:
         kind = need(block.get("type"), str, "messages.content.type")
@@ -126,7 +125,7 @@ class MessagesRequest:
             conversation.think(shown or (self._locker.open_thought(block.get("signature")) if self._locker else ""))
         elif kind == "tool_use":
             call_id, name = (need(block.get(key), str, f"messages.content.{key}") for key in ("id", "name"))
-            conversation.call(call_id, name, dumps(block.get("input") or {}).decode())
+            conversation.call(call_id, name, dumps(block.get("input") or {}, any_depth=True).decode())
         elif kind.endswith(("_tool_use", "_tool_result")):  # a hosted tool's
             self.ignored.append(kind)
         elif kind != "redacted_thinking":
@@ -138,7 +137,7 @@ class MessagesRequest:
         for block in results:
             self._add_result(conversation, block)
         parts = self._parts([block for block in blocks if block.get("type") != "tool_result"], "messages.content")
-        follows_result = dig(conversation.messages, -1, "role") == "tool"
+        follows_result = conversation.last_role == "tool"
         if follows_result and parts and all(_ONLY_REMINDERS.fullmatch(part.get("text", "")) for part in parts):
             conversation.instruct(parts)  # as the user's words, they would end the tool loop
         else:
@@ -172,6 +171,10 @@ class MessagesRequest:
                 self.ignored.append(need(kind, str, f"{param}.type"))
                 parts.append(note_part(str(kind), block.get("title")))
         return parts
+
+
+def _is_hosted(tool: Json) -> bool:
+    return "input_schema" not in tool and tool.get("type") not in (None, "custom")
 
 
 def _without_billing(parts: list[Json]) -> list[Json]:

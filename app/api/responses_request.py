@@ -73,6 +73,8 @@ class ResponsesRequest:
         self._locker = locker
         self.ignored = ["top_logprobs"] if body.get("top_logprobs") else []
         self.tools: dict[str, Tool] = {}
+        self._by_namespace: dict[str, list[str]] = {}
+        self._by_short_name: dict[str, list[str]] = {}
         for name in _STATEFUL:
             if body.get(name):
                 raise Untranslatable(name, "needs state that the proxy does not keep")
@@ -99,7 +101,7 @@ class ResponsesRequest:
                 )
             elif kind in ("function", "custom"):
                 name = _full_name(need(tool.get("name"), str, "tools.name"), namespace)
-                self.tools[name] = Tool(tool["name"], namespace, takes_text=kind == "custom")
+                self._note_tool(name, Tool(tool["name"], namespace, takes_text=kind == "custom"))
                 description, parameters = tool.get("description"), tool.get("parameters")
                 if kind == "custom":
                     grammar = dig(tool, "format", "definition")
@@ -109,6 +111,13 @@ class ResponsesRequest:
             else:
                 self.ignored.append(str(kind))
         return functions
+
+    def _note_tool(self, full_name: str, tool: Tool) -> None:
+        self.tools[full_name] = tool
+        if tool.namespace:
+            self._by_namespace.setdefault(tool.namespace, []).append(full_name)
+            for name in tool.name, f"{tool.namespace}.{tool.name}":
+                self._by_short_name.setdefault(name, []).append(full_name)
 
     def _tool_choice(self, choice: Any, functions: list[Json]) -> Json:
         kind = dig(choice, "type")
@@ -128,13 +137,13 @@ class ResponsesRequest:
     def _meant_by(self, choice: Json) -> list[str]:
         """The model's names for the tools that a client has chosen. It may leave out a namespace, or choose one."""
         name, namespace = choice.get("name"), choice.get("namespace")
-        if choice.get("type") == "namespace":
-            return [full for full, tool in self.tools.items() if tool.namespace == name]
-        if isinstance(name, str) and (full := _full_name(name, namespace)) in self.tools:
-            return [full]
-        if namespace:
+        if not isinstance(name, str):
             return []
-        return [full for full, tool in self.tools.items() if name in (tool.name, f"{tool.namespace}.{tool.name}")]
+        if choice.get("type") == "namespace":
+            return self._by_namespace.get(name, [])
+        if (full := _full_name(name, namespace)) in self.tools:
+            return [full]
+        return [] if namespace else self._by_short_name.get(name, [])
 
     def _messages(self, body: Json) -> list[Json]:
         conversation = Conversation()
@@ -144,7 +153,7 @@ class ResponsesRequest:
             conversation.instruct([text_part(body["instructions"], "instructions")])
         for item in input_items(body):
             self._add_item(conversation, item)
-        return conversation.messages
+        return conversation.finished()
 
     def _add_item(self, conversation: Conversation, item: Json) -> None:
         kind = item.get("type") or "message"

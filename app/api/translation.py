@@ -79,29 +79,39 @@ class Conversation:
     """Chat messages, built from the items or blocks of another API."""
 
     def __init__(self) -> None:
-        self.messages: list[Json] = []
+        self._messages: list[Json] = []
+        #: Texts for the last message's fields. They are joined once, since a message may have thousands.
+        self._texts: dict[str, list[str]] = {}
+
+    @property
+    def last_role(self) -> str | None:
+        return self._messages[-1]["role"] if self._messages else None
+
+    def finished(self) -> list[Json]:
+        self._join_texts()
+        return self._messages
 
     def instruct(self, parts: list[Json]) -> None:
         """Leading ones become one message. A later one keeps its place, for the planner to fit to the template."""
-        text = "\n\n".join(part["text"] for part in parts if part["type"] == "text" and part["text"])
-        if text and len(self.messages) == 1 and self.messages[0]["role"] == "system":
-            self.messages[0]["content"] += "\n\n" + text
-        elif text:
-            self.messages.append({"role": "system", "content": text})
+        if text := "\n\n".join(part["text"] for part in parts if part["type"] == "text" and part["text"]):
+            if not (len(self._messages) == 1 and self.last_role == "system"):
+                self._begin({"role": "system"})
+            self._texts.setdefault("content", []).append(text)
         self.user([part for part in parts if part["type"] != "text"])
 
     def user(self, parts: list[Json]) -> None:
         if parts:
-            self.messages.append({"role": "user", "content": _content(parts)})
+            self._begin({"role": "user", "content": _content(parts)})
 
     def think(self, text: str) -> None:
         if text:
-            turn = self._assistant()
-            turn["reasoning_content"] = "\n".join(filter(None, (turn.get("reasoning_content"), text)))
+            self._assistant()
+            self._texts.setdefault("reasoning_content", []).append(text)
 
     def say(self, text: str) -> None:
-        turn = self._assistant()
-        turn["content"] = "\n".join(filter(None, (turn["content"], text)))
+        self._assistant()
+        if text:
+            self._texts.setdefault("content", []).append(text)
 
     def call(self, call_id: str, name: str, arguments: str) -> None:
         call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -109,12 +119,21 @@ class Conversation:
 
     def result(self, call_id: str, parts: list[Json]) -> None:
         """Its images are placed later, when the model is known: see images.py."""
-        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": _content(parts)})
+        self._begin({"role": "tool", "tool_call_id": call_id, "content": _content(parts)})
 
     def _assistant(self) -> Json:
-        if not self.messages or self.messages[-1]["role"] != "assistant":
-            self.messages.append({"role": "assistant", "content": ""})
-        return self.messages[-1]
+        if self.last_role != "assistant":
+            self._begin({"role": "assistant", "content": ""})
+        return self._messages[-1]
+
+    def _begin(self, message: Json) -> None:
+        self._join_texts()
+        self._messages.append(message)
+
+    def _join_texts(self) -> None:
+        for field, texts in self._texts.items():
+            self._messages[-1][field] = ("\n\n" if self.last_role == "system" else "\n").join(texts)
+        self._texts.clear()
 
 
 def _content(parts: list[Json]) -> str | list[Json]:

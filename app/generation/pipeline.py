@@ -9,12 +9,10 @@ When a call leaves a `question`, nothing more is read until the caller has looke
 from collections import deque
 from typing import Any
 
-import orjson
-
 from ..adapters import Adapter, fields
 from ..adapters.reading import Asking, Question
 from ..errors import ApiError, as_api_error, broken_reply
-from ..jsonio import Json, loads
+from ..jsonio import Json, loads, loads_strictly
 from ..models.model import Prompt
 from ..planning.plan import Plan
 from ..planning.upstream_request import UpstreamRequest
@@ -123,7 +121,7 @@ class Pipeline:
                 out.append(data)
             else:
                 try:
-                    work = reader.read(self._abridged(payload) or orjson.loads(payload), self._events)
+                    work = reader.read(self._abridged(payload) or loads_strictly(payload), self._events)
                 except ValueError:
                     work = self._read_unusual(payload)
                 out.append(self._run(work, payload=payload))
@@ -159,7 +157,7 @@ class Pipeline:
             self._events.clear()
 
     def _read_unusual(self, payload: bytes | None) -> Asking[None]:
-        """The stream's end, or an event that orjson refuses."""
+        """The stream's end, or an event that is not strict JSON."""
         reader = self.readers[-1]
         if payload is None and not reader.all_ended:
             raise broken_reply("ended its stream before the reply was complete")

@@ -2,9 +2,7 @@
 
 import re
 
-import orjson
-
-from ..jsonio import Json, dumps
+from ..jsonio import Json, dumps, loads_strictly
 from ..models.model import PROMPT_ENDING
 from .events import HOLE
 
@@ -28,7 +26,7 @@ def parse_abridged(data: bytes, unwanted: list[str]) -> Json | None:
         parts += [data[position:start], mark]
         position = end
     try:
-        chunk = orjson.loads(b"".join([*parts, data[position:]]))
+        chunk = loads_strictly(b"".join([*parts, data[position:]]))
         return chunk if all(_is_well_cut(chunk[key]) for *_, key in cuts) else None
     except (AttributeError, LookupError, TypeError, ValueError):
         return None

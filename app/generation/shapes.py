@@ -4,9 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-
-from ..jsonio import Json, dumps
+from ..jsonio import Json, dumps, loads_strictly
 from .choice import Choice
 from .events import EMPTY, HOLE, has_news
 from .reader import Reader
@@ -45,7 +43,7 @@ def shape_of(payload: bytes, reader: Reader) -> Shape | None:
     before, after = (payload[: text.start(2)], payload[text.end(2) :]) if text else (b"", payload)
     field = text[1].decode() if text else None
     try:
-        envelope: Any = orjson.loads(before + dumps(HOLE) + after if text else payload)
+        envelope: Any = loads_strictly(before + dumps(HOLE) + after if text else payload)
         [entry] = envelope.pop("choices")
         choice, delta, call = reader.choices[entry["index"]], entry.pop("delta"), None
         if field == "arguments":
