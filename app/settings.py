@@ -69,7 +69,7 @@ class Settings(BaseSettings):
     store: str = _option(
         "memory", "STORE", "Memory", "For thoughts and stored responses: memory, off or a redis:// URL.", repr=False
     )
-    store_size: int = _option(64 << 20, "BYTES", "Memory", "The most that the memory store holds, per worker.", gt=0)
+    store_size: int = _option(64 << 20, "BYTES", "Memory", "The most that the memory store holds.", gt=0)
     store_ttl: int = _option(86400, "SECONDS", "Memory", "How long an entry outlives its last use.", gt=0)
     secret: str | None = _option(
         None,

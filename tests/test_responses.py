@@ -217,15 +217,33 @@ def test_fetching_referring_and_deleting(client, upstream):
     with pytest.raises(openai.BadRequestError, match="cannot be streamed"):
         api.retrieve(first.id, stream=True)
     references = [{"type": "item_reference", "id": first.output[0].id}, {"id": first.output[1].id}]
-    api.create(model="m", input=references)
+    referring = api.create(model="m", input=references)
     assert upstream.sent["messages"] == [{"role": "assistant", "content": "It is 4.", "reasoning_content": "Add them."}]
     api.delete(first.id)
     with pytest.raises(openai.NotFoundError):
         api.retrieve(first.id)
     with pytest.raises(openai.BadRequestError, match="not stored"):
         api.create(model="m", input=references)
-    api.create(model="m", input="Three", previous_response_id=second.id)
-    assert said(upstream)[::2] == ["One", "Two", "Three"]
+    for successor in second, referring:
+        with pytest.raises(openai.BadRequestError, match="continues one that is gone"):
+            api.create(model="m", input="Three", previous_response_id=successor.id)
+    assert api.retrieve(second.id) == second
+
+
+@both_ways
+def test_a_response_that_does_not_fit_says_that_it_is_not_stored(start, stream):
+    client = start(store_size=20_000)
+    assert [create(client, stream, input="word " * words).store for words in (1, 5000)] == [True, False]
+    assert '"store":true' not in client.post(ROUTE, input="word " * 5000, stream=stream).text
+
+
+def test_consecutive_items_become_one_message():
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "t"}]}
+    items = [{"role": "system", "content": "s"}] * 2 + [thought, {"role": "assistant", "content": "a"}] * 2
+    assert ResponsesRequest({"input": items}).chat["messages"] == [
+        {"role": "system", "content": "s\n\ns"},
+        {"role": "assistant", "content": "a\na", "reasoning_content": "t\nt"},
+    ]
 
 
 def test_a_response_is_its_owners_alone(client):

@@ -47,3 +47,14 @@ def test_a_stored_response_is_fetched_continued_and_referred_to(restarted, upstr
     assert said(upstream) == [*sample["chain"], "Next"]
     restarted.post(ROUTE, headers, input=[{"id": item["id"]} for item in response["output"]])
     assert (said(upstream), thoughts_sent(upstream)) == (sample["chain"][-1:], [sample["thought"]])
+
+
+def test_a_stored_chain_grows_and_loses_what_is_deleted(restarted, upstream, sample):
+    response, headers = sample["response"], sample["headers"]
+    latest = response["id"]
+    for _ in range(3):
+        latest = restarted.post(ROUTE, headers, input="Next", previous_response_id=latest).json()["id"]
+    assert (said(upstream)[:4], len(said(upstream))) == (sample["chain"], 9)
+    http.delete(f"{restarted.url}{ROUTE}/{response['previous_response_id']}", headers=headers).raise_for_status()
+    for successor in response["id"], latest:
+        assert restarted.post(ROUTE, headers, input="Next", previous_response_id=successor).status_code == 400

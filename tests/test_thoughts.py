@@ -67,6 +67,9 @@ def test_a_client_may_respell_the_conversation(client, upstream):
         {"headers": {"authorization": "Bearer one", "x-api-key": "two"}},
         {"headers": None},
         {"model": "other"},
+        {"user": "bob"},
+        {"safety_identifier": "bob"},
+        {"metadata": {"user_id": "bob"}},
         {"messages": [{"role": "system", "content": "Be brief."}, ASKED, *turn()]},
         {"messages": [ASKED | {"content": "Rain?"}, *turn()]},
         {"messages": [ASKED | {"name": "second"}, *turn()]},
@@ -74,12 +77,86 @@ def test_a_client_may_respell_the_conversation(client, upstream):
     ],
 )
 def test_a_thought_crosses_no_key_model_or_conversation(client, upstream, change):
+    upstream.fields = None
     same = {"messages": [ASKED, *turn()], "headers": {"authorization": "Bearer one"}}
     send(client, [ASKED], headers=same["headers"])
     send(client, **same | change)
     assert thoughts_sent(upstream) == [None]
     send(client, **same)
     assert thoughts_sent(upstream) == [THOUGHT]
+
+
+def returned(reply):
+    [call] = reply.json()["choices"][0]["message"]["tool_calls"]
+    return turn(call["id"])
+
+
+def test_an_end_user_is_the_same_in_every_apis_field(client, upstream):
+    upstream.fields = None
+    said = returned(send(client, [ASKED], user="ann"))
+    call = {
+        "type": "function_call",
+        "call_id": said[1]["tool_call_id"],
+        "name": "weather",
+        "arguments": '{"city":"Oslo"}',
+    }
+    block = {"type": "tool_use", "id": call["call_id"], "name": "weather", "input": {"city": "Oslo"}}
+    for name, thought in ("ann", THOUGHT), ("bob", None), (None, None):
+        client.post("/v1/responses", input=[ASKED, call, test_responses.RESULT], safety_identifier=name)
+        assert thoughts_sent(upstream) == [thought]
+        history = [ASKED, {"role": "assistant", "content": [block]}, ASKED]
+        client.post("/v1/messages", messages=history, metadata={"user_id": name})
+        assert thoughts_sent(upstream) == [thought]
+
+
+EARLIER = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "earlier"),
+    [
+        ({"tools": [{"type": "function", "function": {"name": "weather", "description": "For Ann."}}]}, EARLIER),
+        ({"chat_template_kwargs": {"name": "Ann"}}, EARLIER),
+        ({}, [EARLIER[0], EARLIER[1] | {"reasoning_content": "It is Ann."}]),
+    ],
+)
+def test_rewritten_ids_find_a_thought_only_if_the_model_saw_the_same(client, upstream, fields, earlier):
+    said = returned(send(client, [*earlier, ASKED], **fields))
+    upstream.script = "</think>Wet."
+    for messages, given, thought in (
+        ([*EARLIER, ASKED, *turn("mine")], {}, None),
+        ([*earlier, ASKED, *turn("mine")], fields | {"temperature": 0.5}, THOUGHT),
+        ([*EARLIER, ASKED, *said], {}, THOUGHT),
+    ):
+        send(client, messages, **given)
+        assert thoughts_sent(upstream)[-1] == thought
+
+
+@pytest.mark.parametrize("rewritten", [{}, {"call_id": "mine"}])
+def test_a_deleted_response_takes_its_thought_along(client, upstream, rewritten):
+    api, asked = client.openai.responses, {"model": "m", "tools": [test_responses.TOOL], "user": "ann"}
+    reply = api.create(input=[ASKED], **asked)
+    history = [ASKED, test_responses.dict_of(reply.output[-1]) | rewritten, test_responses.RESULT]
+    api.create(input=history, **asked)
+    assert thoughts_sent(upstream) == [THOUGHT]
+    api.delete(reply.id)
+    api.create(input=history, **asked)
+    assert thoughts_sent(upstream) == [None]
+
+
+@both_ways
+def test_a_seal_that_does_not_open_is_named(start, upstream, stream):
+    client, restarted = start(store="off"), start(store="off")
+    seal = client.post("/v1/responses", input=[ASKED], user="ann", **SEALED).json()["output"][0]["encrypted_content"]
+    item = {"type": "reasoning", "encrypted_content": seal}
+    said = {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": seal}]}
+    for asked, user, opens in (client, "ann", True), (client, "bob", False), (restarted, "ann", False):
+        for route, body, field in (
+            ("/v1/responses", {"input": [ASKED, item, ASKED], "user": user}, "encrypted_content"),
+            ("/v1/messages", {"messages": [ASKED, said, ASKED], "metadata": {"user_id": user}}, "signature"),
+        ):
+            ignored = asked.post(route, stream=stream, **body).headers.get("x-thinkproxy-ignored")
+            assert (ignored, THOUGHT in thoughts_sent(upstream)) == (None if opens else field, opens)
 
 
 def test_equal_conversations_are_told_apart_by_their_call_ids(client, upstream):
@@ -118,8 +195,8 @@ def test_parallel_calls_that_a_client_takes_apart_get_their_thought_once(client,
 def test_a_turn_that_had_no_thought_gets_no_earlier_tries(client, upstream):
     send(client, [ASKED])
     upstream.script = CALL
-    send(client, [ASKED], reasoning_effort="none")
-    send(client, [ASKED, *turn()])
+    said = returned(send(client, [ASKED], reasoning_effort="none"))
+    send(client, [ASKED, *said])
     assert thoughts_sent(upstream) == [None]
 
 

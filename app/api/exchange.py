@@ -59,8 +59,7 @@ class Exchange:
         client, form = self._client, self._form
         if not self._streams:
             await self._run_turn(completion := Completion())
-            reply = form.whole(completion)
-            await form.save()
+            reply = await form.saved_whole(completion)
             await client.respond(200, reply, self._headers())
             return
         beating = asyncio.create_task(self._beat(self._interval)) if self._interval else None
@@ -77,9 +76,7 @@ class Exchange:
         if self.error:
             await client.end(form.fail(self.error))
             return
-        ending = form.end()
-        await form.save()
-        await client.end(ending)
+        await client.end(await form.saved_end())
 
     async def begin(self) -> None:
         if self._streams and not self._client.status:

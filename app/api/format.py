@@ -51,8 +51,13 @@ class Format(Encoder, ABC):
     def note_pipeline(self, pipeline: Pipeline) -> None:
         """Called before the pipeline is fed."""
 
-    async def save(self) -> None:
-        """Called when a good reply is complete, before the client has its end."""
+    async def saved_whole(self, completion: Completion) -> Json:
+        """`whole`, after storing what the format stores. The reply may say whether that worked."""
+        return self.whole(completion)
+
+    async def saved_end(self) -> bytes:
+        """The same for `end`."""
+        return self.end()
 
     @abstractmethod
     def whole(self, completion: Completion) -> Json: ...

@@ -9,10 +9,9 @@ from ..jsonio import Json, as_written, dig
 from ..memory.locker import Locker
 from ..settings import Settings
 from .blocks import Block, BlockFormat
-from .messages_request import MessagesRequest
+from .messages_request import PLAIN_SIGNATURE, MessagesRequest
 from .translation import unparsed
 
-_SIGNATURE = "dGhpbmtwcm94eQ=="  # clients insist on one, also where the block itself holds the thought
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -98,7 +97,7 @@ class Messages(BlockFormat):
     def closed(self, block: Block) -> None:
         if block.kind is REASONING:
             hidden = block.hidden_thought
-            signature = self.sealing.seal_thought(hidden) if self.sealing and hidden else _SIGNATURE
+            signature = self.sealing.seal_thought(hidden) if self.sealing and hidden else PLAIN_SIGNATURE
             self._content[-1] |= {"thinking": block.text, "signature": signature}
             self._block_event("delta", {"delta": {"type": "signature_delta", "signature": signature}})
         elif block.kind is ANSWER:

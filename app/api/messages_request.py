@@ -18,6 +18,7 @@ from .translation import (
     text_part,
 )
 
+PLAIN_SIGNATURE = "dGhpbmtwcm94eQ=="  # clients insist on one, also where the block itself holds the thought
 _SAME_IN_CHAT = ("model", "max_tokens", "temperature", "top_p", "top_k", "thinking")
 _DEFINED = frozenset(_SAME_IN_CHAT) | frozenset(
     [
@@ -122,7 +123,7 @@ class MessagesRequest:
             conversation.say(need(block.get("text"), str, "messages.content.text"))
         elif kind == "thinking":
             shown = need(block.get("thinking"), str, "messages.content.thinking")
-            conversation.think(shown or (self._locker.open_thought(block.get("signature")) if self._locker else ""))
+            conversation.think(shown or self._opened(block.get("signature")))
         elif kind == "tool_use":
             call_id, name = (need(block.get(key), str, f"messages.content.{key}") for key in ("id", "name"))
             conversation.call(call_id, name, dumps(block.get("input") or {}, any_depth=True).decode())
@@ -131,6 +132,13 @@ class MessagesRequest:
         elif kind != "redacted_thinking":
             self.ignored.append(kind)
             conversation.say(note_part(kind, block.get("title"))["text"])
+
+    def _opened(self, signature: object) -> str:
+        is_sealed = signature not in (None, "", PLAIN_SIGNATURE)
+        thought = self._locker.open_thought(signature) if self._locker and is_sealed else ""
+        if thought is None:
+            self.ignored.append("signature")
+        return thought or ""
 
     def _add_user_blocks(self, conversation: Conversation, blocks: list[Json]) -> None:
         results = [block for block in blocks if block.get("type") == "tool_result"]

@@ -9,6 +9,7 @@ import orjson
 
 from ...parsers.splitter import ANSWER, REASONING
 from ..errors import ApiError, ContextOverflow
+from ..generation.completion import Completion
 from ..generation.events import PlainWriter
 from ..generation.ids import new_id
 from ..jsonio import Json, dig, dumps
@@ -17,7 +18,7 @@ from ..memory.responses import StoredResponses
 from ..settings import Settings
 from .blocks import Block, BlockFormat
 from .responses_request import ResponsesRequest, Tool
-from .stored import resolve_input
+from .stored import input_to_store, resolve_input
 from .translation import need
 
 _ECHOED = (
@@ -43,7 +44,7 @@ class Responses(BlockFormat):
         translated = ResponsesRequest(body, locker)
         may_store = body.get("store") is None or need(body["store"], bool, "store")
         self._stores = bool(locker and locker.has_store and may_store)
-        self._save: Callable[[Json], Awaitable[None]] | None = None
+        self._save: Callable[[Json], Awaitable[bool]] | None = None
         self.request, self.ignored, self._tools = translated.chat, translated.ignored, translated.tools
         asked = dig(body, "reasoning", "summary") or dig(body, "reasoning", "generate_summary")
         self._as_summary = asked not in (None, "none")
@@ -56,7 +57,7 @@ class Responses(BlockFormat):
             "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
             "tool_choice": body.get("tool_choice") or "auto",
             "tools": body.get("tools") or [],
-            "store": self._stores,
+            "store": False,  # until it is
         } | {name: body.get(name) for name in _ECHOED}
         dumps([self._head])  # too deep a value must be refused before the stream begins
 
@@ -64,16 +65,25 @@ class Responses(BlockFormat):
     async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
         stored = StoredResponses(locker)
         given, chain = await resolve_input(body, stored)
-        if items := chain.earlier_items + chain.last_turn + given:
-            body = body | {"input": items}
-        form = cls(body, settings, locker)
+        items = chain.items + given
+        form = cls(body | {"input": items} if items else body, settings, locker)
         if form._stores:
-            form._save = partial(stored.save, given=given, chain=chain)
+            form._save = partial(stored.save, given=input_to_store(body), after=chain.ids)
         return form
 
-    async def save(self) -> None:
+    async def saved_whole(self, completion: Completion) -> Json:
+        self.whole(completion)
+        await self._store()
+        return self.result()
+
+    async def saved_end(self) -> bytes:
+        self.close_blocks()
+        await self._store()
+        return self.end()
+
+    async def _store(self) -> None:
         if self._save:
-            await self._save(self.result())
+            self._head["store"] = await self._save(self.result() | {"store": True})
 
     def begin(self) -> bytes:
         self._event("created", response=self._response("in_progress"))

@@ -171,8 +171,7 @@ class ResponsesRequest:
         elif kind == "reasoning":
             parts = objects(item.get("content"), "input.content") or objects(item.get("summary"), "input.summary")
             shown = "\n".join(need(part.get("text"), str, "input.content.text") for part in parts)
-            sealed = item.get("encrypted_content")
-            conversation.think(shown or (self._locker.open_thought(sealed) if self._locker else ""))
+            conversation.think(shown or self._opened(item.get("encrypted_content")))
         elif kind in ("function_call", "custom_tool_call"):
             name = _full_name(need(item.get("name"), str, "input.name"), item.get("namespace"))
             conversation.call(_call_id(item), name, _arguments(item))
@@ -182,6 +181,12 @@ class ResponsesRequest:
             self.ignored.append(kind)
         else:
             raise Untranslatable("input", f"has an item of type {kind!r}, which chat cannot express")
+
+    def _opened(self, sealed: object) -> str:
+        thought = self._locker.open_thought(sealed) if self._locker and sealed else ""
+        if thought is None:
+            self.ignored.append("encrypted_content")
+        return thought or ""
 
     def _parts(self, content: Any, param: str) -> list[Json]:
         if isinstance(content, str):

@@ -42,7 +42,7 @@ class Revision:
         self._sent_thoughts = self._sent_images = False
         messages = intent.request["messages"]
         names = model.name, intent.request.get("model")  # all unlisted models share the first
-        self._thoughts = Thoughts(self._locker, names, messages) if self._remembers(model) else None
+        self._thoughts = Thoughts(self._locker, names, intent.request) if self._remembers(model) else None
         if self._thoughts and self._may_restore and (restored := await self._thoughts.restored(model.profile.dialect)):
             messages, self._sent_thoughts = restored, True
         if images.has_result_images(messages):

@@ -96,7 +96,8 @@ class Router:
             await relay(self._runtime, client)
             return None
         self._admission.check()  # before the upload, which must not hold a seat
-        body, locker = await self._body_of(client), self._runtime.memory.locker_for(client.headers)
+        body = await self._body_of(client)
+        locker = self._runtime.memory.locker_for(client.headers, body)
         try:
             return await work(client, await form.read(body, self._runtime.settings, locker), locker)
         except Untranslatable as reason:

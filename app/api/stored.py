@@ -30,8 +30,13 @@ async def resolve_input(body: Json, stored: StoredResponses) -> tuple[list[Json]
     with _store_down_as_503(need(previous, str, "previous_response_id")):
         if chain := await stored.chain(previous):
             return items, chain
-    problem = f"names a response that {_UNKNOWN}"
+    problem = f"names a response that {_UNKNOWN}, or that continues one that is gone"
     raise _not_found(previous)("previous_response_id", problem, "previous_response_not_found")
+
+
+def input_to_store(body: Json) -> list[Json | str]:
+    """A reference stays an id. A copy of its item would outlive the response that it is from."""
+    return [item["id"] if _is_reference(item) else item for item in input_items(body)]
 
 
 async def serve_stored(client: ClientRequest, response_id: str, stored: StoredResponses) -> bool:

@@ -21,6 +21,7 @@ from uvicorn.supervisors import Multiprocess
 from ..errors import SetupError
 from ..logs import configure_logging, log
 from ..memory import new_secret, setup_warnings
+from ..memory.local_store import SHARED_FILE
 from ..metrics import SHARED_FOLDER
 from ..server import Proxy
 from ..settings import Settings, is_loopback, load_settings
@@ -60,16 +61,17 @@ def serve(settings: Settings) -> None:
     if settings.workers == 1:
         uvicorn.run(proxy, **options)
         return
-    with tempfile.TemporaryDirectory(prefix="thinkproxy-metrics-") as folder:
+    with tempfile.TemporaryDirectory(prefix="thinkproxy-") as folder:
         shared = settings.model_copy(update={"secret": settings.secret or new_secret()})
-        os.environ |= {SHARED_FOLDER: folder, _WORKER_SETTINGS: shared.model_dump_json()}
+        store_file = os.path.join(folder, "store.sqlite")
+        os.environ |= {SHARED_FOLDER: folder, SHARED_FILE: store_file, _WORKER_SETTINGS: shared.model_dump_json()}
         config = uvicorn.Config(f"{__name__}:worker", factory=True, workers=settings.workers, **options)
         _Supervisor(config, sockets=[config.bind_socket()]).run()
 
 
 class _Supervisor(Multiprocess):
     def handle_hup(self) -> None:
-        """Uvicorn would replace the workers, and with them their streams and what they remember."""
+        """Uvicorn would replace the workers, and with them their streams."""
         if not all(process.is_ready() for process in self.processes):
             self.signal_queue.append(signal.SIGHUP)  # try again: a worker that is starting would miss it, or die of it
             return

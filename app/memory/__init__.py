@@ -1,13 +1,16 @@
 """What outlives a request: thoughts that must come back, and stored responses. docs/memory.md has the rules."""
 
+import os
 import secrets
 from collections.abc import Iterable
 
 from ..errors import Headers
+from ..jsonio import Json
 from ..settings import Settings
-from .locker import Locker
+from .local_store import SHARED_FILE, LocalStore
+from .locker import Locker, end_user_of
 from .sealing import Sealer
-from .store import MemoryStore, Store
+from .store import Store
 
 
 class Memory:
@@ -15,11 +18,11 @@ class Memory:
 
     def __init__(self, settings: Settings) -> None:
         self._sealer = Sealer(settings.secret or new_secret())
-        self._store = _open_store(settings, self._sealer)
+        self._store = _open_store(settings)
 
-    def locker_for(self, headers: Headers) -> Locker:
-        """The part that belongs to whoever sent `headers`."""
-        return Locker(self._store, self._sealer, headers)
+    def locker_for(self, headers: Headers, body: Json | None = None) -> Locker:
+        """The part that belongs to whoever sent these."""
+        return Locker(self._store, self._sealer, headers, end_user_of(body or {}))
 
     def pseudonym(self, keys: Iterable[bytes]) -> str:
         """A name for the holder of `keys`, from which nobody can guess them without the secret."""
@@ -36,21 +39,16 @@ def new_secret() -> str:
 
 def setup_warnings(settings: Settings) -> list[str]:
     """Where these settings remember less than an operator would expect."""
-    if settings.store == "memory" and settings.workers > 1:
-        return [
-            f"each of the {settings.workers} workers has a store of its own, so thoughts and stored responses are "
-            "often not found. Share one with --store redis://HOST"
-        ]
     if settings.store not in ("memory", "off") and settings.secret is None:
         return ["without --secret, what is in the store cannot be read by other replicas or after a restart"]
     return []
 
 
-def _open_store(settings: Settings, sealer: Sealer) -> Store | None:
+def _open_store(settings: Settings) -> Store | None:
     if settings.store == "off":
         return None
     if settings.store == "memory":
-        return MemoryStore(settings.store_size, settings.store_ttl)
+        return LocalStore(settings.store_size, settings.store_ttl, os.environ.get(SHARED_FILE))
     from .redis_store import RedisStore
 
-    return RedisStore(settings.store, settings.store_ttl, sealer)
+    return RedisStore(settings.store, settings.store_ttl)

@@ -1,55 +1,79 @@
 """One client's view of the memory. What is stored or sealed through it, no other key can find or open."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from ..errors import Headers
+from ..jsonio import Json, dig, dumps
 from ..transport.base import KEY_HEADERS
 from .sealing import Sealer
-from .store import Shelf, Store
+from .store import Holder, Shelf, Store
+
+_KEY_PREFIX = "thinkproxy:1:"
 
 
 class Locker:
-    """`get`, `put` and `delete` raise StoreDown. With `--store off` they find and keep nothing."""
+    """One request's. `get`, `put` and `delete` raise StoreDown. With `--store off` they find and keep nothing."""
 
-    def __init__(self, store: Store | None, sealer: Sealer, headers: Headers) -> None:
+    def __init__(self, store: Store | None, sealer: Sealer, headers: Headers, end_user: bytes = b"") -> None:
         self._store, self._sealer, self._headers = store, sealer, headers
         self.has_store = store is not None
+        #: Thoughts are an end user's own. Responses are not, since a request to fetch or delete one names nobody.
+        self.end_user = end_user
+        #: The names under which this request has stored thoughts.
+        self.kept_thoughts: list[str] = []
 
     def seal_thought(self, thought: str) -> str:
-        return base64.b64encode(self._sealer.seal(thought.encode(errors="surrogatepass"), self._owner)).decode()
+        sealed = self._sealer.seal(thought.encode(errors="surrogatepass"), self._owner + self.end_user)
+        return base64.b64encode(sealed).decode()
 
-    def open_thought(self, token: object) -> str:
-        """Empty for anything that was not sealed for this client, such as another provider's signature."""
+    def open_thought(self, token: object) -> str | None:
+        """None for anything that was not sealed for this client, such as another provider's signature."""
         try:
             sealed = base64.b64decode(token, validate=True) if isinstance(token, str) else b""
         except ValueError:
-            return ""
-        thought = self._sealer.open(sealed, self._owner) if sealed else None
-        return thought.decode(errors="surrogatepass") if thought else ""
+            return None
+        for context in {self._owner + self.end_user, self._owner}:  # one that was sealed for nobody is the key's
+            if (thought := self._sealer.open(sealed, context)) is not None:
+                return thought.decode(errors="surrogatepass")
+        return None
 
     async def get(self, shelf: Shelf, names: Sequence[str]) -> list[bytes | None]:
         if not (self._store and names):
             return [None] * len(names)
-        return await self._store.get(shelf, [self._key(name) for name in names])
+        keys = self._keys(shelf, names)
+        found = zip(keys, await self._store.get(keys), strict=True)
+        return [value and self._sealer.open(value, key.encode()) for key, value in found]
 
-    async def put(self, shelf: Shelf, entries: Mapping[str, bytes]) -> None:
-        if self._store and entries:
-            await self._store.put(shelf, {self._key(name): value for name, value in entries.items()})
+    async def put(self, shelf: Shelf, entries: Mapping[str, bytes]) -> bool:
+        """Whether they are stored."""
+        if not self._store:
+            return False
+        given = zip(self._keys(shelf, entries), entries.values(), strict=True)
+        sealed = {key: self._sealer.seal(value, key.encode()) for key, value in given}
+        end_user = self._sealer.digest(b"end user" + self._owner + self.end_user).hex()
+        return await self._store.put(sealed, Holder(self._owner.hex(), end_user, f"{end_user} {shelf}"))
 
     async def delete(self, shelf: Shelf, names: Sequence[str]) -> None:
         if self._store and names:
-            await self._store.delete(shelf, [self._key(name) for name in names])
+            await self._store.delete(self._keys(shelf, names))
 
-    def _key(self, name: str) -> bytes:
-        return self._sealer.digest(self._owner + name.encode(errors="surrogatepass"))
+    def _keys(self, shelf: Shelf, names: Iterable[str]) -> list[str]:
+        digests = (self._sealer.digest(self._owner + name.encode(errors="surrogatepass")) for name in names)
+        return [f"{_KEY_PREFIX}{shelf}:{digest.hex()}" for digest in digests]
 
     @cached_property
     def _owner(self) -> bytes:
         """Every key that the client sent, in whichever header."""
         keys = {key_in(value) for name, value in self._headers if name in KEY_HEADERS}
         return self._sealer.digest(b"\n".join(sorted(keys - {b""})))
+
+
+def end_user_of(body: Json) -> bytes:
+    """The end user that a request names, the same in whichever API's field. Empty if it names none."""
+    named = body.get("user"), body.get("safety_identifier"), dig(body, "metadata", "user_id")
+    return b"\n".join(sorted({dumps(name) for name in named if name not in (None, "")}))
 
 
 def key_in(value: bytes) -> bytes:

@@ -1,14 +1,14 @@
-"""The store in Redis or Valkey, for several workers or replicas. That server sees no text and no key."""
+"""The store in Redis or Valkey, for several replicas. That server sees no text and no key."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import SetupError
 from ..logs import log
-from .sealing import Sealer
-from .store import Shelf, StoreDown
+from .store import Holder, StoreDown
 
 try:
     from redis import OutOfMemoryError, RedisError
@@ -17,41 +17,51 @@ except ImportError:
     raise SetupError("this --store needs redis-py: pip install 'thinkproxy[redis]'") from None
 
 _TIMEOUT_SECONDS = 0.5
+_TICK_SECONDS = 0.05
+_BYTES_PER_SECOND = 10_000_000  # a large write gets longer
 _RETRY_SECONDS = 1.0
 _CONNECTIONS = 16
-_PREFIX = b"thinkproxy:1:"
+# Whatever the URL says: values are not text, and redis-py's own timeouts would count this worker's delays.
+_CONNECTION_OPTIONS = {"decode_responses": False, "socket_timeout": None, "socket_connect_timeout": None}
+_PROBED_KEY = "thinkproxy:1:probe"
 # One command each: the client's own work for a thousand commands would hold up the event loop.
 _GET = "local r = {} for i, key in ipairs(KEYS) do r[i] = redis.call('GETEX', key, 'EX', ARGV[1]) end return r"
 _PUT = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'EX', ARGV[1]) end"
 _FAILURES = (RedisError, OSError)  # TimeoutError is an OSError
 
 
+class _Full(StoreDown):
+    pass
+
+
 class RedisStore:
     """After a failure no request waits for it, until a probe in the background has succeeded."""
 
-    def __init__(self, url: str, ttl: int, sealer: Sealer) -> None:
-        self._ttl, self._sealer = ttl, sealer
+    def __init__(self, url: str, ttl: int) -> None:
+        self._ttl = ttl
         self._probing: asyncio.Task[None] | None = None
         self._said_full = False
         try:
             pool = BlockingConnectionPool.from_url(url, max_connections=_CONNECTIONS)
+            pool.connection_kwargs |= _CONNECTION_OPTIONS
             pool.connection_class(**pool.connection_kwargs)  # connects nothing, but refuses an unknown option
         except (ValueError, TypeError, RedisError):  # their messages may quote the password
             raise SetupError("--store: redis-py refuses this URL's port or options") from None
         self._redis = Redis.from_pool(pool)
 
-    async def get(self, shelf: Shelf, keys: Sequence[bytes]) -> list[bytes | None]:
-        names = _names(shelf, keys)
-        found = await self._ask("EVAL", _GET, len(names), *names, self._ttl)
-        return [self._sealer.open(value, name) if value else None for name, value in zip(names, found, strict=True)]
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return list(await self._ask("EVAL", _GET, len(keys), *keys, self._ttl))
 
-    async def put(self, shelf: Shelf, entries: Mapping[bytes, bytes]) -> None:
-        names = _names(shelf, list(entries))
-        sealed = map(self._sealer.seal, entries.values(), names)
-        await self._ask("EVAL", _PUT, len(names), *names, self._ttl, *sealed)
+    async def put(self, entries: Mapping[str, bytes], holder: Holder) -> bool:
+        """The server decides what gives way."""
+        try:
+            await self._ask("EVAL", _PUT, len(entries), *entries, self._ttl, *entries.values())
+        except _Full:
+            return False
+        return True
 
-    async def delete(self, shelf: Shelf, keys: Sequence[bytes]) -> None:
-        await self._ask("DEL", *_names(shelf, keys))
+    async def delete(self, keys: Sequence[str]) -> None:
+        await self._ask("DEL", *keys)
 
     async def close(self) -> None:
         if self._probing:
@@ -68,7 +78,7 @@ class RedisStore:
             if not self._said_full:
                 log.warning("the store is full, so nothing new is kept. Set its maxmemory-policy to allkeys-lru")
             self._said_full = True
-            raise StoreDown from None
+            raise _Full from None
         except _FAILURES as error:
             if not self._probing:
                 # The class alone, since a server's error may quote a command's arguments, such as the password.
@@ -77,19 +87,32 @@ class RedisStore:
             raise StoreDown from None
 
     async def _execute(self, *command: Any) -> Any:
-        async with asyncio.timeout(_TIMEOUT_SECONDS):
-            return await self._redis.execute_command(*command)  # type: ignore[no-untyped-call]
+        size = sum(len(part) for part in command if isinstance(part, bytes))
+        reply = asyncio.ensure_future(self._redis.execute_command(*command))  # type: ignore[no-untyped-call]
+        try:
+            await _wait_idly(reply, _TIMEOUT_SECONDS + size / _BYTES_PER_SECOND)
+            return reply.result()
+        finally:
+            reply.cancel()
 
     async def _probe(self) -> None:
         """It asks as `get` does, because a server that is read-only or forbids scripts still answers a ping."""
         while True:
             with contextlib.suppress(*_FAILURES):
-                await self._execute("EVAL", _GET, 1, _PREFIX + b"probe", 1)
+                await self._execute("EVAL", _GET, 1, _PROBED_KEY, 1)
                 break
             await asyncio.sleep(_RETRY_SECONDS)
         self._probing = None
         log.info("the store is back")
 
 
-def _names(shelf: Shelf, keys: Sequence[bytes]) -> list[bytes]:
-    return [_PREFIX + f"{shelf}:{key.hex()}".encode() for key in keys]
+async def _wait_idly(reply: asyncio.Future[Any], seconds: float) -> None:
+    """Raises TimeoutError. Time in which this worker was busy or held up hardly counts: that is not the store's."""
+    while seconds > 0:
+        began = time.thread_time()
+        await asyncio.wait([reply], timeout=_TICK_SECONDS)
+        if reply.done():
+            return
+        busy = time.thread_time() - began
+        seconds -= max(_TICK_SECONDS - busy, _TICK_SECONDS / 10)
+    raise TimeoutError

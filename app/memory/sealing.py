@@ -1,4 +1,4 @@
-"""Authenticated encryption, for what leaves the process: with a client, or into a shared store.
+"""Authenticated encryption, for what goes with a client or into a store.
 
 Format 1 is the byte 1, a 12-byte nonce, and AES-256-GCM's ciphertext and tag.
 """
