@@ -47,7 +47,7 @@ services:
   trtllm-serve:
     <<: [*server, *gpu]
     profiles: [trtllm-serve]
-    image: nvcr.io/nvidia/tensorrt-llm/release:${TRTLLM_TAG:-latest}
+    image: nvcr.io/nvidia/tensorrt-llm/release:${TRTLLM_TAG:-1.2.1}
     command: [trtllm-serve, "${MODEL:-Qwen/Qwen3-0.6B}", --host, 0.0.0.0, --port, "8000"]
 
   llama-server: # needs no GPU
@@ -55,6 +55,9 @@ services:
     profiles: [llama-server]
     image: ghcr.io/ggml-org/llama.cpp:${LLAMA_TAG:-server}
     command: [-hf, "${MODEL:-Qwen/Qwen3-0.6B-GGUF:Q8_0}", --jinja, --host, 0.0.0.0, --port, "8000"]
+    healthcheck: # the image's own asks port 8080
+      test: [CMD, curl, -f, "http://localhost:8000/health"]
+      start_period: 10m # to download the model
 
 volumes:
   models:

@@ -6,6 +6,7 @@
 Each token is " <index>@<monotonic microseconds>", so the client can check order and
 delay through any proxy. The pace travels in the prompt ("rate=40"; 0 means unpaced).
 A request with tools gets a thought and a call, sized by "thought=BYTES" and "argument=BYTES".
+The argument comes in tokens of "piece=BYTES".
 Replies are only recorded while the clock runs, and are verified afterwards.
 """
 
@@ -69,7 +70,8 @@ def thought_and_call(messages: list[dict[str, Any]]) -> Iterator[bytes]:
     yield b"I see %d thoughts." % sum(bool(message.get("reasoning_content")) for message in messages)
     yield from [b" hmm" * 100] * (sizes.get("thought", 400) // 400)
     yield rb"</think><tool_call>\n{\"name\": \"tool_0\", \"arguments\": {\"text\": \""
-    yield from [b"abc "] * (sizes.get("argument", 40) // 4)
+    piece = sizes.get("piece", 4)
+    yield from [b"abc " * (piece // 4)] * (sizes.get("argument", 40) // piece)
     yield rb"\"}}\n</tool_call>"
 
 
@@ -125,6 +127,7 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 async def upstream(args: argparse.Namespace) -> None:
+    PAGES[b"/v1/models"] = PAGES[b"/v1/models"].replace(b"bench", args.model.encode())
     server = await asyncio.start_server(serve, "127.0.0.1", args.port, backlog=4096)
     await server.serve_forever()
 
@@ -246,7 +249,9 @@ async def load(args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("upstream").add_argument("--port", type=int, default=18300)
+    add = commands.add_parser("upstream").add_argument
+    add("--port", type=int, default=18300)
+    add("--model", default="bench", help="the name that it lists")
     add = commands.add_parser("load").add_argument
     add("url")
     add("scenario", choices=SCENARIOS)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+from itertools import pairwise
 
 import pytest
 import uvloop
@@ -110,5 +111,33 @@ def test_a_server_that_hangs_up_at_once_is_an_error(run):
         async with pool_and_peers(answers=False) as (pool, _):
             with pytest.raises(ApiError, match="closed the connection"):
                 await ask(pool)
+
+    run(main())
+
+
+@both_loops
+def test_a_burst_is_handed_on_in_pieces_with_others_turns_between(run):
+    body = bytes(range(256)) * 4096
+
+    async def main():
+        async with pool_and_peers() as (pool, peers):
+            await ask(pool)
+            reply, pieces, turns = await pool.post(b"/", []), [], []
+            peers[0][0].write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+
+            async def neighbour():
+                while True:
+                    turns.append(sum(map(len, pieces)))
+                    await asyncio.sleep(0)
+
+            beside = asyncio.create_task(neighbour())
+            await reply.wait_for_head()
+            while sum(map(len, pieces)) < len(body):
+                await reply.hand_over(lambda parts: pieces.extend(parts) or True)
+                pieces.append(await reply.read())
+            beside.cancel()
+            reply.close()
+            assert b"".join(pieces) == body
+            assert max(later - earlier for earlier, later in pairwise([*turns, len(body)])) <= 1 << 16
 
     run(main())

@@ -9,7 +9,7 @@ import pytest
 
 from rigs import standin
 from rigs.standin import Script
-from support import TEMPLATE, eventually, proxy_process
+from support import OFF, TEMPLATE, answers, eventually, proxy_process
 
 OPEN, PLAIN = Path(TEMPLATE).read_text(), "{{ messages }}<assistant>"
 
@@ -118,6 +118,34 @@ def test_a_server_that_is_down_keeps_its_models(upstream):
         other.status = 503
         reload(client)
         assert "Loading model" in client.post(model="b").text
+
+
+@pytest.mark.parametrize(("event", "models"), [("reload", ["m"]), ("reload", ["m", "n"]), ("outage", ["m"])])
+def test_what_is_known_stays_until_a_probe_succeeds(upstream, monkeypatch, event, models):
+    upstream.models, upstream.parser, upstream.script = models, "starts-inside", "Hi."
+    chat, shed = standin.Handler.chat, []
+
+    def shed_probes(handler, request, script):
+        if not standin.is_probe(request):
+            return chat(handler, request, script)
+        shed.append(request)
+        return handler.reply(429, {})
+
+    with proxy_process(upstream.url, "--template", TEMPLATE) as client:
+        assert client.ask(**OFF).fields == ("", "Hi.")
+        monkeypatch.setattr(standin.Handler, "chat", shed_probes)
+        if event == "reload":
+            reload(client)
+            reload(client)
+        else:
+            upstream.status = 503
+            eventually(lambda: answers(f"{client.url}/thinkproxy/ready", 503))
+            upstream.status = None
+        assert [client.ask(stream, **OFF).fields for stream in (False, True)] == [("", "Hi.")] * 2
+        assert shed
+        upstream.parser, upstream.script = "awaits-opener", "Hm.</think>Hi."  # which only a new study shows
+        monkeypatch.undo()
+        eventually(lambda: client.ask(True).fields == ("Hm.", "Hi."))
 
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="it counts in /proc")

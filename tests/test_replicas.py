@@ -4,7 +4,7 @@ import pytest
 
 from rigs import standin
 from rigs.standin import Script
-from support import CHAT, TEMPLATE, eventually, proxy
+from support import CHAT, TEMPLATE, answers, eventually, proxy
 
 EMBED = "/v1/embeddings"
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -64,3 +64,30 @@ def test_a_generation_that_may_have_begun_is_not_repeated(replicas):
     refuse(first, 500)
     assert [client.post(route).status_code for route in (CHAT, EMBED)] == [500, 500]
     assert not second.chats
+
+
+def test_a_request_without_a_model_may_go_to_either(replicas):
+    first, _, client = replicas
+    refuse(first, 503)
+    assert client.post(EMBED, {"authorization": "Bearer mine"}, model=None).json() == {"by": "second"}
+
+
+def test_readiness_and_the_order_follow_health(replicas):
+    first, second, client = replicas
+    ready = f"{client.url}/thinkproxy/ready"
+    first.routes["/health"] = second.routes["/health"] = lambda _: (503, {})
+    eventually(lambda: answers(ready, 503))
+    assert client.post().status_code == 200  # a server that says it is sick is still better than none
+    second.routes["/health"] = lambda _: (200, {})
+    eventually(lambda: answers(ready))
+    assert client.ask().content == "second"
+    second.routes["/health"] = lambda _: (500, {})
+    eventually(lambda: answers(ready, 503))
+
+
+@pytest.mark.parametrize("status", [401, 404, 500, 502])
+def test_a_health_route_that_never_worked_says_nothing(upstream, start, status):
+    upstream.routes["/health"] = lambda _: (status, {})
+    client = start()
+    eventually(lambda: any(got.path == "/health" for got in upstream.received))
+    assert answers(f"{client.url}/thinkproxy/ready")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import ssl
 
+import anthropic
 import pytest
 import trustme
 
@@ -130,9 +131,10 @@ def test_relayed_routes_go_by_the_model_and_else_to_the_first(server, front):
     one, two = server("one", "a"), server("two", "b")
     client = front(one, two, config='[aliases.quick]\nmodel = "b"\ntemperature = 0.5')
     url = client.url + EMBED
-    for body, word in (b'{ "model" : "b" }', "two"), (b'{"model": "x"}', "one"), (b"{}", "one"), (b"{broken", "one"):
+    for body, word in (b'{ "model" : "b" }', "two"), (b'\xef\xbb\xbf{"model": "b"}', "two"), (b"{}", "one"):
         assert http.post(url, content=body).json() == {"by": word}
         assert [got.data for got in (one if word == "one" else two).received if got.path == EMBED][-1] == body
+    assert http.get(url, params={"model": "b"}).json() == {"by": "two"}
     http.post(url, json={"model": "quick", "seed": 2**70})
     http.post(url, data={"model": "quick"}, files={"file": b"\xffsound"})
     as_json, as_form = [got for got in two.received if got.path == EMBED][-2:]
@@ -154,7 +156,8 @@ def test_the_default_model_answers_for_names_that_nobody_lists(server, front, se
     for route in EMBED, "/models/unload":
         client.post(route, model="unknown")
     posts = {got.path: got.body for server in (*others, ours) for got in server.received if got.data}
-    assert (posts[EMBED], posts["/models/unload"]) == ({"model": "b"}, {"model": "unknown"})
+    assert (posts[EMBED], posts.get("/models/unload")) == ({"model": "b"}, None if several else {"model": "unknown"})
+    assert http.post(client.url + EMBED, json={"input": "Hi"}).json() == {"by": "ours"}
 
 
 KEY_HEADERS = "authorization", "x-api-key", "api-key"
@@ -176,13 +179,58 @@ def test_a_servers_key_reaches_no_other(server, front):
     assert [keys_seen(one), keys_seen(two), keys_seen(three)] == [{"Bearer first", "first"}, {"Bearer second"}, set()]
 
 
-def test_a_locked_server_is_listed_with_the_clients_key(server, front):
-    client = front(unlocked := server("one", "a"), server("two", "b", key="client-key"))
-    assert "refuses this key" in client.post(model="b").text
-    assert client.ask(model="b").content == "two"
-    assert (listed(client), listed(client, authorization="Bearer client-key")) == (["a"], ["a", "b"])
-    assert "The models are: a." in client.post(model="x").text
-    assert keys_seen(unlocked) == set()
+@pytest.mark.parametrize("default_model", [None, "a"])
+def test_no_key_is_tried_on_a_server_that_hides_its_models(server, front, default_model):
+    one, two = server("one", "a"), server("two", "b", key="second")
+    client, mine = front(one, two, default_model=default_model), {"authorization": "Bearer second"}
+    for route in CHAT, EMBED:
+        reply = client.post(route, mine, model="b")
+        assert (reply.status_code, "--lookup-api-key" in reply.text) == (404, True)
+    assert listed(client, **mine) == ["a"]
+    assert keys_seen(one) | keys_seen(two) == set()
+
+
+@pytest.fixture
+def locked(server, front):
+    """Two servers whose keys the proxy knows, and a proxy. `first` has seen nothing but its own key."""
+    first, second = server("one", "a", key="first"), server("two", "b", key="second")
+    config = "".join(f'[[upstreams]]\nurl = "{s.url}"\nlookup_api_key = "{s.key}"\n' for s in (first, second))
+    client = front(config=config)
+    eventually(lambda: client.post(headers={"authorization": "Bearer second"}, model="b").status_code == 200)
+    yield client
+    assert keys_seen(first) == {"Bearer first"}
+    assert not any(b"PRIVATE" in got.data for got in first.received)
+
+
+def test_a_mistyped_or_unreadable_model_reaches_no_server(locked):
+    mine, messages = {"authorization": "Bearer mine"}, [{"role": "user", "content": "PRIVATE"}]
+    for route in CHAT, EMBED, "/v1/messages", "/v1/messages/count_tokens", "/v1/completions", "/tokenize":
+        reply = locked.post(route, mine, model="bb", messages=messages, max_tokens=9)
+        assert (reply.status_code, "--default-model" in reply.text) == (404, True)
+    reply = locked.post(CHAT, mine, model=None, messages=messages)
+    assert (reply.status_code, "--default-model" in reply.text) == (400, True)
+    for body, headers in (b'{"model": "b", PRIVATE', {}), (b"PRIVATE", {"content-encoding": "gzip"}):
+        assert http.post(locked.url + EMBED, content=body, headers=mine | headers).status_code == 400
+
+
+def test_without_a_model_a_key_goes_to_its_own_server_or_to_none(locked):
+    def get(path, key):
+        return http.get(locked.url + path, headers={"authorization": f"Bearer {key}"})
+
+    assert [get(EMBED, key).json() for key in ("first", "second")] == [{"by": "one"}, {"by": "two"}]
+    for path in EMBED, "/v1/files/file-1", "/v1/responses/resp_1/input_items":
+        assert (get(path, "mine").status_code, "`lookup_api_key`" in get(path, "mine").text) == (404, True)
+    assert {get(f"/v1/responses/resp_{'0' * 24}", key).status_code for key in ("mine", "second")} == {404}
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_anthropics_sdk_finds_its_fields_in_the_model_list(server, front, several):
+    ours = server("ours", key=None if several else "mine")
+    ours.routes["/v1/models"] = lambda _: (200, {"data": [{"id": "org/a", "created": 86400}, {"id": "b"}]})
+    client = front(ours, *[nowhere()] * several)
+    models = anthropic.Anthropic(base_url=client.url, api_key="mine", _strict_response_validation=True).models
+    assert [(model.display_name, model.created_at.day) for model in models.list()] == [("org/a", 2), ("b", 1)]
+    assert models.retrieve("org/a").type == "model"
 
 
 def test_each_server_has_its_own_backend_and_ca(server, front, write):

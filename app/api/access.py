@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 from ..errors import ApiError, Headers
 from ..generation.runtime import Runtime
-from ..memory.locker import key_in
 from ..settings import Settings
-from ..transport.base import KEY_HEADERS
+from ..transport.base import KEY_HEADERS, key_in
 from .client_request import ClientRequest
 
 #: The owner of what was asked with no key at all.

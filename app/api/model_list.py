@@ -1,7 +1,8 @@
-"""/v1/models: the servers' lists as one, with the aliases added."""
+"""/v1/models: the servers' lists as one, with the aliases added, and with the fields that Anthropic's SDKs expect."""
 
 import asyncio
 import contextlib
+from datetime import UTC, datetime
 
 import httpx
 
@@ -11,9 +12,11 @@ from ..jsonio import Json, dig, loads
 from ..models.upstreams import LIST_SECONDS, Upstream
 from ..transport.general import READ_ERRORS
 from .client_request import ClientRequest, reply_headers
+from .messages import Messages
 from .passthrough import headers_of, relay
 
 _PATH = b"/v1/models"
+_LATEST_TIME = 1 << 32  # a server that counts in milliseconds names no usable date
 
 
 def is_merged(runtime: Runtime, client: ClientRequest) -> bool:
@@ -21,46 +24,63 @@ def is_merged(runtime: Runtime, client: ClientRequest) -> bool:
     base, route, name = client.path.partition("/models")
     if client.method != "GET" or base not in ("/v1", "") or not route:
         return False
+    if _speaks_messages(client):
+        return True
     aliases = runtime.config.aliases
     return name.strip("/") in aliases if name.strip("/") else bool(aliases or runtime.upstreams.several)
 
 
 async def list_models(runtime: Runtime, client: ClientRequest) -> None:
-    """The whole list, or one alias's entry. If no server gives a list, the first one's refusal is relayed."""
+    """The whole list, or one entry. If no server gives that, the request is relayed."""
     upstreams, config, headers = runtime.upstreams, runtime.config, client.forwarded_headers(same_body=False)
     if upstreams.several:
         replies = await asyncio.gather(*(_ask_one_of_several(upstream, headers) for upstream in upstreams.all))
     else:
-        replies = [await _ask(upstreams.first, upstreams.first.authorize(headers))]
+        replies = [await _ask(upstreams.first, upstreams.first.authorize(Messages.upstream_headers(headers)))]
     listings = [(reply, listing) for reply in replies if reply and (listing := _listing_in(reply))]
     if not listings:
         return await relay(runtime, client)
     by_id: dict[str, Json] = {}
     for _, listing in listings:
         for entry in listing["data"]:
-            by_id.setdefault(str(dig(entry, "id")), entry)
+            if isinstance(entry, dict):
+                by_id.setdefault(str(entry.get("id")), entry)
     aliases = {
         name: by_id.get(alias.model, {"object": "model", "created": 0, "owned_by": "thinkproxy"}) | {"id": name}
         for name, alias in config.aliases.items()
     }
     first_reply, first_listing = listings[0]
     whole: Json = {"object": "list"} if upstreams.several else first_listing
-    whole["data"] = [*by_id.values(), *(entry for name, entry in aliases.items() if name not in by_id)]
+    entries = by_id | {name: entry for name, entry in aliases.items() if name not in by_id}
+    if _speaks_messages(client):
+        entries = {name: _in_anthropics_terms(name, entry) | entry for name, entry in entries.items()}
+        whole |= {"has_more": False, "first_id": next(iter(entries), None), "last_id": next(reversed(entries), None)}
     wanted = client.path.partition("/models")[2].strip("/")
-    return await client.respond(
-        200, aliases.get(wanted, whole), reply_headers(headers_of(first_reply), same_body=False)
-    )
+    if wanted and wanted not in entries:
+        return await relay(runtime, client)
+    body = entries[wanted] if wanted else whole | {"data": list(entries.values())}
+    return await client.respond(200, body, reply_headers(headers_of(first_reply), same_body=False))
+
+
+def _speaks_messages(client: ClientRequest) -> bool:
+    return bool(client.header(b"anthropic-version"))
+
+
+def _in_anthropics_terms(name: str, entry: Json) -> Json:
+    created = entry.get("created")
+    seconds = created if isinstance(created, int | float) and 0 < created < _LATEST_TIME else 0
+    created_at = f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return {"type": "model", "display_name": name, "created_at": created_at, "lifecycle": "active"}
 
 
 async def _ask_one_of_several(upstream: Upstream, headers: Headers) -> httpx.Response | None:
-    """As in `Upstream.list_again`, the client's key is shown only if there is no other way."""
+    """Never with the client's key, which may be another server's."""
     if (problem := upstream.catalog.problem) and problem.slow:
         return None
-    own = upstream.catalog.background.credentials
+    origin = [header for header in headers if header[0] == b"origin"]
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(LIST_SECONDS):
-            reply = await _ask(upstream, [*own, *(header for header in headers if header[0] == b"origin")])
-            return await _ask(upstream, headers) if reply and reply.status_code in (401, 403) and not own else reply
+            return await _ask(upstream, [*upstream.catalog.background.credentials, *origin])
     return None
 
 

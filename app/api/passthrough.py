@@ -10,9 +10,9 @@ import httpx
 from ..errors import ApiError, broken_reply
 from ..generation.runtime import Runtime
 from ..jsonio import dig, loads
-from ..models.upstreams import Upstream, give_way, give_way_if_busy
+from ..models.upstreams import Upstream, give_way, give_way_if_busy, key_withheld
 from ..transport.general import READ_ERRORS
-from .addressing import address
+from .addressing import Parcel, address
 from .client_request import ClientRequest, reply_headers
 from .translation import LostId, Untranslatable
 
@@ -33,10 +33,13 @@ async def _relay(runtime: Runtime, client: ClientRequest, reason: Untranslatable
     segments = unquote_to_bytes(client.raw_path).split(b"/")
     if segments[0] or b".." in segments:  # it would leave the upstream URL's own path
         raise ApiError(400, "The request's path must begin with a slash and hold no `..`.")
-    servers, body = await address(runtime, client)
+    parcel = await address(runtime, client)
+    servers = parcel.servers
     while servers:
         try:
-            async with _open(servers[0], client, body) as response:
+            async with _open(servers[0], client, parcel) as response:
+                if parcel.lacks_key and response.status_code in (401, 403):
+                    raise key_withheld()
                 if not (others := give_way_if_busy(servers, response.status_code)):
                     await _pass_back(response, servers[0], client, reason)
         except ApiError as error:
@@ -94,14 +97,14 @@ async def _relay_unless_unrouted(client: ClientRequest, response: httpx.Response
 
 
 @contextlib.asynccontextmanager
-async def _open(upstream: Upstream, client: ClientRequest, body: bytes) -> AsyncIterator[httpx.Response]:
-    headers = upstream.authorize(client.forwarded_headers(same_body=True))
+async def _open(upstream: Upstream, client: ClientRequest, parcel: Parcel) -> AsyncIterator[httpx.Response]:
+    headers = upstream.authorize(parcel.headers)
     if not upstream.catalog.kind.traits.reuses_connections:
-        headers.append((b"connection", b"close"))
+        headers = [*headers, (b"connection", b"close")]
     target = client.raw_path + (b"?" + client.query if client.query else b"")
     # No limit on silence: a route that we do not know may be silent for as long as it works.
     with upstream.catalog.generating:
-        response = await upstream.general.send(client.method, target, headers, body, timeout=None)
+        response = await upstream.general.send(client.method, target, headers, parcel.body, timeout=None)
         try:
             yield response
         except READ_ERRORS as error:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Coroutine, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from ...templates.sources import match_in
@@ -15,6 +15,7 @@ from ..settings import Settings
 from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups, Unavailable
 from .discovery import Discovery
+from .health import Health
 from .model import Model
 from .probe import Backoff
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 _FRESH = 1.0  # seconds for which what the upstream said is taken as still true
 _RECHECK = 3.0
+_WAIT_FOR_HEALTH = 0.3  # a slower answer counts from the next look on
 _POLL_UP, _POLL_DOWN = 5.0, 0.5
 _LASTING = (403, 500)  # a model list that is forbidden or broken may stay so, while chat works
 _UNLISTED, _MAX_UNLISTED = "\0", 16  # the keys of names that only a client has given, and how many are kept
@@ -58,16 +60,28 @@ class Catalog:
         self.cards: dict[str, Card] = {}
         #: Why the model list could not be had at the last try.
         self.problem: Unavailable | None = Unavailable("The upstream has not been reached yet.")
-        #: It lists its models only for a client's key, so their names are not for everyone.
-        self.is_locked = False
+        self.health = Health()
         #: Marks the time in which a poll could cut a client's reply short.
         self.generating = _Occupancy()
         self._settings, self._discovery = settings, discovery
         self._listed_at = -_FRESH
         self._lacks_key = False
         self._entries: dict[str, _Entry] = {}
+        #: Models as they were last known in full. One serves while the server turns away its successor's probes.
+        self._predecessors: dict[str, Model] = {}
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
         self._said: dict[str, str] = {}
+
+    @property
+    def is_away(self) -> bool:
+        """As of the last look at its model list."""
+        return self.problem is not None and not 400 <= self.problem.status < 500
+
+    def inherit(self, earlier: "Catalog", *, is_same_kind: bool) -> None:
+        """Begin with what was known before a reload."""
+        self.cards, self.problem, self.health = earlier.cards, earlier.problem, earlier.health
+        if is_same_kind:
+            self.kind, self._predecessors = earlier.kind, earlier._predecessors | earlier._fully_known
 
     async def model(self, name: object, ask: Lookups) -> Model:
         """The model that a request names. Look-ups that it needs are made with `ask`, the client's own."""
@@ -79,7 +93,8 @@ class Catalog:
             self._check_if_due(key, entry, ask)
             if entry.check and not entry.check.done():
                 await asyncio.wait([entry.check], timeout=max(0.0, entry.checked + _FRESH - time.monotonic()))
-        return await self._known(name, ask)
+        model = await self._known(name, ask)
+        return self._or_predecessor(self._resolve(name)[0], model)
 
     async def refresh(self, ask: Lookups) -> None:
         if not self._must_keep_quiet:
@@ -92,12 +107,14 @@ class Catalog:
 
     async def is_up(self) -> bool:
         await self.refresh(self.background)
-        return self.problem is None or 400 <= self.problem.status < 500
+        return not self.is_away
 
     async def readiness(self) -> str | None:
         """Why requests should not be sent here yet. A sole model is studied first, unless that would load it."""
         if not await self.is_up():
             return str(self.problem)
+        if not await self._is_healthy():
+            return "The upstream says on /health that it is not well."
         if self.problem or len(self.cards) != 1 or self.kind.traits.loads_on_demand or self._must_keep_quiet:
             return None
         [card] = self.cards.values()
@@ -106,6 +123,8 @@ class Catalog:
         model = await self._known(card.id, self.background)
         problem, entry = model.files_setback or model.study.problem, self._entries.get(card.id)
         self._lacks_key = bool(problem and problem.needs_key)
+        if self._or_predecessor(card.id, model) is not model and problem and problem.status == 429:
+            return None  # it is only busy, and the model is known
         is_lasting = model.study.backoff.is_lasting or (entry and entry.backoff.is_lasting)
         return str(problem) if problem and not (problem.needs_key or is_lasting) else None
 
@@ -114,7 +133,7 @@ class Catalog:
         while True:
             problem = await self.readiness()
             if self.problem and self.problem.needs_key and not self.cards:
-                status = "needs a key, so it is studied with the first request. --lookup-api-key does so sooner"
+                status = "needs a key to list its models. Give it --lookup-api-key, unless it is the only upstream"
             elif problem:
                 status = f"is not ready. {problem}"
             else:
@@ -137,8 +156,18 @@ class Catalog:
 
     @property
     def _must_keep_quiet(self) -> bool:
-        is_up = self.problem is None or 400 <= self.problem.status < 500
-        return self.generating.count > 0 and self.kind.traits.serves_one_at_a_time and is_up
+        return self.generating.count > 0 and self.kind.traits.serves_one_at_a_time and not self.is_away
+
+    @property
+    def _fully_known(self) -> dict[str, Model]:
+        return {key: entry.model for key, entry in self._entries.items() if entry.model.setback is None}
+
+    async def _is_healthy(self) -> bool:
+        if self.health.is_due and not self._must_keep_quiet:
+            # Given its key, a gateway such as LiteLLM answers by calling every model that it has.
+            ask = replace(self.background, credentials=[]) if self.kind is Plain else self.background
+            await asyncio.wait([self._shared("health", lambda: self.health.check(ask))], timeout=_WAIT_FOR_HEALTH)
+        return not self.health.is_bad
 
     def _resolve(self, name: str) -> tuple[str, Card]:
         """The key to keep a model under, and its card."""
@@ -173,6 +202,17 @@ class Catalog:
             await model.wait_for(model.study, ask.under(model.facts.prefix))
         return model
 
+    def _or_predecessor(self, key: str, model: Model) -> Model:
+        if (predecessor := self._predecessors.get(key)) is None:
+            return model
+        setback = model.setback
+        is_another = model.files_setback is None and model.identity != predecessor.identity
+        is_for_good = setback and setback.status in _LASTING and model.study.backoff.is_lasting
+        if setback and not (is_another or is_for_good):
+            return predecessor
+        del self._predecessors[key]
+        return model
+
     async def _study(self, key: str, card: Card, ask: Lookups) -> Model:
         listed = card.id in self.cards
         try:
@@ -198,12 +238,15 @@ class Catalog:
         return model
 
     def _keep(self, key: str, entry: _Entry) -> None:
+        if (before := self._entries.get(key)) and before.model.setback is None:
+            self._predecessors[key] = before.model
         self._entries[key] = entry
         unlisted = [name for name in self._entries if name.startswith(_UNLISTED)]
         if len(unlisted) > _MAX_UNLISTED:
             oldest = min(unlisted, key=lambda name: self._entries[name].used)
             self._entries.pop(oldest).model.cancel_probes()
             self._said.pop(oldest, None)
+            self._predecessors.pop(oldest, None)
 
     def _check_if_due(self, key: str, entry: _Entry, ask: Lookups) -> None:
         """After a pause the upstream may have restarted unseen, so requests wait. Under traffic they need not."""
@@ -230,9 +273,7 @@ class Catalog:
             if not (problem.slow or 400 <= problem.status <= 500):
                 self.doubt()
             self.problem, self._listed_at = problem, time.monotonic()
-            self.is_locked |= problem.needs_key and ask is self.background
             return
-        self.is_locked &= ask is not self.background
         self.problem, self._listed_at, listing = None, time.monotonic(), None
         with contextlib.suppress(ValueError):
             listing = loads(response.content)
@@ -240,6 +281,7 @@ class Catalog:
         kind = KINDS.get(self._settings.backend) or detect(list(cards.values()), response.headers.get("server", ""))
         if (cards, kind) != (self.cards, self.kind):
             same = {name for name, card in cards.items() if self.cards.get(name) == card and kind is self.kind}
+            self._predecessors = {key: model for key, model in self._predecessors.items() if key in same}
             self._entries = {key: entry for key, entry in self._entries.items() if key in same}
             self._said = {key: line for key, line in self._said.items() if key in same or key == "upstream"}
             self.cards, self.kind = cards, kind

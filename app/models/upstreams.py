@@ -1,6 +1,7 @@
 """The servers behind the proxy: how to reach each, and which of them has a model."""
 
 import asyncio
+import hmac
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 from ..config import Config, UpstreamConfig
 from ..errors import ApiError, Headers, SetupError
 from ..settings import UPSTREAM_NEEDED, Settings, flag
-from ..transport.base import KEY_HEADERS, Endpoint, NotConnected
+from ..transport.base import KEY_HEADERS, Endpoint, NotConnected, is_credential, key_in
 from ..transport.direct import DirectTransport
 from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups
@@ -23,6 +24,7 @@ LIST_SECONDS = 3.0
 _MAX_NAMED = 50
 _BUSY = (429, 503)  # with these a server turns a request away before it has begun on it
 _ASIDE_SECONDS = 10.0
+_LOOKUP_KEY = "--lookup-api-key, or `lookup_api_key` in the config file"
 
 
 class Upstream:
@@ -44,7 +46,12 @@ class Upstream:
     @property
     def is_down(self) -> bool:
         """As of the last look."""
-        return self.catalog.problem is not None and not 400 <= self.catalog.problem.status < 500
+        return self.catalog.is_away or self.catalog.health.is_bad
+
+    @property
+    def is_locked(self) -> bool:
+        """It has refused to name its models."""
+        return bool(self.catalog.problem and self.catalog.problem.needs_key and not self.names)
 
     @property
     def is_set_aside(self) -> bool:
@@ -58,6 +65,15 @@ class Upstream:
         cards = self.catalog.cards
         return name in cards or any(name in card.aliases for card in cards.values())
 
+    def owns_key_in(self, headers: Headers) -> bool:
+        """Whether a client has sent the key that the operator gave for this server."""
+        own = (self.settings.lookup_api_key or "").encode()
+        keys = [key_in(value) for name, value in headers if name in KEY_HEADERS]
+        return bool(own) and any(hmac.compare_digest(key, own) for key in keys)
+
+    def would_see_key_in(self, headers: Headers) -> bool:
+        return any(is_credential(header[0]) and header in headers for header in self.authorize(headers))
+
     def authorize(self, headers: Headers) -> Headers:
         """A client's headers, as this server gets them."""
         if self._api_key is None:
@@ -69,20 +85,12 @@ class Upstream:
         """Look-ups on behalf of the client that sent `headers`."""
         return Lookups(self.general, [h for h in self.authorize(headers) if h[0] not in _NOT_FOR_LOOKUPS])
 
-    async def list_again(self, headers: Headers) -> None:
-        """The client's key may be meant for another server, so it is shown only if there is no other way."""
-        catalog = self.catalog
-        await catalog.refresh(catalog.background)
-        if catalog.problem and catalog.problem.needs_key and not catalog.background.credentials:
-            await catalog.refresh(self.lookups_for(headers))
-
     def hand_over(self, successor: "Upstream") -> None:
         """On a reload. The server's models stay its own while it is down, and no poll cuts short a reply of ours."""
-        ours, theirs = self.catalog, successor.catalog
-        theirs.cards, theirs.problem, theirs.is_locked = ours.cards, ours.problem, ours.is_locked
-        if successor.settings.backend == self.settings.backend:
-            theirs.kind = ours.kind
-        self._until_closed.enter_context(theirs.generating)
+        is_same_kind = successor.settings.backend == self.settings.backend
+        successor.catalog.inherit(self.catalog, is_same_kind=is_same_kind)
+        successor._aside_until = self._aside_until
+        self._until_closed.enter_context(successor.catalog.generating)
 
     async def close(self) -> None:
         self._until_closed.close()
@@ -109,17 +117,34 @@ class Upstreams:
         found = [upstream for upstream in self.all if isinstance(name, str) and upstream.lists(name)]
         return sorted(found, key=lambda upstream: (upstream.is_down, upstream.is_set_aside))
 
-    async def serving(self, name: object, headers: Headers) -> list[Upstream]:
-        """The servers to try in turn for a generation. Raises ApiError if the model is not known."""
-        if not (self.several and name and isinstance(name, str)):
-            return [self.first]
-        if found := self.listing(name) or await self.search(name, headers, self.all):
-            return found
-        raise self.unknown(name)
+    def meant_for(self, headers: Headers) -> list[Upstream]:
+        """For a request that names no model: the servers that it is known to be for, if there are any."""
+        if not self.several:
+            return self.all
+        names = self.first.names
+        if names and all(set(upstream.names) == set(names) for upstream in self.all):
+            return self.listing(names[0])
+        return [upstream for upstream in self.all if upstream.owns_key_in(headers)][:1]
 
-    async def search(self, name: str, headers: Headers, among: Iterable[Upstream]) -> list[Upstream]:
-        """Ask for fresh lists, until one has the model."""
-        asking = {asyncio.create_task(upstream.list_again(headers)) for upstream in among}
+    async def serving(self, name: object, headers: Headers) -> list[Upstream]:
+        """The servers to try in turn for a model. Raises ApiError if none is known to have it."""
+        if self.several and name and isinstance(name, str):
+            if found := self.listing(name) or await self._search(name, headers, self.all):
+                return found
+            raise self._unknown(name)
+        if found := self.meant_for(headers):
+            return found
+        if self.first.would_see_key_in(headers):
+            message = "The request names no model, so its key might go to the wrong server."
+            raise ApiError(400, f"{message} Name one, or start the proxy with --default-model.", param="model")
+        return [self.first]
+
+    async def _search(self, name: str, headers: Headers, among: Iterable[Upstream]) -> list[Upstream]:
+        """Ask for fresh lists, until one has the model. Among several, the client's key may be another server's."""
+        asking = {
+            asyncio.create_task(u.catalog.refresh(u.catalog.background if self.several else u.lookups_for(headers)))
+            for u in among
+        }
         deadline = asyncio.get_running_loop().time() + LIST_SECONDS
         try:
             while asking and not self.listing(name) and (left := deadline - asyncio.get_running_loop().time()) > 0:
@@ -134,19 +159,22 @@ class Upstreams:
         if self._default is None or not isinstance(name, str | None) or name in self._aliases or self.listing(name):
             return name
         unlisted = [upstream for upstream in self.all if not upstream.names]
-        return name if name and await self.search(name, headers, unlisted) else self._default
+        if name and await self._search(name, headers, unlisted):
+            return name
+        may_be_hidden = name and self.several and any(upstream.is_locked for upstream in unlisted)
+        return name if may_be_hidden else self._default
 
-    def unknown(self, name: str) -> ApiError:
-        shown = [listed for upstream in self.all if not upstream.catalog.is_locked for listed in upstream.names]
-        known = list(dict.fromkeys([*shown, *self._aliases]))
+    def _unknown(self, name: str) -> ApiError:
+        known = list(dict.fromkeys([*self.names, *self._aliases]))
         named = ", ".join(known[:_MAX_NAMED]) + (", and more" if len(known) > _MAX_NAMED else "")
         message = f"No upstream lists the model `{name[:200]}`. The models are: {named or 'none so far'}."
-        silent = [problem for u in self.all if (problem := u.catalog.problem) and not u.names]
-        if any(problem.needs_key for problem in silent):
-            message += " A server that refuses this key may have it."
-        elif silent:
+        if any(upstream.is_locked for upstream in self.all):
+            message += f" A server that will not list its models may have it. Give the proxy its key: {_LOOKUP_KEY}."
+        elif any(upstream.catalog.problem and not upstream.names for upstream in self.all):
             message += " A server that has not been reached yet may have it."
             return ApiError(503, message, "upstream_unreachable", headers=[(b"retry-after", b"1")])
+        else:
+            message += " --default-model would answer for other names."
         return ApiError(404, message, "model_not_found", param="model")
 
     async def readiness(self) -> str | None:
@@ -175,6 +203,14 @@ class Upstreams:
         self.stop_watching()
         for upstream in self.all:
             await upstream.close()
+
+
+def key_withheld() -> ApiError:
+    message = (
+        "No upstream is known to have what this request is for. The first one wants a key, and this request's may be "
+        f"another server's. Name a model, or give the proxy each server's key: {_LOOKUP_KEY}."
+    )
+    return ApiError(404, message, "upstream_not_found")
 
 
 def give_way(servers: list[Upstream], error: ApiError) -> list[Upstream]:

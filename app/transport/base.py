@@ -31,6 +31,15 @@ class NotConnected(ApiError):
     """No connection could be opened, so the server cannot have seen the request."""
 
 
+def key_in(value: bytes) -> bytes:
+    """The key in a header's value."""
+    return value[7:].strip() if value[:7].lower() == b"bearer " else value
+
+
+def is_credential(header: bytes) -> bool:
+    return header.endswith((b"authorization", b"key", b"token", b"secret", b"cookie"))
+
+
 def redirected(location: str) -> ApiError:
     """A client that followed the redirect would go around the proxy, and take its key along."""
     target = urlsplit(location)._replace(query="", fragment="").geturl()

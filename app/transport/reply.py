@@ -11,6 +11,8 @@ from ..errors import ApiError, Headers, broken_reply
 from .base import IDLE_SECONDS
 
 _HIGH_WATER = 1 << 17
+#: The most of a stream that is handed on in one turn of the event loop, so that a burst holds up no other stream.
+_PIECE = 1 << 14
 _MAX_HEAD = 1 << 17
 _INFLATED = (b"gzip", b"x-gzip", b"deflate")
 
@@ -38,6 +40,7 @@ class Reply(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         self._unread = 0
+        self._backlog = memoryview(b"")  # taken from the parts, and not yet read
         self._inflater: zlib._Decompress | None = None
         self._error: ApiError | None = None
         self._keep_waiting: Callable[[], Awaitable[bool]] | None = None
@@ -64,7 +67,15 @@ class Reply(asyncio.Protocol):
         self._keep_waiting = None
 
     async def read(self) -> bytes:
-        """What has arrived since the last call, or b"" at the end. A fault is raised after the text before it."""
+        """The next piece of the body, or b"" at the end. A fault is raised after the text before it."""
+        if self._backlog:
+            await asyncio.sleep(0)
+        else:
+            self._backlog = memoryview(await self._read_arrived())
+        piece, self._backlog = self._backlog[:_PIECE], self._backlog[_PIECE:]
+        return bytes(piece)
+
+    async def _read_arrived(self) -> bytes:
         while True:
             if self._inflater and (self._parts or self._inflater.unconsumed_tail):
                 if data := self._inflate(self._inflater):
@@ -80,7 +91,7 @@ class Reply(asyncio.Protocol):
 
     async def hand_over(self, consume: Consumer) -> None:
         """Give what arrives straight to `consume`, until that returns False or there is something for `read`."""
-        if self._parts or self._complete or self._overdue or self._error or self._inflater:
+        if self._parts or self._backlog or self._complete or self._overdue or self._error or self._inflater:
             return
         self._consume, self._unread = consume, 0
         try:
@@ -90,7 +101,7 @@ class Reply(asyncio.Protocol):
 
     async def read_all(self, limit: int) -> bytes:
         parts, size = [], 0
-        while data := await self.read():
+        while data := await self._read_arrived():
             parts.append(data)
             if (size := size + len(data)) > limit:
                 raise broken_reply(f"sent a reply of more than {limit} bytes")
@@ -134,7 +145,7 @@ class Reply(asyncio.Protocol):
             parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self.fail(broken_reply("sent something that is not HTTP"))
-        if (consume := self._consume) is None:
+        if (consume := self._consume) is None or len(data) > _PIECE:
             return self._hold(len(data))
         try:
             if not self._parts or consume(self._parts):
