@@ -1,6 +1,7 @@
 """What the code imports is declared, and what is declared is pinned and shipped."""
 
 import ast
+import re
 import sys
 import tomllib
 from importlib import metadata
@@ -62,7 +63,8 @@ def test_every_folder_is_shipped():
 
 
 def test_the_changelog_begins_with_this_version():
-    assert (ROOT / "CHANGELOG.md").read_text().partition("\n## ")[2].split()[0] == PYPROJECT["project"]["version"]
+    sections = re.findall(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)
+    assert next(name for name in sections if name != "Unreleased") == PYPROJECT["project"]["version"]
 
 
 def test_the_deployments_name_this_versions_image():

@@ -91,3 +91,18 @@ def test_a_health_route_that_never_worked_says_nothing(upstream, start, status):
     client = start()
     eventually(lambda: any(got.path == "/health" for got in upstream.received))
     assert answers(f"{client.url}/thinkproxy/ready")
+
+
+def test_counting_gives_way_too(stack):
+    first, second = (stack.enter_context(standin.serve()) for _ in range(2))
+    tokenize = "/_internal/tokenize"
+    for server, tokens in (first, [1]), (second, [1, 2]):
+        server.routes[tokenize] = lambda got, tokens=tokens: (200, {"tokens": tokens if got.body["prompt"] else []})
+    client = stack.enter_context(proxy([first.url, second.url], template=TEMPLATE))
+
+    def count():
+        return client.post("/v1/messages/count_tokens", messages=HELLO).json()
+
+    eventually(lambda: count() == {"input_tokens": 1})
+    first.routes[tokenize] = lambda _: (429, {})
+    assert count() == {"input_tokens": 2}

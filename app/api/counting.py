@@ -2,7 +2,10 @@
 
 from ..errors import ApiError
 from ..generation.runtime import Runtime
+from ..generation.turn import Turn
 from ..memory.locker import Locker
+from ..planning.plan import Plan
+from ..transport.base import NotConnected
 from ..transport.lookups import Unavailable
 from .client_request import ClientRequest
 from .exchange import turn_for
@@ -14,16 +17,23 @@ from .translation import Untranslatable
 async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format, locker: Locker) -> int:
     """Counts the prompt that the request would be sent with, media aside."""
     turn = turn_for(runtime, client, form)
-    plan = await turn.prepare(Revision(turn.intent, locker, runtime.settings).intent_for)
+    revision = Revision(turn.intent, locker, runtime.settings)
+    while True:
+        try:
+            return await _count(turn, await turn.prepare(revision.intent_for))
+        except Unavailable as problem:
+            kind = ApiError if problem.status else NotConnected  # counting generates nothing, so it may be repeated
+            if not turn.fall_back(error := kind(problem.status or 502, str(problem), "upstream_error")):
+                raise error from None
+
+
+async def _count(turn: Turn, plan: Plan) -> int:
     adapter = turn.model.adapter
-    try:
-        tokens = await adapter.prompt_tokens(turn.ask, plan.body)
-        if tokens and plan.prefill and (written := plan.prefill.reasoning + plan.prefill.answer):
-            tokens += await adapter.encode(turn.ask, written) or []
-        if tokens is None and turn.model.setback:
-            raise turn.model.setback
-    except Unavailable as error:
-        raise ApiError(error.status or 502, str(error), "upstream_error") from None
+    tokens = await adapter.prompt_tokens(turn.ask, plan.body)
+    if tokens and plan.prefill and (written := plan.prefill.reasoning + plan.prefill.answer):
+        tokens += await adapter.encode(turn.ask, written) or []
+    if tokens is None and turn.model.setback:
+        raise turn.model.setback
     if tokens is None:
         raise Untranslatable("model", "has no tokenizer to count with")
     return len(tokens)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..errors import Headers
 from ..jsonio import Json, dig, dumps
-from ..transport.base import KEY_HEADERS
+from ..transport.base import KEY_HEADERS, key_in
 from .sealing import Sealer
 from .store import Holder, Shelf, Store
 
@@ -74,8 +74,3 @@ def end_user_of(body: Json) -> bytes:
     """The end user that a request names, the same in whichever API's field. Empty if it names none."""
     named = body.get("user"), body.get("safety_identifier"), dig(body, "metadata", "user_id")
     return b"\n".join(sorted({dumps(name) for name in named if name not in (None, "")}))
-
-
-def key_in(value: bytes) -> bytes:
-    """The key in a header's value."""
-    return value[7:].strip() if value[:7].lower() == b"bearer " else value
