@@ -29,3 +29,4 @@ class ReadCall(NamedTuple):
     arguments: str  # a fragment of JSON
     id: str  # the model's own, where the syntax has one
     ended: bool  # in the last piece of a call that closed properly
+    repairs: tuple[str, ...] = ()  # in that piece too: the kinds of flaw that were forgiven

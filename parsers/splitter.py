@@ -15,14 +15,15 @@ from typing import Any, Literal, NamedTuple
 
 from .dialects import Dialect, candidates
 from .doubts import Doubt, Drafts
+from .markdown import NOTABLE, Markdown
 from .markers import BLANK, MAX_BLANK, Markers, back_over_blank, skip_blank
 from .pieces import ANSWER, CALL, REASONING, RETRACTION, Kind, Piece
 from .prompt import PromptState
-from .quoting import QUOTATION_MARKS, Quoting
 
 __all__ = ["ANSWER", "CALL", "REASONING", "RETRACTION", "Constraint", "Kind", "Piece", "Splitter"]
 
 MAX_RETRACTED = 1 << 20  # a longer thought is never taken back
+MARKER_REACH = 2048  # how far after an end marker the code around it may close
 
 Constraint = Literal["json", "other"]
 
@@ -88,7 +89,8 @@ class Splitter:
         self._joints = {REASONING: "", ANSWER: ""}
 
         self._untouched = True  # no marker has come yet
-        self._quoting = Quoting()
+        self._markdown = Markdown()
+        self._is_undecided = False  # what is held begins with an end marker that may be quoted
         self._drafts = Drafts()
         self._promotable = promote and self._open and not self._dialects[0].channels
         self._doubt: Doubt | None = None
@@ -149,7 +151,7 @@ class Splitter:
             self._begin_answer()
         elif reasoning:
             self._step, self._joints[REASONING] = self._thought, "\n"
-            self._quoting.feed(reasoning)
+            self._markdown.feed(reasoning)
 
     def finish(self, *, complete: bool = True, markers_visible: bool = True) -> list[Piece]:
         """Flush everything.
@@ -192,8 +194,8 @@ class Splitter:
         if self._step == self._answer:
             return self._in_answer.initials + (rf"|[{BLANK}]\Z" if self._watched.closers else "")
         waiting = self._drafts.waiting or (self._doubt and self._doubt.deferring)
-        if self._step == self._thought and self._quoting.at_rest and not waiting:
-            return rf"{self._watched.thought.initials}|`|[{BLANK}{QUOTATION_MARKS}]\Z"
+        if self._step == self._thought and self._markdown.at_rest and not waiting:
+            return f"{self._watched.thought.initials}|{NOTABLE}"
         return None
 
     def _hold(self, text: str, position: int) -> int:
@@ -237,15 +239,27 @@ class Splitter:
         if not marker:
             return self._hold(text, stop)
         after = found + len(marker)
-        if (quoted := self._quoting.covers(text[stop:found], text, after, final)) is None:
+        quoted = self._is_quoted(text[stop:found], marker, text, found, final)
+        self._is_undecided = quoted is None
+        if quoted is None:
             return self._hold(text, stop)
         self._settle()
         if quoted:
             self._doubt = Doubt(Doubt.QUOTED, drafts=len(self._drafts.calls))
             self._think(text[stop:after])
             return after
-        self._step, self._open = self._between, False
+        self._step, self._open, self._markdown = self._between, False, Markdown()
         return found
+
+    def _is_quoted(self, blank: str, marker: str, text: str, found: int, final: bool) -> bool | None:
+        """Whether the end marker at `found` is. None if more text must tell."""
+        if marks := self._markdown.closing_marks(blank):
+            after = found + len(marker)
+            if after == len(text) and not final:
+                return None
+            if text.startswith(tuple(marks), after):
+                return True
+        return self._markdown.encloses(blank, text, found, final, MARKER_REACH)
 
     def _answer(self, text: str, position: int, final: bool) -> int:
         if not self._in_answer:
@@ -286,7 +300,7 @@ class Splitter:
     def _begin_thought(self, doubt: Doubt | None) -> None:
         self._out += self._drafts.reject_closed()
         self._step, self._constraint, self._untouched = self._thought, None, False
-        self._quoting, self._doubt = Quoting(), doubt
+        self._markdown, self._doubt = Markdown(), doubt
         self._join(REASONING)
         self._joints[REASONING] = "\n"
 
@@ -322,7 +336,7 @@ class Splitter:
         self._out += self._drafts.reject_closed() + calls
 
     def _think(self, text: str) -> None:
-        self._quoting.feed(text)
+        self._markdown.feed(text)
         if (doubt := self._doubt) is not None:
             doubt.add(text)
             text = doubt.release(text)

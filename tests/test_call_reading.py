@@ -32,7 +32,7 @@ from thinkproxy.parsers.tool_calls import (
     new_call_id,
     write_calls,
 )
-from thinkproxy.parsers.tool_calls.cursor import MAX_DEPTH
+from thinkproxy.parsers.tool_calls.literals import MAX_DEPTH
 from thinkproxy.parsers.tool_calls.splitter import MAX_HELD
 
 
@@ -190,17 +190,16 @@ def test_calls_in_an_answer(text, answer, calls):
         "A call like <function=now></function> has no arguments.",
         'In XML, <invoke name="now"/> is an empty element.',
         f'````\n```\nprint("````")\n```\n{CALL}\n````',
-        CALL.replace("find", "erase"),
-        CALL.replace('"Bern"', "Bern"),
         CALL.replace('"Bern"', "NaN"),
-        CALL.replace('"Bern"', '"\\q"'),
         CALL.replace('"Bern"', "[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1)),
         CALL.replace('"name"', '"description": "Finds.", "name"'),
         CALL.replace('"name"', '"name": "now", "name"'),
         CALL.replace("</tool_call>", "would do it."),
-        tagged(("text", tagged(("city", "Bern"))), name="erase"),
         "<tool_call>\n<function=note.add>\n<parameter=text>\nNever closed: " + CALL,
-        '{"name": "find", "arguments": {"city": "Bern"}}',
+        '{"name": "erase", "arguments": {"city": "Bern"}}',
+        f"Like this:\n\n    {CALL.replace(chr(10), '')}\n\nShall I?",
+        "It ends with <tool_call> tags",
+        "Put a <tool_call>name</tool_call> there.",
         '<TOOLCALL>[{"name": "now", "arguments": {}} is how a list begins.',
         "Set to=functions.now<|channel|>commentary<|message|>{}",
     ],
@@ -374,13 +373,13 @@ def test_a_long_call_streams(syntax):
     assert splitter.feed(text[:MAX_HELD]) == []
     early = splitter.feed(text[MAX_HELD:-200])
     assert calls_in(early + splitter.feed(text[-200:]) + splitter.finish()) == [call]
-    if syntax.shape != "pythonic" and syntax.strings != "xml":
+    if syntax.strings != "xml":
         assert len(calls_in(early)[0][1]) > MAX_HELD
 
 
 def test_a_long_call_that_breaks_never_ends_and_stays_text_in_a_whole_reply():
     start = '<tool_call>{"name": "find", "arguments": {"city": "' + "x" * MAX_HELD
-    assert any_cut(start + '" oops') == ("", "oops", [("find", '{"city": "' + "x" * MAX_HELD + '" ')])
+    assert any_cut(start + '" oops') == ("", "oops", [("find", '{"city": "' + "x" * MAX_HELD + '", ')])
     assert any_cut(start + '" oops', streams=False) == ("", start + '" oops', [])
 
 

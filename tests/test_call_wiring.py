@@ -170,7 +170,7 @@ def test_the_servers_call_from_quoted_markup_is_text(stream, markup, code):
 @pytest.mark.parametrize(
     ("text", "call", "finish"),
     [
-        (CALL.replace('"Oslo"', "Oslo"), OSLO, "tool_calls"),
+        (CALL.replace('"Oslo"', '"Oslo'), OSLO, "tool_calls"),
         ("[use weather]city=Os", ("weather", {}), "tool_calls"),
         ("[use weather]town=Oslo[/use]", OSLO, "tool_calls"),
         ("[use other]city=Oslo[/use]", ("other", OSLO[1]), "tool_calls"),

@@ -16,15 +16,13 @@ T = TypeVar("T")
 Step: TypeAlias = Generator[None, None, T]
 Write: TypeAlias = Callable[[str], object]
 
-MAX_DEPTH = 64  # of nested values
-
 
 class NoCall(Exception):
     """The text at the cursor cannot be part of a call."""
 
 
 class Cursor:
-    __slots__ = ("_earlier", "_start", "complete", "final", "goes_on", "position", "text")
+    __slots__ = ("_earlier", "_start", "complete", "final", "goes_on", "position", "repairs", "text")
 
     def __init__(self, text: str, position: int) -> None:
         self.text, self.position = text, position
@@ -32,6 +30,8 @@ class Cursor:
         self.complete = False  # because the model itself ended the turn
         #: While a reader waits in the middle of a value: whether this text from the cursor on is all part of it.
         self.goes_on: Callable[[str], object] | None = None
+        #: The kinds of flaw that the readers have forgiven in the present call.
+        self.repairs: set[str] = set()
         self._earlier, self._start = Transcript(), position
 
     @property
@@ -61,6 +61,15 @@ class Cursor:
         if match := (yield from self.peek(pattern)):
             self.position = match.end()
         return match
+
+    def forgive(self, pattern: Pattern, repair: str) -> Step[re.Match[str] | None]:
+        """Take what a flawless call would not have."""
+        if match := (yield from self.take(pattern)):
+            self.repairs.add(repair)
+        return match
+
+    def at_turns_end(self, output_end: Pattern) -> Step[bool]:
+        return bool((yield from self.peek(output_end))) and self.complete
 
     def expect(self, pattern: Pattern) -> Step[re.Match[str]]:
         if match := (yield from self.take(pattern)):

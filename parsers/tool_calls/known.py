@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from .patterns import lead
 from .syntax import JSON_TYPES, CallSyntax
 
 HERMES = CallSyntax(shape="json", call_start="<tool_call>\n", call_end="\n</tool_call>", separator="\n")
@@ -15,7 +16,7 @@ def _headers(recipient: str, channel: str, message: str) -> tuple[str, ...]:
     return tuple(
         address + content_type + message
         for address in (f"{recipient}{channel}{{word}}", f"{channel}{{word}} {recipient}")
-        for content_type in ("", " json", " <|constrain|>{word}")
+        for content_type in ("", " {word}", " <|constrain|>{word}")
     )
 
 
@@ -138,6 +139,38 @@ WELL_KNOWN_CALLS = (
     ),
     HARMONY,
 )
+
+#: Llama 3's and Llama 4's. They count only as a whole answer that names an offered tool.
+_UNMARKED_CALLS = (
+    CallSyntax(shape="json", arguments_key="parameters", turn_ends=("<|eom_id|>", "<|eot_id|>")),
+    CallSyntax(
+        shape="pythonic",
+        section_start="[",
+        call_start="{name}",
+        separator=", ",
+        section_end="]",
+        turn_ends=("<|eom|>", "<|eot|>"),
+    ),
+)
+
+
+def with_relatives(syntaxes: tuple[CallSyntax, ...]) -> tuple[CallSyntax, ...]:
+    """All that a model may write. It falls back on the syntaxes that share a marker with its own, or on JSON."""
+    if syntaxes == WELL_KNOWN_CALLS:
+        return syntaxes + _UNMARKED_CALLS
+    openers = {opener for syntax in syntaxes for opener in _openers(syntax)}
+    relatives = [syntax for syntax in WELL_KNOWN_CALLS if openers & _openers(syntax)]
+    relatives += [
+        CallSyntax(shape="json", call_start=syntax.section_start, call_end=syntax.section_end)
+        for syntax in syntaxes
+        if syntax.shape == "tagged" and syntax.section_start.strip() and syntax.section_end.strip()
+    ]
+    return tuple(dict.fromkeys((*syntaxes, *relatives)))
+
+
+def _openers(syntax: CallSyntax) -> set[str]:
+    leads = (lead(form) for form in (syntax.section_start, syntax.call_start, *syntax.other_starts))
+    return {text for text in leads if len(text) > len("to=")}
 
 
 def with_known_variants(syntax: CallSyntax) -> CallSyntax:

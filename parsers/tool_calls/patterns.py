@@ -23,6 +23,8 @@ _VALUES = {
 # Models vary the whitespace in a form, and add some between two tags or after a bracket of JSON.
 _JOINT = re.compile(r'\s+|(?<=[>\]])(?=<[/|｜\w]|[\[{])|(?<=[\[{])(?=["{])')
 _NAMESPACE = re.compile(r"(?<=\W)\w+\.\Z")  # as in "functions.", which models sometimes leave out
+_TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
+_TOKEN = re.compile(r"```\w*|[A-Za-z]{3,}|\S")
 
 
 def run(expression: str) -> Atoms:
@@ -43,6 +45,11 @@ def optional(atoms: Atoms) -> Atoms:
     return either([atoms, []])
 
 
+def repeated(atoms: Atoms, most: int) -> Atoms:
+    whole, partial = _joined(atoms)
+    return [(f"(?:{whole}){{0,{most}}}", f"(?:{partial}){{0,{most}}}")]
+
+
 def capture(name: str, atoms: Atoms) -> Atoms:
     whole, partial = _joined(atoms)
     return [(f"(?P<{name}>{whole})", partial)]
@@ -56,6 +63,8 @@ def ahead(atoms: Atoms) -> Atoms:
 
 SPACE = run(r"[ \t\r\n]{0,256}+")
 END = run(r"\Z")
+NEVER = run("(?!)")
+_QUOTES = run("[\"']{0,2}")
 
 
 def form(text: str, *, captures: bool = False, types: Iterable[str] = ()) -> Atoms:
@@ -80,6 +89,46 @@ def form(text: str, *, captures: bool = False, types: Iterable[str] = ()) -> Ato
         atoms += optional(literal(namespace[0])) if namespace else []
         atoms += capture(placeholder, value) if captures and placeholder not in parts[i + 3 :: 2] else value
     return atoms
+
+
+def loose_form(text: str, *, captures: bool = False) -> Atoms:
+    """A form as a model may write it: with spaces anywhere, other quotes or none, a tag twice, a word misspelt."""
+    parts = PLACEHOLDER.split(text.strip())
+    atoms: Atoms = []
+    for i in range(0, len(parts), 2):
+        fixed, placeholder = parts[i], "".join(parts[i + 1 : i + 2])
+        fixed = _NAMESPACE.sub("", fixed) if placeholder == "name" else fixed
+        tags = _TAG.findall(fixed)
+        is_redundant = i > 0 and len(tags) > 1  # as in </arg_key><arg_value>, where either shows the key's end
+        for words, tag in zip(_TAG.split(fixed), [*tags, ""], strict=True):
+            atoms += loose_text(words)
+            if tag:
+                atoms += repeated(loose_text(tag), 2) if is_redundant else loose_text(tag) + optional(loose_text(tag))
+        if placeholder:
+            value = run(r"[\w$@#.-]{1,128}+" if placeholder == "key" else _VALUES.get(placeholder, _VALUES["word"]))
+            is_group = captures and placeholder not in parts[i + 3 :: 2]
+            atoms += SPACE + _QUOTES + (capture(placeholder, value) if is_group else value) + _QUOTES
+    return atoms
+
+
+def loose_text(text: str) -> Atoms:
+    atoms: Atoms = []
+    for token in _TOKEN.findall(text.replace(" name=", "=")):
+        if token == "=":  # <parameter=city> and <parameter name="city"> are mixed up
+            atoms += SPACE + optional(_loose_word("name") + SPACE) + run("[=:]{1,2}")
+        elif token == "<" or token.startswith("```") or text.strip() == token == "[":
+            atoms += optional(SPACE + literal(token))
+        elif token not in "\"'":
+            atoms += SPACE + (_loose_word(token) if len(token) > 1 else literal(token))
+    return atoms
+
+
+def _loose_word(word: str) -> Atoms:
+    """One slip of the pen leaves half of a word whole."""
+    half = len(word) // 2
+    first_half = literal(word[:half]) + run(rf"[^\W_]{{0,{len(word) - half + 1}}}")
+    second_half = run(rf"[^\W_]{{0,{half + 1}}}") + literal(word[half:])
+    return either([first_half, second_half, literal(word.upper())])
 
 
 def lead(text: str) -> str:

@@ -3,65 +3,63 @@
 import contextlib
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
 from ..markers import Markers
+from .call import Call
 from .cursor import Cursor, NoCall, Step
-from .grammar import Grammar, Start
-from .json_body import JsonReader, ignore
-from .patterns import Pattern, either, literal
-from .python_body import read_keywords
+from .delimiters import Delimiters, Start
+from .envelope import read_envelope
+from .literals import LiteralReader, ignore
+from .patterns import SPACE, Pattern, literal, run
 from .schema import Tools
-from .syntax import CallSyntax, fill
-from .tagged_body import TaggedReader
+from .syntax import fill
+from .tagged import TaggedReader
 
-_ARGUMENTS_KEYS = ("arguments", "parameters")  # models mix the two up
-_HARMLESS_KEYS = ("id", "type")
-_NO_ARGUMENTS = Pattern(either([literal("null"), literal('""')]))
+Starts = Sequence[tuple[Delimiters, Start]]
 
-
-@dataclass
-class Call:
-    name: str = ""
-    id: str = ""
-    fragments: list[str] = field(default_factory=list)  # of its arguments, not yet delivered
-    announced: bool = False
-    size: int = 0  # of the markup up to its end, once that is known
+_ANOTHER_MEMBER = Pattern(SPACE + literal(",") + SPACE + run(r"""["'\w.$-]{1,128}""") + SPACE + run("[:=]"))
+_ROLES = ("assistant", "user", "self", "all")  # a message to one of these is no call
 
 
 class Reader:
     """Run `steps`. It calls `accept` whenever the text so far has proved to be markup, and `calls` are whole.
 
-    It raises `NoCall` where the text since then has proved not to be.
+    It raises `NoCall` where the text since then has proved not to be. `closing_marks` are the quotation marks that
+    would prove so by following it.
     """
 
     def __init__(
-        self, cursor: Cursor, starts: Sequence[tuple[Grammar, Start]], tools: Tools, accept: Callable[[], None]
+        self, cursor: Cursor, starts: Starts, tools: Tools, accept: Callable[[], None], closing_marks: str = ""
     ) -> None:
-        self.cursor = cursor
+        self.cursor, self.closing_marks = cursor, closing_marks
         self.calls: list[Call] = []
         #: What a limit cuts off here is dropped: it is only a call's opening, or it follows a whole call.
         self.is_remnant = False
+        #: A marker has come, and then the beginning of a call.
+        self.is_marked = False
         self._tools, self._accept = tools, accept
         self.steps = self._markup(starts)
 
-    def _markup(self, starts: Sequence[tuple[Grammar, Start]]) -> Step[None]:
+    def _markup(self, starts: Starts) -> Step[None]:
         cursor = self.cursor
-        for grammar, start in starts:
-            if (yield from self._message_to_builtin(grammar, start)):
+        for delimiters, start in starts:
+            if (yield from self._message_to_builtin(delimiters, start)):
                 return self._accept()
             if head := (yield from cursor.take(start.pattern)):
-                return (yield from self._calls(grammar, start, head))
-        for grammar, start in starts:
+                return (yield from self._calls(delimiters, start, head))
+        for delimiters, start in starts:
             if start.is_distinct and start.header:
-                if grammar.empty_section and (yield from cursor.take(grammar.empty_section)):
+                if delimiters.empty_section and (yield from cursor.take(delimiters.empty_section)):
                     return self._accept()
                 self.is_remnant |= bool(cursor.final and start.pattern.unfinished.match(cursor.text, cursor.position))
+        for delimiters, start in starts:
+            if start.loose and (head := (yield from cursor.forgive(start.loose, "misspelt delimiter"))):
+                return (yield from self._calls(delimiters, start, head))
         raise NoCall
 
-    def _message_to_builtin(self, grammar: Grammar, start: Start) -> Step[bool]:
+    def _message_to_builtin(self, delimiters: Delimiters, start: Start) -> Step[bool]:
         """Pass a message to a tool that the model was trained with and the request lacks. It has no reader."""
-        cursor, syntax = self.cursor, grammar.syntax
+        cursor, syntax = self.cursor, delimiters.syntax
         header = (yield from cursor.peek(start.header)) if syntax.builtin_tools and start.header else None
         if not header or header["name"] in self._tools.parameters:
             return False
@@ -71,134 +69,105 @@ class Reader:
             cursor.skip(len((yield from cursor.copy_until(Markers(syntax.turn_ends), ignore))))
         return True
 
-    def _calls(self, grammar: Grammar, start: Start, head: re.Match[str] | None) -> Step[None]:
+    def _calls(self, delimiters: Delimiters, start: Start, head: re.Match[str] | None) -> Step[None]:
         cursor = self.cursor
+        # Without a marker, or after a quotation mark, only what follows them all tells calls from an example.
+        accepts_each = not (start.is_bare or self.closing_marks)
+        self.is_marked = start.is_distinct and not start.is_bare
         while head:
-            yield from self._call(grammar, start, head)
-            if not start.is_bare:
+            yield from self._call(delimiters, start, head)
+            if accepts_each:
                 self._accept()
-                self.is_remnant = True
-            head = yield from self._next_head(grammar)
-            if not head and grammar.section_end and (yield from cursor.take(grammar.section_end)):
-                if not start.is_bare:
+            self.is_remnant = not start.is_bare
+            while not (head := (yield from self._next_head(delimiters))) and (yield from self._closer(delimiters)):
+                if accepts_each:
                     self._accept()
-                head = yield from self._next_head(grammar)
-        # Without a marker, only their place tells calls from an example: they end the turn.
-        if start.is_bare and not (yield from self._at_turns_end(grammar)):
+        if start.is_bare and not (yield from cursor.at_turns_end(delimiters.output_end)):
             raise NoCall
-        while (yield from cursor.take(grammar.turn_end)):
+        if self.closing_marks and (yield from cursor.peek(Pattern(run("[.,]?") + run(f"[{self.closing_marks}]")))):
+            self.is_marked = False
+            raise NoCall
+        if not start.is_bare:
+            yield from cursor.take(delimiters.leftovers)
+        while (yield from cursor.take(delimiters.turn_end)):
             pass
         self._accept()
 
-    def _next_head(self, grammar: Grammar) -> Step[re.Match[str] | None]:
-        for pattern in grammar.next_calls:
+    def _next_head(self, delimiters: Delimiters) -> Step[re.Match[str] | None]:
+        for pattern in delimiters.next_calls:
             if head := (yield from self.cursor.take(pattern)):
                 return head
-        return None
+        return (yield from self.cursor.forgive(delimiters.loose_next_call, "misspelt delimiter"))
 
-    def _call(self, grammar: Grammar, start: Start, head: re.Match[str]) -> Step[None]:
-        cursor, syntax, found = self.cursor, grammar.syntax, head.groupdict()
-        call = Call(found.get("name", ""), found.get("id", ""))
+    def _closer(self, delimiters: Delimiters) -> Step[re.Match[str] | None]:
+        """One after a whole call."""
+        if delimiters.section_end and (closer := (yield from self.cursor.take(delimiters.section_end))):
+            return closer
+        return (yield from self.cursor.take(delimiters.stray_closer))
+
+    def _call(self, delimiters: Delimiters, start: Start, head: re.Match[str]) -> Step[None]:
+        cursor, syntax, found = self.cursor, delimiters.syntax, head.groupdict()
+        is_plain = start.is_distinct and not (start.is_bare or cursor.repairs or found.get("name") in _ROLES)
+        call = Call(self._tools, cursor.repairs, must_be_offered=not is_plain, id=found.get("id") or "")
         if syntax.id_form and found.keys() & {"index", "number"}:
             call.id = fill(syntax.id_form, **found)
         self.calls.append(call)
-        # A call of an unknown tool is read to its end all the same, so that no call is found inside it.
-        if call.name and not (call.name in self._tools.parameters or start.is_distinct):
-            raise NoCall
+        if start.is_slip and not self.is_remnant:
+            cursor.repairs.add("missing opener")
+        if "name" in found:
+            call.set_name(found["name"])
         if "whole" in found:
-            call.fragments.append("{}")
+            call.write("{}")
         else:
-            yield from self._body(grammar, start, call)
-            yield from self._call_end(grammar)
-        if call.name not in self._tools.parameters:
-            raise NoCall
-        if start.is_slip and not (yield from cursor.peek(grammar.after_call)):
-            raise NoCall  # with prose on both sides, it is a part of a call that is being talked about
-        if start.is_slip and "".join(call.fragments) == "{}" and self._tools.needs_arguments(call.name):
-            raise NoCall
-        call.size = cursor.size
+            yield from self._body(delimiters, start, call)
+            yield from self._call_end(delimiters, is_bare=start.is_bare)
+        call.end(cursor.size)
+        cursor.repairs = set()
+        yield from self._rule_out_mention(delimiters, start, call)
 
-    def _body(self, grammar: Grammar, start: Start, call: Call) -> Step[None]:
-        cursor, syntax, write = self.cursor, grammar.syntax, call.fragments.append
-        match syntax.shape:
-            case "json":
-                yield from self._object(syntax, call, is_bare=start.is_bare)
-            case "name-json":
-                yield from JsonReader(cursor, syntax).value(write)
-            case "tagged":
-                yield from TaggedReader(cursor, grammar, self._tools.schema(call.name), write).arguments()
-            case "pythonic":
-                write((yield from read_keywords(cursor)))
-
-    def _call_end(self, grammar: Grammar) -> Step[None]:
-        if grammar.call_end:
-            ends = (yield from self.cursor.take(grammar.call_end)) or (yield from self._at_turns_end(grammar))
-        elif grammar.section_end or grammar.syntax.shape == "tagged":
-            ends = bool((yield from self.cursor.peek(grammar.after_call)))
+    def _body(self, delimiters: Delimiters, start: Start, call: Call) -> Step[None]:
+        cursor, shape = self.cursor, delimiters.syntax.shape
+        if shape == "tagged":
+            yield from TaggedReader(cursor, delimiters, call.schema, call.write).arguments(call.name)
+        elif shape != "json":
+            reader = LiteralReader(cursor, delimiters)
+            yield from reader.arguments(call.schema, call.write)
+            braces = delimiters.call_end if "}" in delimiters.syntax.call_end else None
+            if braces and reader.has_foreign_key and not (yield from cursor.peek(braces)):
+                raise NoCall  # the brace that is missing may be one of the arguments'
         else:
-            ends = True
-        if not ends:
-            raise NoCall
+            yield from read_envelope(cursor, delimiters, call, is_bare=start.is_bare)
+        if shape != "tagged" and (yield from cursor.peek(_ANOTHER_MEMBER)):
+            raise NoCall  # a bracket too many has closed the arguments early
 
-    def _at_turns_end(self, grammar: Grammar) -> Step[bool]:
-        return bool((yield from self.cursor.peek(grammar.output_end))) and self.cursor.complete
-
-    def _object(self, syntax: CallSyntax, call: Call, *, is_bare: bool) -> Step[None]:
-        """The shape json: an object that holds the name and the arguments, in either order."""
-        reader, seen = JsonReader(self.cursor, syntax), set()
-
-        def member() -> Step[None]:
-            key = yield from reader.key()
-            role = _role(syntax, key)
-            if (role in seen and role not in ("other", "unknown")) or (role == "unknown" and is_bare):
-                raise NoCall
-            seen.add(role)
-            if role == "arguments":
-                call.name = call.name if syntax.name_key else key
-                yield from self._arguments(syntax, reader, call)
-            elif role == "name":
-                call.name = yield from reader.text()
-                if is_bare and call.name not in self._tools.parameters:
-                    raise NoCall
-            elif role == "id":
-                call.id = yield from reader.text()
-            else:
-                yield from reader.value(ignore)
-
-        yield from reader.items("}", member)
-        if "arguments" not in seen:
-            if is_bare or "unknown" in seen:  # the arguments may be among the unknown keys
-                raise NoCall
-            call.fragments.append("{}")
-
-    def _arguments(self, syntax: CallSyntax, reader: JsonReader, call: Call) -> Step[None]:
-        if (yield from reader.blank()) == "{":
-            yield from reader.value(call.fragments.append)
+    def _call_end(self, delimiters: Delimiters, *, is_bare: bool) -> Step[None]:
+        cursor, syntax = self.cursor, delimiters.syntax
+        if delimiters.call_end:
+            if (yield from cursor.take(delimiters.call_end)):
+                return
+        elif not (delimiters.section_end or syntax.shape == "tagged") or (
+            yield from cursor.peek(delimiters.after_call)
+        ):
             return
-        if (yield from self.cursor.take(_NO_ARGUMENTS)):
-            call.fragments.append("{}")
-            return
-        # Some models write the object inside a string, as the API does.
-        inner = Cursor((yield from reader.text()).strip(), 0)
-        inner.final = True
-        if not inner.text.startswith("{"):
+        if is_bare and not delimiters.call_end:
             raise NoCall
-        yield from JsonReader(inner, syntax).value(call.fragments.append)
-        if inner.position < len(inner.text):
+        is_closed = yield from cursor.forgive(delimiters.stray_closer, "misspelt delimiter")
+        if not is_closed:
+            cursor.repairs.add("missing closer")
+            yield from cursor.take(delimiters.leftovers)
+        if (yield from cursor.peek(delimiters.output_end)):
+            is_over = cursor.complete  # or else a limit has cut the call off
+        else:
+            is_over = bool(is_closed or (yield from cursor.peek(delimiters.after_call)))
+        if not is_over:
             raise NoCall
 
-
-def _role(syntax: CallSyntax, key: str) -> str:
-    """What a key of a call's object holds."""
-    extra = dict(syntax.extra_keys)
-    if key in extra:
-        return "id" if extra[key] == "{id}" else "other"
-    if not syntax.name_key:
-        return "arguments"
-    if key == syntax.name_key:
-        return "name"
-    if key in (syntax.arguments_key, *_ARGUMENTS_KEYS):
-        return "arguments"
-    if key == "description":
-        raise NoCall  # a tool's definition
-    return "other" if key in _HARMLESS_KEYS else "unknown"
+    def _rule_out_mention(self, delimiters: Delimiters, start: Start, call: Call) -> Step[None]:
+        """Prose about calls names their parts, and has more prose after them."""
+        is_empty, is_offered = call.is_empty, call.name in self._tools.parameters
+        is_doubtful = start.is_slip or (is_empty and not is_offered)
+        if is_doubtful and not (yield from self.cursor.peek(delimiters.after_call)):
+            raise NoCall
+        is_flawed = start.is_slip or "missing closer" in call.repairs
+        if is_empty and is_flawed and (not is_offered or self._tools.needs_arguments(call.name)):
+            raise NoCall

@@ -1,16 +1,15 @@
-"""The tools that a request offers, and the types that their schemas give to untyped text.
+"""The tools that a request offers, and the types that their schemas give to values.
 
 All of it is the client's input, so nothing here trusts its shape.
 """
 
-import json
+import re
 from functools import cached_property
-from typing import Any, NoReturn
-
-from .json_body import escaped
-from .python_body import as_json
+from typing import Any
 
 _MAX_BRANCHES = 64  # references can form a cycle
+# What some syntaxes write around a name, as in "functions.find:0".
+_DECORATION = re.compile(r"\A(?:(?:func\w{0,6}|\w{3,5}ions|call|tools?)[.:]+)+|:+\d*\Z")
 _TYPE_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -29,6 +28,14 @@ class Tools:
         """By the tool's name."""
         functions = (_get(tool, "function", dict) for tool in (self._tools if isinstance(self._tools, list) else ()))
         return {name: function.get("parameters") for function in functions if (name := _get(function, "name", str))}
+
+    def meant_by(self, name: str) -> str | None:
+        """The one offered tool that has this name, but for its case and decoration."""
+        if name in self.parameters:
+            return name
+        spellings = name.casefold(), _DECORATION.sub("", name.strip()).casefold()
+        alike = [offered for offered in self.parameters if offered.casefold() in spellings]
+        return alike[0] if len(alike) == 1 else None
 
     def needs_arguments(self, name: str) -> bool:
         return bool(_get(self.parameters.get(name), "required", list))
@@ -50,7 +57,7 @@ class Schema:
                 if reference := _get(node, "$ref", str):
                     nodes.append(self._resolve(reference))
 
-    @property
+    @cached_property
     def types(self) -> set[str]:
         """Empty if the schema does not say."""
         types = set()
@@ -61,8 +68,17 @@ class Schema:
                 types.add("null")
         return types
 
+    @cached_property
+    def keys(self) -> list[str]:
+        """Those that it declares, in order."""
+        return [key for branch in self._branches for key in _get(branch, "properties", dict)]
+
     def declares(self, key: str) -> bool:
         return any(key in _get(branch, "properties", dict) for branch in self._branches)
+
+    def expects(self, key: str) -> bool:
+        """It declares this key, or none at all."""
+        return self.declares(key) or not self.keys
 
     def member(self, key: str) -> "Schema":
         nodes = [_get(b, "properties", dict).get(key, b.get("additionalProperties")) for b in self._branches]
@@ -78,30 +94,7 @@ class Schema:
         return node
 
 
-def typed(text: str, types: set[str]) -> str:
-    """Untyped text as JSON. It is a string unless it spells a value of another type that is allowed."""
-    if types != {"string"} and (spelled := _spelled(text.strip())):
-        kind = type_of(json.loads(spelled))
-        allowed = kind in types or (kind == "integer" and "number" in types)
-        if kind != "string" and (allowed or "string" not in types):
-            return spelled
-    return f'"{escaped(text)}"'
-
-
-def _spelled(text: str) -> str | None:
-    """The value that the text spells in JSON or in Python."""
-    try:
-        json.loads(text, parse_constant=_refuse)
-    except (ValueError, RecursionError):
-        try:
-            return as_json(text) if text.startswith(("[", "{")) or text in ("True", "False", "None") else None
-        except ValueError:
-            return None
-    return text
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON")
+ANYTHING = Schema([], None)
 
 
 def _get(node: Any, key: str, kind: type) -> Any:

@@ -1,7 +1,7 @@
 """A splitter that also reads tool calls.
 
-    text --an opener, outside code--> markup --whole, and names an offered tool--> calls
-                                      markup --anything else--------------------> text
+    text --an opener that is not quoted--> markup --whole, with one reading--> calls
+                                           markup --anything else------------> text
 
 It stands in front of `Splitter`, which gets all that is no call, unchanged, and never sees a call's markup. So
 markers inside arguments mean nothing. A call is held until it closes. Past `MAX_HELD` characters it streams,
@@ -15,44 +15,49 @@ from itertools import groupby
 from typing import Any
 
 from ..dialects import Dialect
-from ..doubts import Doubt
-from ..markers import BLANK, Markers, back_over_blank
+from ..markdown import NOTABLE, Markdown
+from ..markers import Markers, back_over_blank
 from ..pieces import CALL, Piece, ReadCall
 from ..prompt import PromptState
-from ..quoting import OPENS_QUOTATION, Code
-from ..splitter import Constraint, Splitter
+from ..splitter import MARKER_REACH, Constraint, Splitter
 from .cursor import Cursor, NoCall
-from .grammar import Grammar, Start, grammar_of
+from .delimiters import delimiters_of
+from .known import with_relatives
 from .parsed_draft import ParsedDraft, text_in
-from .reader import Call, Reader
+from .reader import Reader, Starts
 from .schema import Tools
 from .syntax import CallSyntax
 
 MAX_HELD = 2048
+CALL_REACH = 1 << 16  # how far after an opener the code around it may close
 MAX_UNREAD = 128  # characters from the middle of a value, which are read together
 
 _ADDRESS = re.compile(r"\w+=")
-_Starts = list[tuple[Grammar, Start]]
 
 
 class _Openers:
     """Where to look for markup."""
 
     def __init__(self, syntaxes: tuple[CallSyntax, ...], has_headers: bool, names: tuple[str, ...]) -> None:
-        self.starts: _Starts = [(grammar, start) for grammar in map(grammar_of, syntaxes) for start in grammar.starts]
+        def is_header(opener: str) -> bool:
+            return has_headers and bool(_ADDRESS.match(opener))
+
+        readable = map(delimiters_of, with_relatives(syntaxes))
+        self.starts: Starts = [(delimiters, start) for delimiters in readable for start in delimiters.starts]
+        self.marked: Starts = [(delimiters, start) for delimiters, start in self.starts if not start.is_bare]
         #: Those that count inside a block too. A header such as "to=" does not, nor most that have no marker.
-        self.in_text: _Starts = [
-            (grammar, start)
-            for grammar, start in self.starts
-            if (grammar.syntax.follows_text if start.is_bare else not (has_headers and _ADDRESS.match(start.opener)))
+        self.in_text: Starts = [
+            (delimiters, start)
+            for delimiters, start in self.starts
+            if (delimiters.syntax.follows_text if start.is_bare else not is_header(start.opener))
         ]
         self.begin_with_name = any(not start.opener for _, start in self.starts)
         self.all = Markers(_openers(self.starts, names))
         signs = {re.escape(text[0]) + rf"(?:{re.escape(text[1:2])}|\Z)" for text in _openers(self.in_text, names)}
-        self.notable = "|".join([*sorted(signs), rf'[`~\n"]|[{BLANK}]\Z', OPENS_QUOTATION.pattern])
+        self.notable = "|".join([*sorted(signs), NOTABLE])
 
 
-def _openers(starts: _Starts, names: tuple[str, ...]) -> list[str]:
+def _openers(starts: Starts, names: tuple[str, ...]) -> list[str]:
     return [text for _, start in starts for text in ([start.opener] if start.opener else names)]
 
 
@@ -60,7 +65,11 @@ _openers_of = lru_cache(maxsize=256)(_Openers)
 
 
 class CallSplitter(Splitter):
-    """`tools` is the request's list, as the client sent it. Without `streams`, a call is held however long."""
+    """`tools` is the request's list, as the client sent it.
+
+    Without `streams`, a call is held however long. With `bound`, a grammar vouches for a call, so it streams from
+    its name on.
+    """
 
     def __init__(
         self,
@@ -72,6 +81,7 @@ class CallSplitter(Splitter):
         constraint: Constraint | None = None,
         promote: bool = True,
         streams: bool = True,
+        bound: bool = False,
     ) -> None:
         super().__init__(dialect, state, constraint=constraint, promote=promote)
         self._syntaxes, self._tools, self._streams = tuple(syntaxes), Tools(tools), streams
@@ -79,9 +89,11 @@ class CallSplitter(Splitter):
         self._openers = _openers_of(self._syntaxes, has_headers, ())
         if self._openers.begin_with_name:
             self._openers = _openers_of(self._syntaxes, has_headers, tuple(self._tools.parameters))
-        self._code = Code()
+        self._bound = bound
+        #: How many calls began with a marker and were lost, because they could not be read.
+        self.unreadable_calls = 0
         self._reader: Reader | None = None
-        self._is_quoted = False  # the reader's markup is read only to find where it ends
+        self._ahead = "", False  # text that `Splitter` may look at and has not been given, and whether it is the last
         self._unread = ""
         self._parsed_draft: ParsedDraft | None = None
         self._complete = True
@@ -112,7 +124,7 @@ class CallSplitter(Splitter):
 
     def resume(self, reasoning: str, answer: str) -> None:
         super().resume(reasoning, answer)
-        self._code.feed(answer or reasoning)
+        self._markdown.feed(answer)
 
     def call(self, call: Any) -> list[Piece]:
         """A call that the server has taken out of a thought is written back there, if it proves to be a draft."""
@@ -129,7 +141,8 @@ class CallSplitter(Splitter):
         return super().finish(complete=complete, markers_visible=markers_visible)
 
     def successor(self, dialect: Dialect) -> "CallSplitter":
-        other = CallSplitter(dialect, syntaxes=self._syntaxes, tools=None, streams=self._streams)
+        other = CallSplitter(dialect, syntaxes=self._syntaxes, tools=None, streams=self._streams, bound=self._bound)
+        other.unreadable_calls = self.unreadable_calls
         other._tools, other._openers, other._count = self._tools, self._openers, self._count
         return other
 
@@ -155,21 +168,39 @@ class CallSplitter(Splitter):
         self._pass(text[position:found])
         if opener is None:
             return text, found
+        if self._is_undecided and not (opener and self._decide_end_marker(text, found, final)):
+            return self._wait(text, found)
         starts = [
-            (grammar, start)
-            for grammar, start in self._starts_here()
+            (delimiters, start)
+            for delimiters, start in self._starts_here()
             if start.opener.startswith(text[found : found + len(start.opener)])
         ]
-        if starts and not opener:
-            self._unsure = text[found:]
-            return text, len(text)
-        if not starts or (not self._may_be_between and self._code.covers(self._blank)):
-            self._pass(text[found])
-            return text, found + 1
-        self._is_quoted = not self._may_be_between and self._code.quotes(self._blank)
-        accept = self._keep_as_text if self._is_quoted else self._accept
-        self._reader = Reader(Cursor(text, found), starts, self._tools, accept)
+        if not starts:
+            return self._pass_one(text, found)
+        is_quoted = self._markdown.encloses(self._blank, text, found, final, CALL_REACH) if opener else None
+        if is_quoted is None:
+            return self._wait(text, found)
+        if is_quoted:
+            return self._pass_one(text, found)
+        marks = self._markdown.closing_marks(self._blank)
+        self._reader = Reader(Cursor(text, found), starts, self._tools, self._accept, marks)
         return self._markup(self._reader, final)
+
+    def _wait(self, text: str, position: int) -> tuple[str, int]:
+        self._unsure = text[position:]
+        return text, len(text)
+
+    def _pass_one(self, text: str, position: int) -> tuple[str, int]:
+        self._pass(text[position])
+        return text, position + 1
+
+    def _decide_end_marker(self, text: str, position: int, final: bool) -> bool:
+        """What an opener means depends on whether the thought has ended. Whether that is known now."""
+        ahead = text[position : position + MARKER_REACH]
+        self._ahead = self._blank + ahead, final and position + len(ahead) == len(text)
+        super()._read("", final=False)
+        self._ahead = "", False
+        return not self._is_undecided
 
     def _markup(self, reader: Reader, final: bool) -> tuple[str, int]:
         cursor = reader.cursor
@@ -187,18 +218,16 @@ class CallSplitter(Splitter):
 
     @property
     def _may_be_between(self) -> bool:
-        """No block is under way, or an end marker waits to be told from a quoted one."""
-        if self._step == self._thought:
-            return self._held.lstrip().startswith(self._dialects[0].ends)
+        """No block is under way."""
         return self._step == self._between and not self._held.strip()
 
-    def _starts_here(self) -> _Starts:
-        if not self._constrained:
-            return self._openers.starts if self._may_be_between else self._openers.in_text
-        # Under a grammar, what looks like a call is part of the document that the client asked for.
+    def _starts_here(self) -> Starts:
         if self._may_be_between:
-            return [(grammar, start) for grammar, start in self._openers.starts if not start.is_bare]
-        return self._openers.in_text if self.thinking else []
+            # Under a grammar, what looks like a call is the document that the client asked for. And a model that
+            # wraps its answer is none of the well-known ones that call without a marker.
+            is_answer = self._constrained or (self._wrapped and len(self._syntaxes) > 1)
+            return self._openers.marked if is_answer else self._openers.starts
+        return self._openers.in_text if self.thinking or not self._constrained else []
 
     def _pass(self, text: str) -> None:
         """Hand on text that is no call, but for the whitespace at its end."""
@@ -216,7 +245,7 @@ class CallSplitter(Splitter):
         if not markup and not self._reader.calls:
             return
         super()._read("", final=True)
-        calls, self._reader.calls = [_piece(call, ended=True) for call in self._reader.calls], []
+        calls, self._reader.calls = [Piece(CALL, "", call.news(ended=True)) for call in self._reader.calls], []
         if not self.thinking:
             self._set_blank_aside()
             self._deliver(calls)
@@ -229,33 +258,32 @@ class CallSplitter(Splitter):
         self._settle()
         self._drafts.add(calls, markup)
 
-    def _keep_as_text(self) -> None:
-        assert self._reader
-        self._pass(self._reader.cursor.cut())
-
     def _stream(self, reader: Reader) -> bool:
         """Deliver what there is of a long call. Whether it streams."""
-        if self._is_quoted or not (self._streams and reader.calls):
+        if reader.closing_marks or not (self._streams and reader.calls):
             return False
         call = reader.calls[0]
         if not call.announced:
-            if (call.size or reader.cursor.size) <= MAX_HELD or call.name not in self._tools.parameters:
+            is_due = self._bound or (call.size or reader.cursor.size) > MAX_HELD
+            if not (is_due and call.name) or call.wrapper:
                 return False
             if self._may_be_between or not self.thinking:
                 super()._read("", final=True)
             if self.thinking:
                 return False
             self._set_blank_aside()
-        if call.fragments or not call.announced:
-            self._deliver([_piece(call, ended=False)])
+        if call.has_news:
+            self._deliver([Piece(CALL, "", call.news(ended=False))])
         return True
 
     def _reject(self, reader: Reader) -> tuple[str, int]:
         """The markup has broken, so it is text. No call is looked for inside it."""
         cursor = reader.cursor
+        is_cut_off = cursor.final and not cursor.complete
+        self.unreadable_calls += reader.is_marked and not (is_cut_off or self.thinking)
         if self._stream(reader):
             return cursor.text, cursor.position
-        if reader.is_remnant and cursor.final and not (cursor.complete or self.thinking or self._is_quoted):
+        if reader.is_remnant and is_cut_off and not (self.thinking or reader.closing_marks):
             self._set_blank_aside()
             return "", 0
         passed = cursor.cut() or cursor.skip()
@@ -274,24 +302,20 @@ class CallSplitter(Splitter):
 
     # What `Splitter` does, with additions.
 
-    def _begin_thought(self, doubt: Doubt | None) -> None:
-        self._code = Code()
-        super()._begin_thought(doubt)
+    def _is_quoted(self, blank: str, marker: str, text: str, found: int, final: bool) -> bool | None:
+        ahead, is_last = self._ahead
+        return super()._is_quoted(blank, marker, text + ahead if ahead else text, found, final or is_last)
 
     def _begin_answer(self) -> None:
-        self._code = Code()
+        self._markdown = Markdown()
         super()._begin_answer()
 
-    def _think(self, text: str) -> None:
-        self._code.feed(text)
-        super()._think(text)
-
     def _say(self, text: str) -> None:
-        self._code.feed(text)
+        self._markdown.feed(text)
         super()._say(text)
 
     def _notable_now(self) -> str | None:
-        if self._reader or self._unsure or self._blank or self._gap is not None or not self._code.at_rest:
+        if self._reader or self._unsure or self._blank or self._gap is not None or not self._markdown.at_rest:
             return None
         pattern = super()._notable_now()
         return pattern and f"{pattern}|{self._openers.notable}"
@@ -304,14 +328,6 @@ class CallSplitter(Splitter):
                 self._count += bool(call.name)
                 pieces[place] = Piece(CALL, "", ReadCall(self._count - 1, *call[1:]))
         return _joined(pieces) if len(pieces) > 1 else pieces
-
-
-def _piece(call: Call, *, ended: bool) -> Piece:
-    """What is new of a call. It gets its number when it leaves, since a draft must not use one up."""
-    name, id = ("", "") if call.announced else (call.name, call.id)
-    arguments, call.announced = "".join(call.fragments), True
-    call.fragments.clear()
-    return Piece(CALL, "", ReadCall(0, name, arguments, id, ended))
 
 
 def _joined(pieces: list[Piece]) -> list[Piece]:

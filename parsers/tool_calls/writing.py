@@ -9,7 +9,7 @@ from typing import Any
 
 from .schema import type_of
 from .syntax import CallSyntax, fill, indent_of
-from .tagged_body import CDATA_END, CDATA_START
+from .tagged import CDATA_END, CDATA_START
 
 _ID_CHARACTERS = string.ascii_letters + string.digits
 _HOLE = "\ufdd2"  # a noncharacter, to cut a text at

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax
-from ...parsers.tool_calls.grammar import grammar_of
+from ...parsers.tool_calls.delimiters import delimiters_of
 from .. import tags
 from ..errors import RenderError
 from ..messages import Json
@@ -78,7 +78,7 @@ class Rehearsal:
                     syntax,
                     turn_ends=tuple(dict.fromkeys(syntax.turn_ends + turn_ends)),
                     prefill_lead=lead,
-                    follows_text=follows_text and grammar_of(syntax).starts[0].is_bare,
+                    follows_text=follows_text and delimiters_of(syntax).starts[0].is_bare,
                 )
                 if EMPTY[0] in parse(syntax, empty := markup(EMPTY)):
                     return syntax

@@ -52,6 +52,8 @@ def parse(syntax: CallSyntax, text: str) -> list[tuple[str, Json] | str]:
     """The calls that the parser finds, and the text that it leaves."""
     splitter = CallSplitter(syntaxes=[syntax], tools=TOOLS, streams=False)
     pieces = splitter.feed(text) + splitter.finish()
+    if any(call and call.repairs for _, _, call in pieces):  # a wrong syntax may come close enough for those
+        return [text]
     return [(call.name, json.loads(call.arguments)) if call else left for _, left, call in pieces]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...parsers.tool_calls import CallSyntax
 from ...parsers.tool_calls.syntax import JSON_TYPES, fill
-from ...parsers.tool_calls.tagged_body import CDATA_END, CDATA_START
+from ...parsers.tool_calls.tagged import CDATA_END, CDATA_START
 from .delimiters import shared_end, shared_start
 from .samples import KEY_OF, KEYS, MARKUP, NUMBER, TYPED, VALUES, parse
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from os.path import commonprefix
 
 from ....parsers import Piece
-from ....parsers.quoting import Code
+from ....parsers.markdown import Markdown
 from ....parsers.splitter import ANSWER, CALL, REASONING
 from ....parsers.tool_calls import ReadCall, call_opening
 from ...jsonio import Json, dig
@@ -54,7 +54,7 @@ class SecondOpinion(Stage):
         self._unmatched: list[_ServerCall] = []
         self._growing: dict[object, _ServerCall] = {}  # by the server's index
         self._held: list[str] = []
-        self._code = Code()  # follows the answer that has been let through
+        self._code = Markdown()  # follows the answer that has been let through
         self._read_one = self._has_candidate = self.needs_every_token = False
 
     def feed(self, update: Update) -> None:
@@ -136,7 +136,7 @@ class SecondOpinion(Stage):
         required = dig(tool, "function", "parameters", "required")
         if isinstance(required, list) and not all(str(key) in arguments for key in required):
             return False  # some parsers make a call of its mere beginning
-        return all(key in markup for key in arguments) and not self._code.covers(markup.partition(call.name)[0])
+        return all(key in markup for key in arguments) and not self._code.is_open(markup.partition(call.name)[0])
 
     def _is_in_own_syntax(self, markup: str) -> bool:
         """In the model's own syntax, the proxy would have read a call if there were one."""

@@ -1,0 +1,145 @@
+"""A tagged value that has no quotes, and the checks that keep a flawed call's markup out of it."""
+
+import html
+import re
+
+from ..transcript import Transcript
+from .cursor import NoCall, Write
+from .literals import typed
+from .patterns import lead
+from .schema import Schema
+from .strings import ends_like, escaped, resembles
+from .syntax import CallSyntax, fill, indent_of
+
+_HELD = 64  # characters at the end of a value that flows, among which a misspelt closer may be
+_WINDOW = 128  # characters after a closer in which markup is looked for
+_TAG = re.compile(r"<[^<>]+>")
+_WORD = re.compile(r"[^\W_]+")
+_ENTITY = re.compile(r"&(?:lt|gt|amp|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_CLOSING_TAG = re.compile(r"</([^<>\s]+)>\Z")
+_CALL_WORD = re.compile("param|arg|value|func|tool|call|invoke")
+
+
+class RawValue:
+    """Its text is passed on as it comes, if it can only be a string."""
+
+    def __init__(self, syntax: CallSyntax, key: str, schema: Schema, types: set[str], write: Write) -> None:
+        self.key, self.schema = key, schema
+        self._syntax, self._types, self._write = syntax, types, write
+        self._opener = lead(syntax.argument_start)
+        self._closer = fill(syntax.argument_end, key=key).strip()
+        self._may_flow = types - {"null"} == {"string"} and syntax.strings != "xml"
+        self._earlier, self._last = Transcript(), ""
+
+    def __str__(self) -> str:
+        return str(self._earlier) + self._last
+
+    def add(self, text: str) -> None:
+        text = self._last + text
+        earlier, self._last = text[:-_HELD], text[-_HELD:]
+        if earlier and self._may_flow:
+            self._write(escaped(earlier) if self._earlier else '"' + escaped(earlier))
+        self._earlier.add(earlier)
+
+    def end(self) -> None:
+        if self._earlier and self._may_flow:
+            self._write(escaped(self._last) + '"')
+            return
+        text = without_entities(str(self)) if self._syntax.strings == "xml" else str(self)
+        if not text.strip() and "string" not in self._types and self._types & {"array", "object"}:
+            self._write("[]" if "array" in self._types else "{}")
+            return
+        spelled = typed(text, self.schema, self._types)
+        is_mistyped = spelled.startswith('"') and self._types and "string" not in self._types
+        if is_mistyped and any(tag and tag in text for tag in (self._opener, lead(self._syntax.argument_end))):
+            raise NoCall
+        self._write(spelled)
+
+    def has_open_tag(self) -> bool:
+        """Whether the text itself has opened a tag that the value's closer would close."""
+        if not (tag := _CLOSING_TAG.fullmatch(self._closer)):
+            return False
+        text = str(self)
+        return text.count(f"<{tag[1]}") > text.count(self._closer)
+
+    def drop_false_closer(self) -> bool:
+        """The value ends without its closer. Take off what stands for that, and say whether there was any."""
+        syntax, last = self._syntax, self._last.rstrip()
+        earlier = str(self)[: -len(self._closer) - 2]
+        for form in syntax.argument_end, syntax.section_start, syntax.call_start:
+            if len(lead(form)) > 1 and lead(form) in earlier:
+                raise NoCall  # the value may have ended there, or the markup here may be its own
+        size = self._false_closer_size(last)
+        if size:
+            last = last[:-size]
+            self._last = last.removesuffix(indent_of(syntax.argument_end))
+        elif indent_of(syntax.argument_end) and "\n" not in str(self).strip():
+            self._last = self._last.removesuffix(indent_of(syntax.argument_end))  # the closer's line is left empty
+        if ends_like(last.rstrip(), self._closer) or (size and _CLOSING_TAG.search(last) and not self._opened(last)):
+            raise NoCall
+        return size > 0
+
+    def _false_closer_size(self, last: str) -> int:
+        if tag := _CLOSING_TAG.search(last):
+            if self._opened(last):
+                return 0
+            if not (tag[1] == self.key or _CALL_WORD.search(tag[1]) or resembles(tag[0], self._closer)):
+                raise NoCall  # the value's own, or a made-up closer
+            return len(tag[0])
+        for size in len(self._closer) - 1, len(self._closer), len(self._closer) + 1:
+            begins_line = bool(indent_of(self._syntax.argument_end)) and last[-size - 1 : -size] == "\n"
+            if (begins_line or last[-size:].startswith(self._closer[:2])) and resembles(last[-size:], self._closer):
+                return size
+        return 0
+
+    def _opened(self, last: str) -> bool:
+        """Whether the closing tag at the end of `last` has its opener in the value."""
+        tag = _CLOSING_TAG.search(last)
+        return bool(tag and re.search(f"<{re.escape(tag[1])}[ >\n]", str(self)))
+
+    def may_hold_markup(self, arguments: Schema, given: set[str]) -> bool:
+        """Whether a part of the text may as well be the call's own markup, with a flaw in it."""
+        text = str(self)
+        if not self._closer:
+            return False
+        before, closer, after = text.partition(self._closer)
+        if not closer:
+            return self._repeats_delimiter(text)
+        if self._opener and self._opener in before:  # the text has such tags of its own
+            return False
+        return self._is_broken_markup(after) or self._is_lacking_argument(before, after, arguments, given)
+
+    def _repeats_delimiter(self, text: str) -> bool:
+        opener = fill(self._syntax.argument_start, key=self.key)
+        first, last = _TAG.findall(self._closer)[:1], _TAG.findall(opener)[-1:]
+        if last and text.startswith(last[0]):
+            return f"</{last[0][1:]}" not in text
+        return bool(first) and first[0] != self._closer and text.endswith(first[0])
+
+    def _is_broken_markup(self, after: str) -> bool:
+        """`after` follows a closer in the text."""
+        syntax, following = self._syntax, after.lstrip()[:_WINDOW]
+        if following.startswith(lead(syntax.call_end) or self._closer) and self._opener in after:
+            return True  # the next call's head
+        opener = syntax.argument_start.strip().partition("{key}")[0]
+        if len(opener) > 2 and resembles(following[: len(opener)], opener):
+            return True
+        words, own_words = _WORD.findall(following), _WORD.findall(" ".join(syntax.markers))
+        return bool(words) and all(any(resembles(word, own) for own in own_words) for word in words)
+
+    def _is_lacking_argument(self, before: str, after: str, arguments: Schema, given: set[str]) -> bool:
+        if after.startswith(" ") or not before.endswith(indent_of(self._syntax.argument_end)):
+            return False  # the closer stands in a sentence
+        keys, first_line = arguments.keys, after.lstrip()[:_WINDOW].partition("\n")[0]
+        if any(re.search(rf"{re.escape(key)}\b[\w ]*[\"'<>\]]", first_line) for key in keys if key not in given):
+            return True
+        later = keys[keys.index(self.key) :] if self.key in keys else []
+        return any(_fits(after, arguments.member(key)) for key in later if key not in given)
+
+
+def _fits(text: str, schema: Schema) -> bool:
+    return "string" in schema.types or not typed(text, schema, schema.types).startswith('"')
+
+
+def without_entities(text: str) -> str:
+    return _ENTITY.sub(lambda found: html.unescape(found[0]), text)

@@ -1,0 +1,242 @@
+"""Read tagged keys and values as a JSON object.
+
+Most such syntaxes have no escaping, so a value may hold any delimiter. It ends at the first of these:
+
+- its closer, followed by another key or by the call's end, with any stray closers between;
+- where the closer is missing or misspelt: a key that the schema declares and the call lacks, or the call's end
+  followed by another call or by nothing.
+
+None of them counts inside a whole call that the value quotes.
+"""
+
+import re
+from functools import lru_cache
+
+from ..markers import Markers
+from .cursor import Cursor, NoCall, Step, Write
+from .delimiters import MAX_CLOSERS, Delimiters, loose_closer
+from .literals import LiteralReader
+from .patterns import (
+    NEVER,
+    SPACE,
+    Pattern,
+    ahead,
+    either,
+    form,
+    lead,
+    literal,
+    loose_form,
+    optional,
+    repeated,
+    run,
+)
+from .raw_value import RawValue, without_entities
+from .schema import Schema
+from .strings import quoted, resembles
+from .syntax import JSON_TYPES, indent_of
+
+CDATA_START, CDATA_END = "<![CDATA[", "]]>"
+_CDATA_START, _CDATA_END = Pattern(literal(CDATA_START)), Markers([CDATA_END])
+_MAX_QUOTED_CALLS = 64  # inside one another
+_MAX_NESTED_TAGS = 320  # each is a frame of Python's stack
+_LAST_TAG = re.compile(r"<[^<>{}]+>\Z")
+
+
+class _Patterns:
+    def __init__(self, delimiters: Delimiters) -> None:
+        syntax = delimiters.syntax
+        start, end, types = syntax.argument_start, syntax.argument_end, dict(syntax.type_names).values()
+        # Where only whitespace closes a value, it is the closer and no padding.
+        padding, opener_padding = indent_of(end) if end.strip() else "", start[len(start.rstrip()) :]
+        closer = optional(literal(padding)) + (form(end, captures=True, types=types) or literal(end))
+        opener = form(start, captures=True, types=types)
+        joint = SPACE + optional(form(syntax.argument_separator)) + SPACE
+        any_opener = joint + form(start, types=types)
+        call_end = SPACE + form(syntax.call_end) if delimiters.call_end else delimiters.likely_sequel
+
+        #: Values have closers, and the markup around them is no ordinary text. So a flaw in it can be told.
+        self.is_marked = bool(end.strip() and len(lead(start)) > 1 and delimiters.call_end)
+        self.is_flat = self.is_marked and "{key}" not in end
+
+        last_tag = _LAST_TAG.search(start.strip())
+        self.last_tag = Pattern(literal(last_tag[0] + opener_padding) if last_tag and self.is_flat else NEVER)
+        self.last_tag_text = last_tag[0] if last_tag else ""
+        self.as_long_as_last_tag = Pattern(run(f".{{1,{len(self.last_tag_text)}}}") if last_tag else NEVER)
+        self.call_end = Pattern(call_end)
+        self.opener = Pattern(joint + opener + optional(literal(opener_padding)))
+        self.child = Pattern(SPACE + opener)
+        self.closer = Pattern(closer)
+        self.parent_closer = Pattern(SPACE + closer)
+        self.cdata_end = Pattern(literal(CDATA_END) + ahead(either([closer, any_opener, call_end])))
+        self.head = Pattern(SPACE + form(syntax.call_start, captures=True))
+
+        loose_opener, stray_closer = NEVER, NEVER
+        if self.is_flat:
+            before_last_tag = _LAST_TAG.sub("", start)
+            loose_opener = loose_form(start, captures=True)
+            loose_opener += optional(literal(before_last_tag[len(before_last_tag.rstrip()) :]))
+            if opener_padding:  # the line's end shows where an opener ends that never closes
+                ending = either([literal(opener_padding), SPACE + literal(start.strip()[-1]) + optional(literal("\n"))])
+                loose_opener = loose_form(start.strip()[:-1], captures=True) + ending
+            stray_closer = optional(SPACE + literal(",")) + loose_closer([end], "param arg value")
+        self.loose_opener = Pattern(optional(SPACE + literal(",")) + loose_opener)
+        self.stray_closer = Pattern(stray_closer)
+
+        last_end = call_end + delimiters.likely_sequel if delimiters.call_end and delimiters.section_end else call_end
+        markup = either([any_opener, last_end, *([SPACE + form(end, types=types)] if syntax.item_key else [])])
+        self.real_closer = Pattern(closer + ahead(markup))
+        closers = repeated(either([stray_closer, delimiters.closer]), MAX_CLOSERS)
+        next_key = either([SPACE + literal(lead(start)), loose_form(start)]) if self.is_flat else any_opener
+        last_closer = SPACE + form(syntax.section_end.strip() or syntax.call_end)
+        sequel = either([optional(SPACE + literal(",")) + next_key, last_closer, delimiters.sequel])
+        self.closer_before_flaw = Pattern(closer + ahead(closers + sequel))
+
+        self.early_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + opener)
+        self.early_end = Pattern(delimiters.closer + repeated(delimiters.closer, MAX_CLOSERS) + delimiters.sequel)
+        self.quoted_start = Pattern(form(syntax.call_start) + any_opener)
+        self.quoted_end = Pattern(closer + call_end)
+        self.quotes_calls = bool(lead(syntax.call_start) and delimiters.call_end and not syntax.item_key)
+
+        leads = [lead(end) or end, padding + (lead(end) or end)]
+        followers = [syntax.argument_separator + start, syntax.call_end] if not end else []
+        followers += [start, syntax.call_end, syntax.section_end] if self.is_marked else []
+        leads += [blank + lead(text) for text in followers if lead(text) for blank in ("", padding, indent_of(text))]
+        leads += [lead(syntax.call_start)] if self.quotes_calls else []
+        self.stops = Markers(filter(None, leads))
+
+
+_patterns_of = lru_cache(maxsize=256)(_Patterns)
+
+
+class TaggedReader:
+    def __init__(self, cursor: Cursor, delimiters: Delimiters, schema: Schema, write: Write) -> None:
+        self._cursor, self._delimiters, self._schema, self._write = cursor, delimiters, schema, write
+        self._syntax, self._patterns = delimiters.syntax, _patterns_of(delimiters)
+        self._keys: set[str] = set()
+        self._values: list[RawValue] = []
+
+    def arguments(self, name: str) -> Step[None]:
+        """Up to the call's end, which stays unread."""
+        cursor, patterns = self._cursor, self._patterns
+        if patterns.quotes_calls and (head := (yield from cursor.peek(patterns.head))) and head["name"] == name:
+            yield from cursor.forgive(patterns.head, "stray opener")
+        self._write("{")
+        while not (yield from cursor.peek(patterns.call_end)) and (opener := (yield from self._opener())):
+            key = opener["key"] if self._schema.declares(opener["key"]) else without_entities(opener["key"].strip())
+            self._write(f"{', ' if self._keys else ''}{quoted(key)}: ")
+            self._keys.add(key)
+            again = (yield from cursor.peek(patterns.opener)) if patterns.is_marked else None
+            if again and again["key"] == key and not self._syntax.item_key:
+                yield from cursor.forgive(patterns.opener, "stray opener")
+            yield from cursor.forgive(patterns.last_tag, "stray opener")
+            yield from self._value(opener, self._schema.member(key))
+            while (yield from cursor.forgive(patterns.stray_closer, "stray closer")):
+                pass
+        if any(value.may_hold_markup(self._schema, self._keys) for value in self._values):
+            raise NoCall
+        self._write("}")
+
+    def _opener(self) -> Step[re.Match[str] | None]:
+        cursor, patterns = self._cursor, self._patterns
+        if opener := (yield from cursor.take(patterns.opener)):
+            return opener
+        opener = yield from cursor.forgive(patterns.loose_opener, "misspelt delimiter")
+        if not opener:
+            return None
+        following = yield from cursor.peek(patterns.as_long_as_last_tag)
+        has_rest_in_value = following and resembles(following[0], patterns.last_tag_text)
+        is_closed = opener[0].rstrip(" \t").endswith((self._syntax.argument_start.strip()[-1], "\n"))
+        if not (is_closed and self._schema.expects(opener["key"])) or has_rest_in_value:
+            raise NoCall
+        return opener
+
+    def _value(self, opener: re.Match[str], schema: Schema, depth: int = 0) -> Step[None]:
+        cursor, patterns, types = self._cursor, self._patterns, self._types(opener, schema)
+        if self._syntax.item_key and types != {"string"} and (child := (yield from cursor.take(patterns.child))):
+            if depth == _MAX_NESTED_TAGS:
+                raise NoCall
+            is_array = child["key"] == self._syntax.item_key and not schema.declares(child["key"])
+            joint = "[" if is_array else "{"
+            while child:
+                self._write(joint if is_array else f"{joint}{quoted(child['key'])}: ")
+                yield from self._value(child, schema.item() if is_array else schema.member(child["key"]), depth + 1)
+                joint, child = ", ", (yield from cursor.take(patterns.opener))
+            if (yield from cursor.expect(patterns.parent_closer))["key"] != opener["key"]:
+                raise NoCall
+            self._write("]" if is_array else "}")
+        elif self._syntax.quotes_strings:
+            yield from LiteralReader(cursor, self._delimiters).value(schema, self._write)
+            closer = patterns.parent_closer if self._syntax.argument_end.strip() else patterns.closer
+            if not (yield from cursor.take(closer)):
+                cursor.repairs.add("missing closer")
+        else:
+            value = RawValue(self._syntax, opener["key"], schema, types, self._write)
+            if self._syntax.strings == "cdata" and (yield from cursor.take(_CDATA_START)):
+                yield from self._cdata(value)
+            else:
+                yield from self._raw(value)
+                if self._syntax.strings == "cdata" and str(value).endswith(CDATA_END):
+                    raise NoCall  # the section's start is misspelt
+            self._values.append(value)
+            value.end()
+
+    def _types(self, opener: re.Match[str], schema: Schema) -> set[str]:
+        """The schema's types, narrowed by the model's own word where the two agree."""
+        types = schema.types
+        if opener.groupdict().get("type") not in dict(self._syntax.type_names).values():
+            return types
+        if opener["type"] == dict(self._syntax.type_names)["string"]:
+            return {"string"} if "string" in types or not types else types
+        return types if types == {"string"} else (types or set(JSON_TYPES)) - {"string"}
+
+    def _cdata(self, value: RawValue) -> Step[None]:
+        while True:
+            yield from self._cursor.copy_until(_CDATA_END, value.add)
+            if (yield from self._cursor.take(self._patterns.cdata_end)):
+                if not (yield from self._cursor.take(self._patterns.closer)):
+                    self._cursor.repairs.add("missing closer")
+                return
+            value.add(self._cursor.skip())
+
+    def _raw(self, value: RawValue) -> Step[None]:
+        cursor, patterns, quoted_calls = self._cursor, self._patterns, 0
+        while quoted_calls <= _MAX_QUOTED_CALLS:
+            yield from cursor.copy_until(patterns.stops, value.add)
+            if patterns.quotes_calls and (start := (yield from cursor.take(patterns.quoted_start))):
+                quoted_calls += 1
+                value.add(start[0])
+            elif quoted_calls and (end := (yield from cursor.take(patterns.quoted_end))):
+                quoted_calls -= 1
+                value.add(end[0])
+            elif not quoted_calls and ((yield from self._closes(value)) or (yield from self._breaks_off(value))):
+                return
+            else:
+                value.add(cursor.skip())
+        raise NoCall
+
+    def _closes(self, value: RawValue) -> Step[bool]:
+        """Whether the value's closer stands here. Takes it."""
+        cursor, patterns = self._cursor, self._patterns
+        closer = yield from cursor.peek(patterns.real_closer)
+        if not closer and patterns.is_marked:
+            closer = yield from cursor.peek(patterns.closer_before_flaw)
+            if closer and value.has_open_tag():  # as in an XML document that has such tags of its own
+                return False
+        if not closer or closer.groupdict().get("key", value.key) != value.key:
+            return False
+        cursor.skip(len(closer[0]))
+        return True
+
+    def _breaks_off(self, value: RawValue) -> Step[bool]:
+        """Whether the markup goes on here, although the value has had no closer."""
+        cursor, patterns = self._cursor, self._patterns
+        if not patterns.is_marked:
+            return False
+        if opener := (yield from cursor.peek(patterns.early_opener)):
+            is_lacking = opener["key"] not in self._keys and self._schema.declares(opener["key"])
+            if not is_lacking or (value.schema.types != {"string"} and self._syntax.item_key):
+                return False
+        elif not (yield from cursor.peek(patterns.early_end)) or (cursor.final and not cursor.complete):
+            return False
+        cursor.repairs.add("misspelt delimiter" if value.drop_false_closer() else "missing closer")
+        return True
