@@ -36,6 +36,7 @@ class Profile:
     #: A late one stays in its place, so that the prompt before it can be reused, and a turn is begun after it.
     places_late_system: bool = True
     takes_developer: bool = True
+    refused_openings: tuple[turns.Opening, ...] = ()
     #: Tokens that end an assistant's turn, or begin the next. Text may hold one too, such as </s>.
     turn_ends: tuple[str, ...] = ()
     #: The other tags around turns, if no ordinary text has their shape. Neither field holds a part of a marker.
@@ -117,6 +118,7 @@ def discover(
         takes_late_system=not rendered or turns.takes_late_system(prober),
         places_late_system=not rendered or turns.places_late_system(prober),
         takes_developer=not rendered or turns.takes_developer(prober),
+        refused_openings=turns.refused_openings(prober) if rendered else (),
         turn_ends=turn_ends,
         frame_tokens=turns.find_frame_tokens(prober, dialect, turn_ends),
         opening=opening,

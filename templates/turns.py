@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
 from ..parsers import Dialect
 from ..parsers.dialects import candidates
 from . import tags
 from .messages import Json
 from .probes import ANSWER, FOLLOW_UP, QUESTION, RESULT, TOOL, Prober, assistant, system, tool_turn, user
+
+#: How a conversation can begin with no user's message after the system's.
+Opening = Literal["system alone", "no user", "late user"]
 
 _RULE, _SECOND_RULE, _EOS = "Szqx", "Lzqx", "Ozqx"  # sentinels
 # For a template that ends turns with `eos_token`, given without the file that spells it.
@@ -66,6 +70,18 @@ def takes_developer(prober: Prober) -> bool:
         _RULE in (prober.render([system(_RULE) | {"role": role}, user()]) or "") for role in ("system", "developer")
     )
     return as_developer or not as_system
+
+
+def refused_openings(prober: Prober) -> tuple[Opening, ...]:
+    """Those that the template refuses, and would take with a user's message first."""
+    loop = tool_turn(assistant())
+    rests: dict[Opening, list[Json]] = {"system alone": [], "no user": loop}
+    rests["late user"] = [*loop, assistant(), user(FOLLOW_UP)]
+    return tuple(
+        opening
+        for opening, rest in rests.items()
+        if prober.render([system(_RULE), *rest]) is None and prober.render([system(_RULE), user(), *rest]) is not None
+    )
 
 
 def _keeps_both_rules(prompt: str | None) -> bool:

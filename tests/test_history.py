@@ -123,3 +123,45 @@ def test_a_long_history_is_rewritten_off_the_event_loop(monkeypatch):
     messages = sent([ASK, said("assistant", "<think>Greet.</think>Yes")] * 2000 + [ASK])
     assert messages[-2] == said("assistant", "Yes", reasoning_content="Greet.")
     assert threading.current_thread() not in threads
+
+
+NEEDS_USER = "{% if 'user' not in messages | map(attribute='role') %}{{ raise_exception('no') }}{% endif %}" + PLAIN
+USER_FIRST = (
+    REFUSAL.replace("CONDITION", "loop.index == 2 and messages[0].role == 'system' and m.role != 'user'") + PLAIN
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "rest", "is_fitted"),
+    [
+        (NEEDS_USER, [], True),
+        (NEEDS_USER, [CALLING, RESULT], True),
+        (NEEDS_USER, [CALLING, RESULT, ASK], False),
+        (USER_FIRST, [], False),
+        (USER_FIRST, [CALLING, RESULT, ASK], True),
+        (USER_FIRST, [ASK, CALLING, RESULT], False),
+        (PLAIN, [CALLING, RESULT], False),
+    ],
+)
+def test_a_user_turn_is_added_only_where_the_template_insists(template, rest, is_fitted):
+    added = [said("user", "Proceed.")] if is_fitted else []
+    assert sent([RULE, *rest], template) == [RULE, *added, *rest]
+
+
+@pytest.mark.parametrize(
+    ("written", "fitted"),
+    [
+        ('{ "city": 1e999 }', '{ "city": 1e999 }'),
+        ({"city": "Oslo"}, {"city": "Oslo"}),
+        *((empty, "{}") for empty in ("", " ", "null", None)),
+        ('"{\\"a\\": 1}"', '{"a": 1}'),
+        ('{"city": "Os', '{"invalid_arguments":"{\\"city\\": \\"Os"}'),
+        ("[1]", '{"invalid_arguments":"[1]"}'),
+    ],
+)
+def test_past_arguments_are_sent_as_an_object(written, fitted):
+    def loop(arguments):
+        calls = [CALLS[0] | {"function": {"name": "weather", "arguments": arguments}}]
+        return [ASK, CALLING | {"tool_calls": calls}, RESULT]
+
+    assert sent(loop(written), PLAIN) == loop(fitted)

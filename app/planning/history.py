@@ -12,6 +12,7 @@ from ...templates.prefill import Prefill
 from ...templates.profile import Profile
 from ..jsonio import Json, dig, loads, values_at
 from .draft import Draft
+from .fitting import with_object_arguments, with_user_turn
 from .system_messages import mend_system_messages
 
 _FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
@@ -28,6 +29,7 @@ async def fit_to_template(draft: Draft) -> None:
 def _fitted(draft: Draft) -> list[Json]:
     profile, keep = draft.profile, draft.settings.history == "keep"
     messages = mend_system_messages(draft.body["messages"], profile, translated=draft.intent.translated)
+    messages = with_user_turn(messages, profile)
     if "assistant" not in values_at(messages, "role"):
         return messages
     form = draft.adapter.history_form()
@@ -36,6 +38,7 @@ def _fitted(draft: Draft) -> list[Json]:
     def fitted(message: Json) -> Json:
         # A server may continue a final message. Taking its block apart would open the thought again.
         is_prefill = message is messages[-1] and not _in_fields(message)
+        message = with_object_arguments(message)
         if (form or not keep) and not is_prefill:  # where the template reads no past reasoning, messages stay
             message = _rewritten(message, profile, form if keep else None)
         if form and profile.needs_thought_field and message.get(form) is None:
