@@ -68,3 +68,14 @@ def test_an_argument_reaches_a_messages_client_and_comes_back(client, upstream, 
     body = json.dumps({"model": "m", "messages": history, "tools": tools}).replace('"VALUE"', value)
     http.post(f"{client.url}/v1/messages", content=body).raise_for_status()
     assert upstream.sent["messages"][1]["tool_calls"][0]["function"]["arguments"] == f'{{"n":{value}}}'
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("route", "fields"), [("/v1/messages", {"messages": [ASKED]}), ("/v1/responses", {"input": "Pay."})]
+)
+def test_a_deep_argument_that_the_server_gives_as_an_object(client, upstream, stream, route, fields):
+    function = {"name": "weather", "arguments": {"n": json.loads(VALUES["deep"])}}
+    upstream.script = streamed({"content": "</think>"}, {"tool_calls": [{"index": 0, "id": "a", "function": function}]})
+    reply = client.post(route, tools=[{"name": "weather"}], stream=stream, **fields)
+    assert (reply.status_code, VALUES["deep"] in reply.text) == (200, True)

@@ -198,7 +198,7 @@ class BlockFormat(Format):
             self._waiting.append(self._calls[part.number])
         block, arguments = self._calls[part.number], dig(part.fields, "function", "arguments") or ""
         block.name = block.name or str(dig(part.fields, "function", "name") or "")
-        return block, arguments if isinstance(arguments, str) else dumps(arguments).decode()
+        return block, arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode()
 
     def _text_block(self, piece: Piece) -> tuple[Block | None, str]:
         last = self._waiting[-1] if self._waiting else self.current

@@ -21,7 +21,7 @@ _ENTRY_OVERHEAD = 600  # bytes for a key, a holder and their indexes
 _LOCK_SECONDS = 5
 # A write of up to this part of the store is always taken. Else a store full of small holders would refuse newcomers.
 _SMALL_WRITE = 1 / 16
-# After freeing this part of the store, see again who holds most.
+# This part of the store is freed at a time. Then it is seen again who holds most.
 _EVICTION_STEP = 1 / 256
 
 # `shares` is a tree of sums: the whole store, its owners, their end users, and each end user's shelves.
@@ -138,9 +138,8 @@ class LocalStore:
 
     def _shrink_to(self, limit: int, now: float) -> bool:
         """False if it would have to drop what is being written."""
-        while (excess := self._held() - limit) > 0:
-            wanted = min(excess, self._size * _EVICTION_STEP)
-            if not (ids := self._db.execute(_EVICT, {"wanted": wanted, "now": now}).fetchall()):
+        while self._held() > limit:
+            if not (ids := self._db.execute(_EVICT, {"wanted": self._size * _EVICTION_STEP, "now": now}).fetchall()):
                 return False
             self._db.executemany("DELETE FROM entries WHERE id = ?", ids)
         return True

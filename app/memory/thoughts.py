@@ -123,10 +123,10 @@ class Thoughts:
         fields = {name: value for name, value in self._request.items() if name not in _UNSEEN_IN_REQUEST}
         if isinstance(tools := fields.get("tools"), list):
             fields["tools"] = list(map(_without_hints, tools))
-        running = hashlib.sha256(dumps(sorted(fields.items())))
+        running = hashlib.sha256(dumps(sorted(fields.items()), any_depth=True))
         digests = [running.hexdigest()]
         for message in self._messages:
-            running.update(dumps(_beside_the_text(message)))
+            running.update(dumps(_beside_the_text(message), any_depth=True))
             digests.append(digests[-1] if message.get("role") == "assistant" else running.hexdigest())
         return [rest + said for rest, said in zip(digests, self._digests, strict=True)]
 

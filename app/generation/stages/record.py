@@ -22,7 +22,9 @@ class MadeCall:
     def add(self, fragment: Json) -> None:
         self.id, self.name = self.id or fragment.get("id"), self.name or dig(fragment, "function", "name")
         if arguments := dig(fragment, "function", "arguments"):
-            self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments).decode())
+            self.arguments.append(
+                arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode()
+            )
 
 
 class Record(Stage):
