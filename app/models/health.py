@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups, Unavailable
 
 _FRESH = 1.0
@@ -24,12 +25,20 @@ class Health:
 
     async def check(self, ask: Lookups) -> None:
         began = time.monotonic()
-        try:
-            status = (await replace(ask, timeout=_PATIENCE).fetch("GET", "/health")).status_code
-        except Unavailable as problem:
-            status = problem.status
+        status = await _status_of_health(ask)
         self._was_ever_good |= status == 200
         if status:  # a gateway may answer 500 or 502 for every route that it does not know
             self.is_bad = status == 503 or (status >= 500 and self._was_ever_good)
         now = time.monotonic()
         self._due_at = now + max(_FRESH, _REST_FACTOR * (now - began) if status == 200 else 0)
+
+
+async def _status_of_health(ask: Lookups) -> int:
+    """On a new connection: an old one may lead to a process that gets no new requests. 0 if there is no answer."""
+    transport = GeneralTransport(ask.transport.endpoint)
+    try:
+        return (await replace(ask, transport=transport, timeout=_PATIENCE).fetch("GET", "/health")).status_code
+    except Unavailable as problem:
+        return problem.status
+    finally:
+        await transport.close()

@@ -17,8 +17,7 @@ class GeneralTransport:
     """httpx without its cookie jar, default headers and proxy variables, none of which a relay may apply."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._root = httpx.URL(endpoint.url)
-        self._connect_timeout = endpoint.connect_timeout
+        self.endpoint, self._root = endpoint, httpx.URL(endpoint.url)
         self._transport = AiohttpTransport(
             verify=endpoint.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=False,
@@ -33,14 +32,14 @@ class GeneralTransport:
             url = self._root.copy_with(raw_path=self._root.raw_path.rstrip(b"/") + target)
         except (httpx.InvalidURL, UnicodeError) as error:
             raise ApiError(400, "The request's path is not a valid URL.") from error
-        limits = {"timeout": {"connect": self._connect_timeout, "read": timeout}}
+        limits = {"timeout": {"connect": self.endpoint.connect_timeout, "read": timeout}}
         try:
             request = httpx.Request(method, url, headers=headers, content=body, extensions=limits)
             return await self._transport.handle_async_request(request)
         except (httpx.TransportError, aiohttp.ClientError) as error:
             cause = error.__cause__ or error
             if isinstance(cause, aiohttp.ConnectionTimeoutError):
-                raise no_connection_within(self._connect_timeout) from error
+                raise no_connection_within(self.endpoint.connect_timeout) from error
             if isinstance(cause, aiohttp.ClientConnectorError):
                 raise unreachable(getattr(cause, "certificate_error", None) or cause.os_error) from error
             if isinstance(error, httpx.TimeoutException):
