@@ -1,5 +1,6 @@
 """Small incremental filters that stand before and after the splitter. Each has `feed` and `flush`."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -32,6 +33,13 @@ class StopFilter:
     def __init__(self, stops: Sequence[str], *, keep_stop: bool = False) -> None:
         self.hit: str | None = None
         self._stops, self._keep_stop, self._held = stops, keep_stop, ""
+        beginnings = {re.escape(stop[0]) + rf"(?:{re.escape(stop[1:2])}|\Z)" for stop in stops}
+        self._beginnings = "|".join(sorted(beginnings))
+
+    @property
+    def notable(self) -> str | None:
+        """A pattern for the text that `feed` might not pass on unchanged. None while that is any text."""
+        return None if self._held or self.hit is not None else self._beginnings
 
     def feed(self, text: str) -> str:
         if self.hit is not None:

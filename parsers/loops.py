@@ -26,6 +26,11 @@ class LoopWatch:
         self._in_fence = False
         self._ticks = ""  # backticks at the very end, which may yet become a fence
 
+    @property
+    def until_next_look(self) -> int:
+        """In characters."""
+        return STRIDE - self._unseen
+
     def feed(self, text: str) -> bool:
         """Whether the text so far ends in a loop."""
         self._new.append(text)

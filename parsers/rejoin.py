@@ -13,7 +13,7 @@ _UNSPELLED = Dialect(starts=("\ufdd0",), ends=("\ufdd1",), reopens=True)
 
 
 @dataclass(frozen=True)
-class Habits:
+class ServerSplit:
     """What a server's parser does with a model's output. False also stands for "in doubt"."""
 
     #: After an open prompt it files the thought as reasoning, so content that comes first is the answer.
@@ -25,18 +25,22 @@ class Habits:
 class Rejoiner:
     """Feeds a splitter from the server's two fields, putting a marker back wherever the field changes."""
 
-    def __init__(self, splitter: Splitter, state: PromptState, habits: Habits, *, json_expected: bool = False) -> None:
+    def __init__(
+        self, splitter: Splitter, state: PromptState, split: ServerSplit, *, json_expected: bool = False
+    ) -> None:
         self.splitter = splitter
         self.overruled = False  # the server's fields were found wrong
         self._json_expected = json_expected
-        self._misfiled = state is PromptState.CLOSED and habits.misfiles_closed
-        self._inside = state is PromptState.OPEN and habits.splits_open  # where the server's parser is
+        self._misfiled = state is PromptState.CLOSED and split.misfiles_closed
+        self._inside = state is PromptState.OPEN and split.splits_open  # where the server's parser is
         self._began, self._resumed = False, splitter.answering
 
-    @property
-    def is_idle(self) -> bool:
-        """Content would go to the splitter just as it is."""
-        return not self._inside
+    def passes(self, *, as_reasoning: bool) -> bool:
+        """Whether text in this field would go to the splitter just as it is."""
+        if not as_reasoning:
+            return not self._inside
+        dialect = self.splitter.dialect
+        return self._inside and self._began and dialect is not None and not dialect.channels
 
     def feed(self, reasoning: str, content: str) -> list[Piece]:
         if not reasoning and not self._inside:

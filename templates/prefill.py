@@ -29,6 +29,11 @@ class Prefill:
     def state(self) -> PromptState:
         return PromptState.CLOSED if self.closed else PromptState.OPEN
 
+    @property
+    def is_midway(self) -> bool:
+        """Whether it ends inside a thought or an answer of which the client has the beginning."""
+        return not self.opens_call and bool(self.answer if self.closed else self.reasoning)
+
     def text(self, prompt: str, profile: Profile) -> str:
         """What to add to `prompt`, markers and all."""
         state, dialect = read_prompt(prompt, profile.dialect)

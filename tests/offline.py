@@ -9,15 +9,18 @@ from thinkproxy.app.adapters import KINDS, Ability, Card, Facts
 from thinkproxy.app.api.chat import Chat
 from thinkproxy.app.config import Config
 from thinkproxy.app.generation.pipeline import Pipeline
+from thinkproxy.app.generation.sources import Job, request_for
 from thinkproxy.app.models.model import Model
 from thinkproxy.app.planning.intent import read_intent
+from thinkproxy.app.planning.plan import Means
 from thinkproxy.app.planning.planner import make_plan
-from thinkproxy.app.planning.upstream_request import prepare_request
 from thinkproxy.app.settings import Settings
 from thinkproxy.templates.renderer import Renderer
 from thinkproxy.templates.sources import Checkpoint
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
+USUAL = (Ability.TAKES_KWARGS, Ability.TOKENIZES)
+CONTINUING = (*USUAL, Ability.RENDERS_ALIKE, Ability.CONTINUES)
 
 
 class Tokenizing:
@@ -38,9 +41,10 @@ def _studied(template):
     return renderer, asyncio.run(renderer.profile())
 
 
-def model_of(template=None, server="trtllm-serve", can=(Ability.TAKES_KWARGS, Ability.TOKENIZES), **facts):
+def model_of(template=None, server="trtllm-serve", can=USUAL, **facts):
     renderer, profile = _studied(template or source_of())
-    facts = Facts(Card("m"), profile=profile, abilities=dict.fromkeys(can, True), **facts)
+    abilities = {Ability.RENDERS_ALIKE: False, Ability.CONTINUES: False} | dict.fromkeys(can, True)
+    facts = Facts(Card("m"), profile=profile, abilities=abilities, **facts)
     return Model("m", KINDS[server](facts, renderer))
 
 
@@ -51,11 +55,23 @@ def settings_of(**options):
 def plan_for(fields, model=None, config=None, translated=False, **options):
     settings = settings_of(**options)
     intent = read_intent(HELLO | fields, Config.model_validate(config or {}), settings, translated=translated)
-    return asyncio.run(make_plan(intent, model or model_of(), Tokenizing(), settings))
+    model = model or model_of()
+    plan = asyncio.run(make_plan(intent, model, Tokenizing(), settings))
+    if request_of(plan, model):
+        return plan
+    return asyncio.run(make_plan(intent, model, Tokenizing(), settings, Means.PREFILL))
 
 
-def prompt_in(body):
-    return "".join(map(chr, body["prompt_token_ids"]))
+def request_of(plan, model, lookups=None):
+    return asyncio.run(request_for(Job(plan, model.adapter, lookups or Tokenizing(), plan.body, plan.prefill)))
+
+
+def begun(plan, model, encoder, *, bring_prompt=False):
+    """A pipeline that awaits the reply to the plan's first request."""
+    pipeline, request = Pipeline(plan, model.adapter.spelling.texts, encoder), request_of(plan, model)
+    prompt = request.prompt or asyncio.run(model.prompt(Tokenizing(), plan.body))
+    pipeline.begin(request, None if bring_prompt else prompt)
+    return pipeline
 
 
 def pipeline_for(body, form=Chat, model=None, *, bring_prompt=False, encoder=None, **options):
@@ -66,10 +82,7 @@ def pipeline_for(body, form=Chat, model=None, *, bring_prompt=False, encoder=Non
     plan = asyncio.run(make_plan(intent, model, Tokenizing(), settings))
     form.note_intent(intent)
     form.note_plan(plan)
-    pipeline = Pipeline(plan, model.adapter, encoder or form)
-    prompt = None if bring_prompt else asyncio.run(model.prompt(Tokenizing(), plan.body))
-    pipeline.begin(prepare_request(plan, model.adapter, plan.continuation or plan.body, plan.prefill), prompt)
-    return pipeline, form
+    return begun(plan, model, encoder or form, bring_prompt=bring_prompt), form
 
 
 def chunk(delta, finish=None, *, index=0, entry=None, **envelope):

@@ -1,33 +1,47 @@
 """What the proxy adds to a request for its own sake changes nothing that the client sees."""
 
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 
-from offline import HELLO, model_of, plan_for
+from offline import CONTINUING, HELLO, model_of, plan_for, request_of
 from rigs import standin
 from rigs.standin import Script
 from support import SCHEMA, TEMPLATE, TOOLS, both_ways, proxy
-from thinkproxy.app.planning.upstream_request import prepare_request
 
 
 def sent_for(fields, server, **facts):
     model = model_of(server=server, **facts)
     plan = plan_for(fields, model)
-    return prepare_request(plan, model.adapter, plan.body, None).body
+    return request_of(plan, model).body
 
 
 @both_ways
-def test_a_refused_addition_is_left_out_and_not_tried_again(client, upstream, stream):
+def test_an_addition_that_is_refused_twice_is_left_out_for_a_while(client, upstream, stream, monkeypatch):
     upstream.fields = standin.TRTLLM_FIELDS - {"skip_special_tokens"}
-    assert [client.ask(stream).fields for _ in range(2)] == [("Add them.", "It is 4.")] * 2
-    assert ["skip_special_tokens" in got.body for got in upstream.chats] == [True, False, False]
+    assert [client.ask(stream).fields for _ in range(3)] == [("Add them.", "It is 4.")] * 3
+    assert ["skip_special_tokens" in got.body for got in upstream.chats] == [True, False, True, False, False]
+    upstream.fields, later = None, time.monotonic() + 301
+    monkeypatch.setattr("thinkproxy.app.models.refusals.time", SimpleNamespace(monotonic=lambda: later))
+    client.ask(stream)
+    assert upstream.sent["skip_special_tokens"] is False
+
+
+def test_refusals_that_pass_are_not_held_against_an_addition(client, upstream):
+    refusal = Script(raw=b'HTTP/1.1 400 No\r\n\r\n{"error": "The engine is not ready."}')
+    scripts = iter([refusal, "Hi", "Hi"] * 2 + ["Hi"])
+    upstream.script = lambda _: next(scripts)
+    for _ in range(5):
+        client.ask()
+    assert ["skip_special_tokens" in got.body for got in upstream.chats] == [True, False, True] * 2 + [True]
 
 
 def test_a_refusal_is_remembered_only_for_its_kind_of_request(client, upstream):
     refusal = Script(raw=b'HTTP/1.1 400 No\r\n\r\n{"error": "Failed to start"}')
     upstream.script = lambda request: refusal if {"response_format", "skip_special_tokens"} <= {*request} else "{}"
-    assert client.ask(response_format=SCHEMA).content == "{}"
+    assert [client.ask(response_format=SCHEMA).content for _ in range(2)] == ["{}", "{}"]
     client.ask()
     assert upstream.sent["skip_special_tokens"] is False
 
@@ -141,10 +155,11 @@ def test_llama_servers_own_budget_is_told_how_the_template_closes_a_thought():
     assert (body["thinking_budget_tokens"], body["reasoning_budget_message"]) == (5, "\n")
 
 
-def test_trtllm_serve_is_not_continued_by_token_ids_where_it_would_refuse_or_lose_the_rest():
-    adapter, named = model_of(parses=True).adapter, {"type": "function", "function": {"name": "weather"}}
+def test_trtllm_serve_is_not_continued_where_it_would_refuse_or_lose_the_rest():
+    adapter = model_of(can=CONTINUING, parses=True).adapter
+    named = {"type": "function", "function": {"name": "weather"}}
     assert adapter.can_continue(HELLO | {"tools": TOOLS})
+    assert adapter.can_continue(HELLO | {"response_format": SCHEMA})
+    assert adapter.can_continue(HELLO | {"cache_salt": "a"})
     assert not adapter.can_continue(HELLO | {"tools": TOOLS, "tool_choice": named})
-    assert not adapter.can_continue(HELLO | {"response_format": SCHEMA})
-    harmony = "{# <|channel|>analysis #}<|message|>{{ messages }}<|start|>assistant"
-    assert not model_of(harmony).adapter.can_continue(HELLO)
+    assert not adapter.can_continue(HELLO | {"response_format": SCHEMA, "cache_salt": "a"})

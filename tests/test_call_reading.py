@@ -23,7 +23,7 @@ from thinkproxy.parsers import Kind
 from thinkproxy.parsers.dialects import FAMILIES, THINK
 from thinkproxy.parsers.doubts import MAX_DEFERRED
 from thinkproxy.parsers.markers import MAX_BLANK
-from thinkproxy.parsers.rejoin import Habits, Rejoiner
+from thinkproxy.parsers.rejoin import Rejoiner, ServerSplit
 from thinkproxy.parsers.tool_calls import (
     WELL_KNOWN_CALLS,
     CallSplitter,
@@ -417,7 +417,7 @@ def test_new_ids():
 
 @pytest.mark.parametrize("dialect", [THINK, NAMED["Harmony"], None])
 def test_calls_are_read_from_a_servers_fields(dialect):
-    rejoiner = Rejoiner(splitter_for(dialect, UNDECIDED), UNDECIDED, Habits())
+    rejoiner = Rejoiner(splitter_for(dialect, UNDECIDED), UNDECIDED, ServerSplit())
     pieces = rejoiner.feed("", CALL) + rejoiner.feed("Hm.", "") + rejoiner.feed("", CALL)
     pieces += rejoiner.finish(complete=True)
     assert (*fields(pieces), calls_in(pieces)) == ("Hm.", "", [BERN, BERN])

@@ -1,25 +1,24 @@
 """Tool calls from the upstream's chunks to the client's events, without a socket."""
 
 import asyncio
+import itertools
 import json
 from dataclasses import dataclass, field
 
 import pytest
 
-from offline import Tokenizing, chunk, model_of, plan_for
+from offline import CONTINUING, begun, chunk, model_of, plan_for
 from support import CALL, OFF, TOOLS, both_ways, source_of
-from thinkproxy.app.adapters import Ability, tool_probe
+from thinkproxy.app.adapters import Ability
+from thinkproxy.app.adapters.probes import tool_parser
 from thinkproxy.app.generation.events import Encoder, Ending, Update
-from thinkproxy.app.generation.pipeline import Pipeline
-from thinkproxy.app.planning.upstream_request import prepare_request
 from thinkproxy.parsers import Kind
 
 OSLO, ROME = ("weather", {"city": "Oslo"}), ("weather", {"city": "Rome"})
-FOREIGN = "[use weather]city=Oslo[/use]"  # only the server knows this syntax
 CLOCK = {"type": "function", "function": {"name": "clock"}}
 NAMED = {"type": "function", "function": {"name": "weather"}}
 END_OF_TURN = 0
-PARSING = (Ability.TAKES_KWARGS, Ability.GIVES_EXACT_TEXT, Ability.PARSES_CALLS, Ability.FORCES_A_CALL)
+PARSING = (Ability.TAKES_KWARGS, Ability.GIVES_TOKEN_IDS, Ability.PARSES_CALLS, Ability.FORCES_A_CALL)
 
 
 @dataclass
@@ -53,12 +52,8 @@ class Heard(Encoder):
         return "".join(part.fields["function"].get("arguments", "") for part in self.parts if part.number == number)
 
 
-def begun(model, fields):
-    plan, heard = plan_for({"tools": TOOLS} | fields, model), Heard()
-    pipeline = Pipeline(plan, model.adapter, heard)
-    prompt = asyncio.run(model.prompt(Tokenizing(), plan.body))
-    pipeline.begin(prepare_request(plan, model.adapter, plan.body, None), prompt)
-    return pipeline, heard
+def heard_from(model, fields):
+    return begun(plan_for({"tools": TOOLS} | fields, model), model, heard := Heard()), heard
 
 
 def parsed(call=OSLO, index=0):
@@ -66,19 +61,20 @@ def parsed(call=OSLO, index=0):
     return {"tool_calls": [{"index": index, "id": f"server-{index}", "type": "function", "function": function}]}
 
 
-def through_vllm(stream, *steps, finish="tool_calls", **fields):
+def through_vllm(stream, *steps, finish="tool_calls", is_cut_off=False, **fields):
     """Each step is a text that the model writes, and what the server's parsers make of it."""
     model = model_of(server="vllm", can=PARSING, parses=True, special_tokens={})
-    model.adapter.spelling.texts.update({code: chr(code) for code in range(128)})
-    pipeline, heard = begun(model, {"stream": stream} | fields)
+    model.adapter.spelling.texts.update({code: chr(code) for code in range(128)} | {END_OF_TURN: "<eos>"})
+    pipeline, heard = heard_from(model, {"stream": stream} | fields)
+    tokens = list("".join(text for text, _ in steps).encode()) + ([] if is_cut_off else [END_OF_TURN])
     if stream:
+        left = iter(tokens[:-1])
         for text, delta in steps:
-            pipeline.feed(chunk(delta, entry={"token_ids": list(text.encode())}))
-        pipeline.feed(chunk({}, finish, entry={"token_ids": [END_OF_TURN] if finish != "length" else []}))
+            pipeline.feed(chunk(delta, entry={"token_ids": list(itertools.islice(left, len(text)))}))
+        pipeline.feed(chunk({}, finish, entry={"token_ids": tokens[-1:]}))
     else:
         message = {key: "".join(delta.get(key, "") for _, delta in steps) for key in ("reasoning", "content")}
         message["tool_calls"] = [call for _, delta in steps for call in delta.get("tool_calls", [])]
-        tokens = list("".join(text for text, _ in steps).encode()) + ([END_OF_TURN] if finish != "length" else [])
         choice = {"index": 0, "message": message, "finish_reason": finish, "token_ids": tokens}
         pipeline.feed_whole(json.dumps({"choices": [choice]}).encode())
     assert (pipeline.error, pipeline.question) == (None, None)
@@ -94,7 +90,7 @@ def said(text):
 
 
 def through_fields(*deltas, finish="stop", model=None, **fields):
-    pipeline, heard = begun(model or model_of(), {"stream": True} | fields)
+    pipeline, heard = heard_from(model or model_of(), {"stream": True} | fields)
     pipeline.feed(b"".join(map(chunk, deltas)) + chunk({}, finish))
     assert pipeline.error is None
     heard.repairs = pipeline.choices[0].repairs
@@ -105,16 +101,10 @@ def through_fields(*deltas, finish="stop", model=None, **fields):
 
 
 @both_ways
-def test_a_call_that_both_have_read_keeps_the_servers_id(stream):
-    heard = through_vllm(stream, thought(), (CALL, parsed()))
-    assert (heard.content, heard.calls, heard.ids, heard.finish) == ("", [OSLO], ["server-0"], "tool_calls")
-
-
-@both_ways
-def test_the_id_is_not_that_of_a_draft(stream):
+def test_only_the_text_counts_and_not_the_servers_calls(stream):
     draft = CALL.replace("Oslo", "Rome")
     heard = through_vllm(stream, (draft, parsed(ROME)), (" No.</think>", {}), (CALL, parsed(index=1)))
-    assert (heard.reasoning, heard.calls, heard.ids) == (f"{draft} No.", [OSLO], ["server-1"])
+    assert (heard.reasoning, heard.content, heard.calls, heard.finish) == (f"{draft} No.", "", [OSLO], "tool_calls")
 
 
 @both_ways
@@ -124,64 +114,34 @@ def test_a_call_that_a_wrong_parser_swallows_is_read(stream):
 
 
 @both_ways
-def test_calls_that_only_the_server_can_read_stand_without_their_markup(stream):
-    second = FOREIGN.replace("Oslo", "Rome"), parsed(ROME, 1)
-    heard = through_vllm(stream, thought(), said("So:"), (FOREIGN, parsed()), ("\n", {}), second, (" Done.", {}))
-    assert (heard.content, heard.calls, heard.ids) == ("So: Done.", [OSLO, ROME], ["server-0", "server-1"])
-
-
-def test_such_markup_stays_out_of_a_stream_when_it_shares_a_delta_with_the_thought_or_has_text_between():
-    first = f"Look.</think>{FOREIGN[:6]}", {"reasoning": "Look."}
-    heard = through_vllm(True, first, (FOREIGN[6:], parsed()), said("\n"), (FOREIGN, parsed(index=1)))
-    assert (heard.reasoning, heard.content, heard.calls) == ("Look.", "", [OSLO, OSLO])
-
-
-def test_whitespace_that_the_server_lets_go_at_a_calls_start_does_not_let_the_markup_through():
-    steps = said("So:"), ("\n", {}), (FOREIGN[:4], {"content": "\n"}), (FOREIGN[4:], parsed())
-    heard = through_vllm(True, thought(), *steps)
-    assert (heard.content, heard.calls) == ("So:", [OSLO])
-
-
-@both_ways
-def test_a_call_that_the_servers_grammar_forced_needs_no_name_in_the_text(stream):
+def test_a_call_that_the_servers_grammar_forced_is_taken_from_the_server(stream):
     heard = through_vllm(stream, thought(), ('{"city": "Oslo"}', parsed()), tool_choice="required")
     assert (heard.content, heard.calls) == ("", [OSLO])
 
 
 @both_ways
-@pytest.mark.parametrize("draft", [CALL, FOREIGN], ids=["known", "foreign"])
-@pytest.mark.parametrize("answer", ["The weather in the city of Oslo is fine.", "See [weather by city](Oslo)"])
-def test_an_answer_that_names_the_tool_does_not_make_a_draft_real(stream, draft, answer):
-    steps = ("Maybe ", {"reasoning": "Maybe "}), (draft, parsed()), ("? No.</think>", {}), (answer, {})
-    heard = through_vllm(stream, *steps)
-    assert (heard.reasoning, heard.content, heard.calls, heard.finish) == (f"Maybe {draft}? No.", answer, [], "stop")
-
-
-@both_ways
-@pytest.mark.parametrize("markup", [CALL, FOREIGN], ids=["known", "foreign"])
 @pytest.mark.parametrize("code", ["`{}`", "``{}``", "```\n{}\n```", "````\n{}\n````", "~~~\n{}\n~~~"])
-def test_the_servers_call_from_quoted_markup_is_text(stream, markup, code):
+def test_the_servers_call_from_quoted_markup_is_text(stream, code):
     before, after = code.split("{}")
-    heard = through_vllm(stream, thought(), said(before), (markup, parsed()), (after, {}))
-    assert (heard.content, heard.calls, heard.finish) == (code.format(markup), [], "stop")
+    heard = through_vllm(stream, thought(), said(before), (CALL, parsed()), (after, {}))
+    assert (heard.content, heard.calls, heard.finish) == (code.format(CALL), [], "stop")
 
 
 @both_ways
-@pytest.mark.parametrize(
-    ("text", "call", "finish"),
-    [
-        (CALL.replace('"Oslo"', '"Oslo'), OSLO, "tool_calls"),
-        ("[use weather]city=Os", ("weather", {}), "tool_calls"),
-        ("[use weather]town=Oslo[/use]", OSLO, "tool_calls"),
-        ("[use other]city=Oslo[/use]", ("other", OSLO[1]), "tool_calls"),
-        (FOREIGN, OSLO, "length"),
-    ],
-    ids=["broken", "unfinished", "not borne out", "not offered", "cut off"],
-)
-def test_a_doubtful_call_of_the_servers_is_text(stream, text, call, finish):
-    heard = through_vllm(stream, thought(), (text, parsed(call)), finish=finish)
-    assert (heard.content, heard.calls) == (text, [])
-    assert heard.finish != "tool_calls"
+@pytest.mark.parametrize("ending", ["Os", "Oslo<"])
+@pytest.mark.parametrize("has_limit", [True, False], ids=["max_tokens", "context"])
+def test_a_limit_that_an_older_vllm_calls_tool_calls_is_length(stream, ending, has_limit):
+    text = CALL.partition("Oslo")[0] + ending
+    limit = {"max_tokens": len(thought()[0] + text)} if has_limit else {}
+    heard = through_vllm(stream, thought(), (text, parsed(("weather", {}))), is_cut_off=True, **limit)
+    assert (heard.content, heard.calls, heard.finish) == (text, [], "length")
+
+
+@pytest.mark.parametrize(("made", "finish"), [(30, "length"), (29, "tool_calls")])
+def test_its_own_parse_is_judged_by_its_count_of_tokens(made, finish):
+    pipeline, heard = heard_from(model_of(server="vllm", can=PARSING[2:]), {"stream": True, "max_tokens": 30} | OFF)
+    pipeline.feed(chunk(parsed(), "tool_calls", usage={"prompt_tokens": 9, "completion_tokens": made}))
+    assert heard.finish == finish
 
 
 @both_ways
@@ -216,7 +176,7 @@ def test_a_draft_whose_arguments_are_no_json_keeps_them():
 @pytest.mark.parametrize(("rest", "finish"), [("", "tool_calls"), ("</think>", "tool_calls"), ("", "length")])
 def test_a_real_call_from_the_thought_is_not_written_back(rest, finish):
     heard = through_fields("Look.\n", OPENING, more('{"city": "Oslo"}'), rest, finish=finish)
-    assert (heard.reasoning, heard.content, heard.calls, heard.ids) == ("Look.", "", [OSLO], ["server-0"])
+    assert (heard.reasoning, heard.content, heard.calls) == ("Look.", "", [OSLO])
 
 
 @pytest.mark.parametrize("call", [[parsed()], [OPENING, more('{"city": "Oslo"}')]], ids=["one", "fragments"])
@@ -284,6 +244,13 @@ def test_calls_can_be_left_to_the_server():
 # Forcing
 
 
+def forcing():
+    """It can continue a turn, and gives its text as chat."""
+    model = model_of(server="sglang", can=CONTINUING)
+    model.adapter = model.adapter.knowing({Ability.PARSES_CALLS: False})
+    return model
+
+
 @pytest.mark.parametrize(
     "deltas",
     [["Hm.</think>No need."], ["Hm."], ["Hm.</think>", CALL.replace("weather", "clock")]],
@@ -291,12 +258,12 @@ def test_calls_can_be_left_to_the_server():
 )
 @pytest.mark.parametrize("finish", ["stop", "tool_calls"])
 def test_a_forced_choice_pauses_a_model_that_does_not_make_the_call(deltas, finish):
-    heard = through_fields(*deltas, tools=[*TOOLS, CLOCK], tool_choice=NAMED, finish=finish)
+    heard = through_fields(*deltas, model=forcing(), tools=[*TOOLS, CLOCK], tool_choice=NAMED, finish=finish)
     assert (heard.reasoning, heard.content, heard.calls, heard.ending) == ("Hm.", "", [], Ending.PAUSED)
 
 
 def test_a_model_that_makes_the_forced_call_by_itself_needs_no_second_request():
-    heard = through_fields("Hm.</think>", CALL, tool_choice="required")
+    heard = through_fields("Hm.</think>", CALL, model=forcing(), tool_choice="required")
     assert (heard.calls, heard.ending) == ([OSLO], Ending.FINISHED)
 
 
@@ -321,7 +288,7 @@ def test_a_long_answer_is_no_sign_that_a_server_enforces_a_choice(message, finis
         async def generate(self, request):
             return {"choices": [{"message": message, "finish_reason": finish}]}
 
-    found = asyncio.run(tool_probe.forced_choice(model_of().adapter, Answering(), named=False))
+    found = asyncio.run(tool_parser.forces_a_call(model_of().adapter, Answering()))
     assert found == {Ability.TAKES_REQUIRED_CHOICE: True, Ability.FORCES_A_CALL: enforces}
 
 

@@ -1,5 +1,6 @@
 """Capturing generations, and replaying them with no server."""
 
+import dataclasses
 import errno
 import json
 import re
@@ -14,12 +15,10 @@ from tokenizers import ByteLevelBPETokenizer
 from rigs.standin import Script
 from support import CALL, CHAT, OFF, TEMPLATE, TOOLS, both_ways, command, eventually, free_port, http, proxy
 from thinkproxy.app import create_app
-from thinkproxy.app.adapters import Facts
 from thinkproxy.app.captures.folder import Folder
 from thinkproxy.app.captures.reports import NoCapture, explain, explain_file, recent
-from thinkproxy.app.captures.values import read, written
-from thinkproxy.app.planning.plan import Plan
-from thinkproxy.app.planning.upstream_request import UpstreamRequest
+from thinkproxy.app.captures.schema import Handling, ReplyForm
+from thinkproxy.app.generation.sources import Reading
 
 HELLO = [{"role": "user", "content": "Hello"}]
 KEPT = sorted(Path(__file__).with_name("captures").iterdir())
@@ -141,7 +140,8 @@ def test_a_budget_is_replayed_over_both_of_its_requests(capturing, upstream, fol
     write("model/tokenizer_config.json", {"chat_template": Path(TEMPLATE).read_text()})
     (tokenizer := ByteLevelBPETokenizer()).train_from_iterator([], show_progress=False)
     tokenizer.save(str(tmp_path / "model/tokenizer.json"))
-    upstream.script = lambda request: "Done." if "prompt_token_ids" in request else "a b c d e</think>Hi"
+    upstream.template = Path(TEMPLATE).read_text()
+    upstream.script = lambda request: "Done." if "prompt" in request else "a b c d e</think>Hi"
     client = capturing(template=str(tmp_path / "model"))
     for fields in {"thinking_token_budget": 2, "n": 2}, {}:
         reply = client.ask(stream, **fields)
@@ -308,9 +308,8 @@ def test_the_command_prints_to_a_terminal_that_lacks_a_character(capturing, upst
 def test_a_capture_opens_with_fields_missing_or_unknown(capturing, folder, write):
     capturing().ask(True)
     capture = json.loads(only_file(folder).read_text())
-    del capture["plan"]["stops"], capture["facts"]["profile"]["efforts"], capture["answers"]
-    capture["plan"]["novelty"] = capture["novelty"] = capture["facts"]["abilities"]["flies"] = True
-    capture["facts"]["profile"]["switch"] = "another shape"
+    del capture["handling"]["stops"], capture["trips"][0]["reading"]["split"], capture["answers"]
+    capture["handling"]["novelty"] = capture["novelty"] = capture["trips"][0]["reading"]["novelty"] = True
     capture["delivered"][0]["content"] = "</think>It is 4."
     report = explain_file(Path(write("edited.json", json.dumps(capture, indent=1))))
     assert (report["content"], report["changed"]) == ("It is 4.", {"content": "</think>It is 4."})
@@ -348,6 +347,10 @@ def test_kept_captures_open_whole_and_give_what_was_delivered(path):
     fields = ("index", "reasoning", "content", "tool_calls", "finish")
     assert [{key: choice[key] for key in fields} for choice in report["choices"]] == capture["delivered"]
     assert not any("capture has no" in decision for decision in report["decisions"])
-    values = [(Facts, capture["facts"]), (Plan, capture["plan"])]
-    for kind, data in values + [(UpstreamRequest, trip["request"]) for trip in capture["trips"]]:
-        assert keys_of(data) - keys_of(written(read(kind, data))) == set()
+    if capture["version"] > 1:
+        records = [(Handling, capture["handling"]), *((ReplyForm, trip["reading"]) for trip in capture["trips"])]
+        assert all(keys_of(data) <= keys_of(kind.of(data).as_json()) for kind, data in records)
+
+
+def test_a_capture_keeps_all_that_a_reply_is_read_by():
+    assert {field.name for field in dataclasses.fields(Reading)} == set(ReplyForm.model_fields)

@@ -36,10 +36,10 @@ SAYS_ON = [
 
 
 @pytest.fixture
-def tokenizing(upstream):
-    """Newer versions tokenize, which lets a turn be continued. Gives the text of the last prompt sent as ids."""
-    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": [1, *map(ord, got.body["prompt"])]})
-    return lambda: "".join(map(chr, upstream.sent["prompt_token_ids"]))
+def last_prompt(upstream):
+    """The server has the tests' template, so that turns can be continued. Gives the last prompt that was sent."""
+    upstream.template = source_of()
+    return lambda: upstream.sent["prompt"]
 
 
 def test_every_spelling_reaches_the_templates_own_switch(start, upstream):
@@ -105,21 +105,21 @@ def test_an_unknown_server_keeps_the_controls_that_the_proxy_cannot_translate():
 
 
 @both_ways
-def test_a_model_without_a_switch_is_forced_by_prefill(start, upstream, write, tokenizing, stream):
-    upstream.script = "Hi"
+def test_a_model_without_a_switch_is_forced_by_prefill(start, upstream, write, last_prompt, stream):
+    upstream.script, upstream.template = "Hi", ALWAYS_OPEN
     assert start(template=write("a.jinja", ALWAYS_OPEN)).ask(stream, think=False).fields == ("", "Hi")
-    assert tokenizing() == "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
-    upstream.script = "Hm.</think>Hi"
+    assert last_prompt() == "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    upstream.script, upstream.template = "Hm.</think>Hi", NO_PREFILL
     assert start(template=write("b.jinja", NO_PREFILL)).ask(stream, thinking_forced_open=True).fields == ("Hm.", "Hi")
-    assert tokenizing().endswith("assistant\n<think>\n")
+    assert last_prompt().endswith("assistant\n<think>\n")
 
 
 @both_ways
-def test_a_budget_gives_one_reply_with_summed_usage(upstream, tokenizing, start, stream):
-    upstream.script = lambda request: "It is 4." if "prompt_token_ids" in request else "one two three four five"
+def test_a_budget_gives_one_reply_with_summed_usage(upstream, last_prompt, start, stream):
+    upstream.script = lambda request: "It is 4." if "prompt" in request else "one two three four five"
     reply = start().ask(stream, n=2, choice=1, max_tokens=50, thinking={"type": "enabled", "budget_tokens": 3})
     assert (reply.fields, reply.finish) == (("one two three", "It is 4."), "stop")
-    assert (tokenizing().endswith("<think>\none two three\n</think>\n\n"), upstream.sent["max_tokens"]) == (True, 47)
+    assert (last_prompt().endswith("<think>\none two three\n</think>\n\n"), upstream.sent["max_tokens"]) == (True, 47)
     usage = reply.completion.usage
     assert (usage.prompt_tokens, usage.completion_tokens, usage.completion_tokens_details.reasoning_tokens) == (
         9,
@@ -128,8 +128,8 @@ def test_a_budget_gives_one_reply_with_summed_usage(upstream, tokenizing, start,
     )
 
 
-def test_a_continued_stream_has_one_id_one_role_and_one_finish(upstream, tokenizing, start):
-    upstream.script = lambda request: "It is 4." if "prompt_token_ids" in request else "hm " * 50
+def test_a_continued_stream_has_one_id_one_role_and_one_finish(upstream, last_prompt, start):
+    upstream.script = lambda request: "It is 4." if "prompt" in request else "hm " * 50
     *chunks, _ = start(answer_reserve=10).chunks(max_tokens=15)
     assert (joined(chunks, "reasoning_content"), joined(chunks, "content")) == ("hm hm hm hm hm", "It is 4.")
     assert (len({chunk["id"] for chunk in chunks}), joined(chunks, "role")) == (1, "assistant")
@@ -138,19 +138,19 @@ def test_a_continued_stream_has_one_id_one_role_and_one_finish(upstream, tokeniz
 
 
 @both_ways
-def test_a_thought_within_its_budget_takes_one_request(upstream, tokenizing, start, stream):
+def test_a_thought_within_its_budget_takes_one_request(upstream, last_prompt, start, stream):
     assert start().ask(stream, thinking_token_budget=6).fields == ("Add them.", "It is 4.")
     assert len(upstream.chats) == 1
 
 
 @both_ways
-def test_the_thought_comes_before_the_schema(upstream, tokenizing, start, stream):
+def test_the_thought_comes_before_the_schema(upstream, last_prompt, start, stream):
     upstream.script = lambda request: (
         '{"city": "Oslo"}' if "response_format" in request else "Norway.</think>Oslo it is"
     )
     client = start()
     assert client.ask(stream, response_format=SCHEMA, think=True).fields == ("Norway.", '{"city": "Oslo"}')
-    assert tokenizing().endswith("<think>\nNorway.\n</think>\n\n")
+    assert last_prompt().endswith("<think>\nNorway.\n</think>\n\n")
     assert client.ask(stream, response_format=SCHEMA).fields == ("", '{"city": "Oslo"}')  # nobody asked to think
     upstream.script = f"Look.</think>{CALL}"
     assert client.ask(stream, response_format=SCHEMA, think=True, tools=TOOLS).finish == "tool_calls"
@@ -165,11 +165,11 @@ def test_the_thought_comes_before_the_schema(upstream, tokenizing, start, stream
         ({"reasoning": "Add.", "content": "It"}, "Add.\n</think>\n\nIt", "\n<think> 4", ("", "\n<think> 4")),
     ],
 )
-def test_a_paused_turn_goes_on_from_exactly_there(upstream, tokenizing, start, stream, said, ending, output, fields):
+def test_a_paused_turn_goes_on_from_exactly_there(upstream, last_prompt, start, stream, said, ending, output, fields):
     upstream.script = output
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", **said}]
     assert start().ask(stream, messages=messages, continue_final_message=True).fields == fields
-    assert tokenizing().endswith(ending)
+    assert last_prompt().endswith(ending)
 
 
 @both_ways
@@ -263,9 +263,10 @@ def test_an_answer_about_markers_keeps_them_beside_its_real_thought(client, upst
     assert upstream.sent["messages"][0] == said
 
 
-def test_a_second_leg_is_not_taken_for_a_failed_switch(upstream, tokenizing, start):
+def test_a_second_leg_is_not_taken_for_a_failed_switch(upstream, last_prompt, start):
     upstream.fields = None
-    upstream.script = lambda request: "Hi" if "prompt_token_ids" in request else "one two three four"
+    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": list(map(ord, got.body["prompt"]))})
+    upstream.script = lambda request: "Hi" if "prompt" in request else "one two three four"
     reply = start().ask(think=True, thinking_token_budget=2, min_tokens=5, echo=True)
     assert (reply.fields, reply.ignored) == (("one two", "Hi"), None)
     assert (upstream.sent["min_tokens"], "echo" in upstream.sent) == (3, False)
@@ -285,16 +286,16 @@ PAUSED = {
         ({"thinking_token_budget": 0, "chat_template_kwargs": {"enable_thinking": True}}, "<think>\n\n</think>\n\n"),
     ],
 )
-def test_a_thought_that_the_switch_cannot_prevent_is_closed(upstream, tokenizing, start, fields, ending):
+def test_a_thought_that_the_switch_cannot_prevent_is_closed(upstream, last_prompt, start, fields, ending):
     upstream.script = "Hi"
     assert start().ask(**fields).fields == ("", "Hi")
-    assert tokenizing().endswith(ending)
+    assert last_prompt().endswith(ending)
 
 
-def test_a_paused_thought_is_finished_before_the_schema(upstream, tokenizing, start):
+def test_a_paused_thought_is_finished_before_the_schema(upstream, last_prompt, start):
     upstream.script = lambda request: "{}" if "response_format" in request else " this.</think>So"
     assert start().ask(response_format=SCHEMA, **PAUSED).fields == (" this.", "{}")
-    assert tokenizing().endswith("<think>\nFirst this.\n</think>\n\n")
+    assert last_prompt().endswith("<think>\nFirst this.\n</think>\n\n")
 
 
 def test_a_client_beats_an_aliass_presets(start, upstream, write):
@@ -323,33 +324,36 @@ def test_a_plain_servers_usage_is_kept_where_it_comes_right_after_a_stop_string(
         assert script.abandoned.wait(30)
 
 
-def test_a_prefill_that_cannot_be_prepared_is_not_taken_as_done(start, upstream, write, tokenizing):
+def test_a_prefill_that_cannot_be_prepared_is_not_taken_as_done(start, upstream, write, last_prompt):
+    upstream.template, upstream.fields = NO_PREFILL, None
+    upstream.routes["/_internal/tokenize"] = lambda _: (200, {"tokens": []})
     client = start(template=write("t.jinja", NO_PREFILL))
     upstream.routes["/_internal/tokenize"], upstream.script = lambda _: (503, {}), "{}"
-    reply = client.ask(True, thinking_forced_open=True, response_format=SCHEMA)
+    reply = client.ask(True, thinking_forced_open=True, response_format=SCHEMA, cache_salt="a")
     assert (reply.fields, reply.ignored) == (("", "{}"), "thinking_forced_open")
 
 
 @both_ways
 @pytest.mark.parametrize(("message", "thought"), [(None, "one two"), ("Time is up.", "one two\n\nTime is up.")])
 def test_a_thought_is_closed_as_the_template_closes_one_although_the_server_has_a_budget(
-    upstream, tokenizing, start, stream, message, thought
+    upstream, last_prompt, start, stream, message, thought
 ):
     upstream.parser, upstream.fields = "starts-inside", None
-    upstream.script = lambda request: "Hi" if "prompt_token_ids" in request else "one two three four"
+    upstream.script = lambda request: "Hi" if "</think>" in request["prompt"] else "one two three four"
     assert start(budget_message=message).ask(stream, thinking_token_budget=2).fields == (thought, "Hi")
-    assert tokenizing().endswith(f"<think>\n{thought}\n</think>\n\n")
+    assert last_prompt().endswith(f"<think>\n{thought}\n</think>\n\n")
 
 
-def test_a_servers_budget_serves_where_it_closes_alike_or_nothing_else_can(upstream, tokenizing, start, write):
+def test_a_servers_budget_serves_where_it_closes_alike_or_nothing_else_can(upstream, last_prompt, start, write):
     def budget_sent(**options):
         start(**options).ask(thinking_token_budget=50)
         return upstream.sent.get("thinking_token_budget")
 
     upstream.parser, upstream.fields = "starts-inside", None
-    bare = write("t.jinja", source_of().replace("\\n</think>\\n\\n", "</think>"))
+    upstream.template = source_of().replace("\\n</think>\\n\\n", "</think>")
+    bare = write("t.jinja", upstream.template)
     assert (budget_sent(template=bare), budget_sent(template=bare, budget_message="Enough.")) == (50, None)
-    del upstream.routes["/_internal/tokenize"]
+    upstream.template = None
     assert budget_sent() == 50
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from support import both_ways
+from support import both_ways, source_of
 from thinkproxy.parsers.loops import MIN_DATA_SPAN, MIN_SPAN, STRIDE, LoopWatch
 
 SENTENCE = "Wait, let me look at that again before I answer. "
@@ -53,11 +53,11 @@ def test_prose_after_a_closed_fence_counts_as_prose():
 
 @both_ways
 def test_a_loop_is_closed_as_a_budget_is_and_counted(upstream, start, stream):
-    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": list(map(ord, got.body["prompt"]))})
-    upstream.script = lambda request: "It is 4." if "prompt_token_ids" in request else SENTENCE * 80 + "</think>Late"
+    upstream.template = source_of()
+    upstream.script = lambda request: "It is 4." if "prompt" in request else SENTENCE * 80 + "</think>Late"
     assert start().ask(stream).content == "Late"
     client = start(break_loops=True, budget_message="Enough.")
     reply = client.ask(stream)
     assert (reply.content, reply.finish, len(reply.reasoning) < 2 * MIN_SPAN) == ("It is 4.", "stop", True)
-    assert "".join(map(chr, upstream.sent["prompt_token_ids"])).endswith(f"{reply.reasoning}\n</think>\n\n")
+    assert upstream.sent["prompt"].endswith(f"{reply.reasoning}\n</think>\n\n")
     assert (reply.reasoning.endswith("\n\nEnough."), client.metric('repairs_total{kind="loop"}')) == (True, 1)

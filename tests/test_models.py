@@ -56,7 +56,7 @@ def test_facts_are_kept_per_model_and_only_for_those_asked_for(write, tmp_path):
         server.script = "x</think>y[/PLAN]z"
         assert client.ask(model="org/a").fields == ("x", "y[/PLAN]z")
         assert client.ask(model="b").fields == ("x</think>y", "z")
-        assert client.ask(model="../a").reasoning == ""  # a request picks no file
+        assert client.ask(True, model="../a").reasoning == ""  # a request picks no file
         assert "c" not in {got.body.get("model") for got in server.received if got.data}
 
 

@@ -7,19 +7,20 @@ from functools import partial
 
 import pytest
 
-from offline import HELLO, chunk, model_of, pipeline_for
+from offline import CONTINUING, HELLO, chunk, model_of, pipeline_for
 from support import CALL, CITY, OFF, SCHEMA, TOOLS, events_in, joined
 from thinkproxy.app.adapters import Ability
-from thinkproxy.app.adapters.reading import Count, FindPrompt, Reading
+from thinkproxy.app.adapters.facts import ParserSample
 from thinkproxy.app.api.chat import Chat
 from thinkproxy.app.api.messages import Messages
 from thinkproxy.app.api.responses import Responses
 from thinkproxy.app.errors import broken_reply
 from thinkproxy.app.generation.completion import Completion
 from thinkproxy.app.generation.events import Ending
-from thinkproxy.app.generation.shortcut import Shortcut
-from thinkproxy.app.models.model import Prompt
-from thinkproxy.app.planning.upstream_request import UpstreamRequest
+from thinkproxy.app.generation.fast import FastPath
+from thinkproxy.app.generation.questions import Count, FindPrompt
+from thinkproxy.app.generation.sources import Reading, UpstreamRequest
+from thinkproxy.app.models.prompt import Prompt
 from thinkproxy.parsers import PromptState
 from thinkproxy.parsers.dialects import THINK
 from thinkproxy.templates.prefill import Prefill
@@ -37,7 +38,8 @@ IN_CHOICE = [{"logprobs": None}, {"logprobs": {"content": [{"token": "a"}]}}, {"
 IN_ENVELOPE = [{"usage": None}, {"usage": USAGE}, {"id": "other"}, {"error": None}, {"x": False}, {"content": "x"}]
 REQUESTS = [{}, OFF, {"tools": TOOLS}, {"stop": "END"}, {"include_reasoning": False}, {"n": 2}]
 REQUESTS += [{"stream_options": {"include_usage": True}}, {"return_token_ids": True}]
-EXACT = (Ability.GIVES_EXACT_TEXT, Ability.PARSES_CALLS, Ability.TOKENIZES, Ability.TAKES_KWARGS)
+EXACT = (Ability.GIVES_TOKEN_IDS, Ability.PARSES_CALLS, Ability.TOKENIZES, Ability.TAKES_KWARGS)
+WORDS = ["", "</think>", " word", " other", "E", "ND", " EN", "é", "Let", " me", " check", " again", "."]
 
 
 def some_model(server):
@@ -50,14 +52,14 @@ def some_model(server):
 
 @pytest.fixture
 def short_ways(monkeypatch):
-    """Whether each event that was offered to the shortcut went that way."""
-    taken, take = [], Shortcut.take
+    """Whether each event that was offered to the fast path went that way."""
+    taken, take = [], FastPath.take
 
     def counting(self, event):
         taken.append((data := take(self, event)) is not None)
         return data
 
-    monkeypatch.setattr(Shortcut, "take", counting)
+    monkeypatch.setattr(FastPath, "take", counting)
     return taken
 
 
@@ -69,7 +71,10 @@ def written(pipeline, form, parts):
         while question := pipeline.question:
             data += pipeline.answer(len(question.text) if isinstance(question, Count) else ["?"] * len(question.runs))
     data = re.sub(rb'_[0-9a-f]{24}|(?<="created_at":)\d+|(?<=id":")\w{9}(?=")', b"0", data + form.end())  # by chance
-    learned = [(sorted(c.repairs), str(c.record.thought), c.misreads and c.misreads.sign) for c in pipeline.choices]
+    pipeline.catch_up()
+    learned = [
+        (c.repairs, str(c.record.thought), c.misreads and c.misreads.sign, c.thought_tokens) for c in pipeline.choices
+    ]
     return events_in(data), learned
 
 
@@ -115,7 +120,7 @@ def random_calls(rng, with_ids):
 def assert_both_ways_agree(monkeypatch, stream, *set_up, **options):
     short = written(*pipeline_for(*set_up, **options), stream)
     with monkeypatch.context() as patch:
-        patch.setattr(Shortcut, "take", lambda *_: None)
+        patch.setattr(FastPath, "take", lambda *_: None)
         assert short == written(*pipeline_for(*set_up, **options), stream)
 
 
@@ -128,7 +133,7 @@ def assert_both_ways_agree(monkeypatch, stream, *set_up, **options):
         (Responses, {"input": "Hello", "tools": [{"type": "function", "name": "weather", "parameters": CITY}]}),
     ],
 )
-def test_arguments_take_the_shortcut_and_give_the_same_calls(server, form, body, short_ways, monkeypatch):
+def test_arguments_take_the_fast_path_and_give_the_same_calls(server, form, body, short_ways, monkeypatch):
     rng, model = random.Random(15), some_model(server)
     for _ in range(15):
         assert_both_ways_agree(monkeypatch, random_calls(rng, with_ids=server == "vllm"), body, form, model)
@@ -140,7 +145,7 @@ def test_arguments_take_the_shortcut_and_give_the_same_calls(server, form, body,
     ("form", "delivery"),
     [(Chat, "reasoning_content"), (Chat, "both"), (Chat, "inline"), (Messages, "both"), (Responses, "both")],
 )
-def test_the_shortcut_gives_what_the_full_way_does(server, form, delivery, short_ways, monkeypatch):
+def test_the_fast_path_gives_what_the_full_way_does(server, form, delivery, short_ways, monkeypatch):
     rng, model = random.Random(10), some_model(server)
     for _ in range(50):
         body = (HELLO | rng.choice(REQUESTS)) if form is Chat else HELLO if form is Messages else {"input": "Hello"}
@@ -149,7 +154,51 @@ def test_the_shortcut_gives_what_the_full_way_does(server, form, delivery, short
     assert sum(short_ways) > 50
 
 
-def test_a_stream_adds_up_to_the_same_whole_reply_by_the_shortcut(short_ways, monkeypatch):
+def counted_stream(rng, source, counts_key):
+    """Words of a thought and of an answer, as `source` gets them, each with the tokens so far."""
+    words = [" word", " other", "E", "ND", " EN", "é"]
+    thought, answer = ([rng.choice(words) for _ in range(rng.choice([5, 500]))] for _ in range(2))
+    thought = rng.choice([thought, ["Let", " me", " check", " again", "."] * 120])
+    chunks = []
+    for made, text in enumerate([*thought, "</think>", *answer, ""], 1):
+        entry = {"index": 0, "text": text} if source == "completion" else {"index": 0, "delta": {"content": text}}
+        if source == "fields" and made <= len(thought) + 1:
+            entry["delta"] = {"reasoning_content": text.removesuffix("</think>")}
+        entry |= {"token_ids": [WORDS.index(text)]} if source == "tokens" else {}
+        usage = {"prompt_tokens": 9, "completion_tokens": made, "total_tokens": 9 + made}
+        counts = usage if counts_key == "usage" else {"prompt_n": 9, "predicted_n": made, "predicted_ms": made / 7}
+        event = {"id": "x", "choices": [entry | {"finish_reason": None if text else "stop"}], counts_key: counts}
+        chunks.append(b"data: %b\n\n" % json.dumps(event).encode())
+    return [*chunks, DONE]
+
+
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        ({"stop": ["END", "\n\nHuman:"]}, {}),
+        ({"thinking_token_budget": 300}, {}),
+        ({"stop": "Never", "include_reasoning": False}, {}),
+        ({}, {"break_loops": True}),
+    ],
+    ids=["stop strings", "budget", "hiding", "loops"],
+)
+@pytest.mark.parametrize("source", ["raw", "tokens", "completion", "fields"])
+def test_no_feature_or_source_turns_the_fast_path_off(source, fields, options, short_ways, monkeypatch):
+    server = {"raw": "llama-server", "tokens": "vllm", "completion": "trtllm-serve", "fields": "sglang"}[source]
+    samples = (ParserSample(PromptState.OPEN, False, True),)
+    model = model_of(server=server, can=(*CONTINUING, *EXACT[:1] * (source == "tokens")), parser_samples=samples)
+    model.adapter = model.adapter.knowing({"parses": True, Ability.GIVES_RAW_TEXT: False})
+    model.adapter.spelling.texts.update(enumerate(WORDS))
+    body = HELLO | fields | {"stream_options": {"include_usage": True}}
+    reading, rng = pipeline_for(body, model=model, **options)[0].readers[0].reading, random.Random(22)
+    assert reading.source == source
+    for _ in range(6):
+        stream = counted_stream(rng, source, reading.counts_key)
+        assert_both_ways_agree(monkeypatch, stream, body, Chat, model, **options)
+    assert sum(short_ways) > 0.8 * len(short_ways) > 400
+
+
+def test_a_stream_adds_up_to_the_same_whole_reply_by_the_fast_path(short_ways, monkeypatch):
     def whole(stream):
         pipeline, form = pipeline_for(HELLO, encoder=(completion := Completion()))
         for part in stream:
@@ -160,13 +209,13 @@ def test_a_stream_adds_up_to_the_same_whole_reply_by_the_shortcut(short_ways, mo
     streams = [random_stream(rng) for _ in range(60)]
     short = list(map(whole, streams))
     assert sum(short_ways) > 50
-    monkeypatch.setattr(Shortcut, "take", lambda *_: None)
+    monkeypatch.setattr(FastPath, "take", lambda *_: None)
     assert short == list(map(whole, streams))
 
 
 @pytest.mark.parametrize("fields", [{}, OFF, {"tools": TOOLS}], ids=["thought", "answer", "tools"])
 @pytest.mark.parametrize("server", ["openai", "trtllm-serve", "vllm"])
-def test_words_take_the_shortcut_also_with_null_usage(server, fields, short_ways):
+def test_words_take_the_fast_path_also_with_null_usage(server, fields, short_ways):
     pipeline, _ = pipeline_for(HELLO | fields, model=some_model(server))
     for _ in range(20):
         pipeline.feed(chunk(" word", entry={"token_ids": [0]}, usage=None))
@@ -190,7 +239,7 @@ def test_a_bracket_amid_words_is_still_noticed_where_it_matters(place, odd, shor
 
 
 @pytest.mark.parametrize("word", [" word", "[", "<b>", "\n"])
-def test_an_argument_that_the_server_holds_back_takes_the_shortcut(word, short_ways):
+def test_an_argument_that_the_server_holds_back_takes_the_fast_path(word, short_ways):
     pipeline, _ = pipeline_for(HELLO | {"tools": TOOLS}, model=some_model("vllm"))
     tokens = [TOKENS[text] for text in (" word", "</think>", OPENING, *[word, " other"] * 50, CLOSING)]
     data = b"".join(pipeline.feed(chunk({}, entry={"token_ids": [token]})) for token in tokens)
@@ -206,12 +255,12 @@ def test_a_field_that_is_false_is_kept():
 
 
 def test_a_paused_choice_goes_on_in_another_reply():
-    model = model_of()
+    model = model_of(can=CONTINUING, parses=False)
     pipeline, _ = pipeline_for(HELLO | {"think": True, "response_format": SCHEMA, "n": 2}, model=model)
     data = pipeline.feed(chunk("A</think>x", index=0) + chunk("B</think>x", index=1))
     assert (pipeline.over, [choice.ending for choice in pipeline.choices]) == (True, [Ending.PAUSED] * 2)
     data += pipeline.end_paused(pipeline.choices[0], "length")
-    request = UpstreamRequest({}, Reading(), Prefill("B", closed=True))
+    request = UpstreamRequest({}, Reading(prefill=Prefill("B", closed=True)))
     pipeline.begin(request, Prompt(PromptState.CLOSED, THINK, "prefill"), pipeline.choices[1])
     data += b"".join(map(pipeline.feed, [chunk("{"), chunk("1"), chunk("2"), chunk("}", "stop"), DONE]))
     chunks = [event["choices"][0] for event in events_in(data)]

@@ -7,16 +7,16 @@ import itertools
 import pytest
 from pydantic import TypeAdapter
 
-from offline import HELLO, model_of, plan_for, prompt_in
+from offline import CONTINUING, HELLO, model_of, plan_for, request_of
 from support import OFF, SCHEMA, TOOLS, source_of
 from thinkproxy.app.adapters import KINDS, Ability, Facts
-from thinkproxy.app.adapters.facts import Filing
-from thinkproxy.app.models.model import Prompt
+from thinkproxy.app.adapters.facts import ParserSample
+from thinkproxy.app.models.prompt import Prompt
 from thinkproxy.app.planning.draft import Draft
 from thinkproxy.parsers import PromptState
 
 NO_SWITCH = source_of().replace("enable_thinking is defined", "false")
-SPLITS = {"parses": True, "filings": (Filing(PromptState.OPEN, False, True),)}
+SPLITS = {"parses": True, "parser_samples": (ParserSample(PromptState.OPEN, False, True),)}
 
 
 def test_a_request_without_controls_is_sent_as_it_came():
@@ -74,9 +74,10 @@ def test_a_switch_that_the_prompt_does_not_show_is_reported():
 
 
 def test_without_a_switch_the_thought_is_shut_by_prefill_or_the_wish_is_reported():
-    assert prompt_in(plan_for({"think": False}, model_of(NO_SWITCH)).continuation).endswith("<think>\n\n</think>\n\n")
+    model = model_of(NO_SWITCH, can=CONTINUING)
+    assert request_of(plan_for({"think": False}, model), model).body["prompt"].endswith("<think>\n\n</think>\n\n")
     plan = plan_for({"think": False}, model_of(NO_SWITCH, can=[Ability.TAKES_KWARGS]))
-    assert (plan.continuation, plan.prefill, plan.ignored) == (None, None, ("think",))
+    assert (plan.prefill, plan.ignored) == (None, ("think",))
 
 
 @pytest.mark.parametrize(
@@ -90,12 +91,12 @@ def test_without_a_switch_the_thought_is_shut_by_prefill_or_the_wish_is_reported
     ],
 )
 def test_the_budget(fields, reserve, budget):
-    assert plan_for(fields, answer_reserve=reserve).budget == budget
+    assert plan_for(fields, model_of(can=CONTINUING), answer_reserve=reserve).budget == budget
 
 
 def test_a_schema_waits_for_the_thought_unless_the_server_sees_to_that():
     fields = {"think": True, "response_format": SCHEMA, "max_tokens": 50, "n": 2}
-    plan = plan_for(fields)
+    plan = plan_for(fields, model_of(can=CONTINUING))
     assert "response_format" not in plan.body
     rest = plan.rest_after(20)
     assert (rest["response_format"], rest["max_tokens"], "n" in rest) == (SCHEMA, 30, False)
@@ -109,15 +110,15 @@ def test_stop_strings_are_taken_over_only_where_a_thought_can_come():
 
 def test_a_paused_turn_becomes_the_prompts_end():
     messages = [*HELLO["messages"], {"role": "assistant", "reasoning_content": "First we"}]
-    plan = plan_for({"messages": messages, "continue_final_message": True})
+    plan = plan_for({"messages": messages, "continue_final_message": True}, model := model_of(can=CONTINUING))
     assert (plan.body["messages"], plan.prefill.reasoning) == (HELLO["messages"], "First we")
-    assert prompt_in(plan.continuation).endswith("assistant\n<think>\nFirst we")
+    assert request_of(plan, model).body["prompt"].endswith("assistant\n<think>\nFirst we")
 
 
 def test_a_probe_replaces_the_facts_and_they_survive_json():
-    model = model_of(special_tokens={2: "<|im_end|>"}, **SPLITS)
+    model = model_of(server="vllm", special_tokens={2: "<|im_end|>"}, **SPLITS)
     before = model.facts
-    plan_for({"thinking_token_budget": 5}, model)
-    assert (before.can(Ability.CONTINUES), model.facts.can(Ability.CONTINUES)) == (False, True)
+    plan_for({"guided_regex": "a"}, model)
+    assert [facts.can(Ability.READS_GUIDED_FIELDS) for facts in (before, model.facts)] == [False, True]
     codec = TypeAdapter(Facts)
     assert codec.validate_json(codec.dump_json(model.facts)) == model.facts

@@ -35,7 +35,7 @@ def misfiling():
     ids=["400", "500", "429", "503", "redirect", "hang-up"],
 )
 def test_a_probe_that_failed_is_made_again_and_readiness_waits(misfiling, failure, monkeypatch):
-    monkeypatch.setattr("thinkproxy.app.models.probe._TRIES_BEFORE_READY", 1000)
+    monkeypatch.setattr("thinkproxy.app.models.inquiry._TRIES_BEFORE_READY", 1000)
     misfiling.probe_script = failure
     with proxy(misfiling.url, wait_for="live", template=TEMPLATE) as client:
         assert answers(f"{client.url}/thinkproxy/ready", 503)
@@ -52,13 +52,13 @@ def test_a_server_that_refuses_every_probe_is_served_and_examined_all_the_same(u
 
 
 def test_a_probe_that_queues_costs_neither_the_request_nor_the_rest_of_its_plan(monkeypatch):
-    monkeypatch.setattr("thinkproxy.app.models.probe.PATIENCE", 0.2)
+    monkeypatch.setattr("thinkproxy.app.models.inquiry.PATIENCE", 0.2)
     with standin.serve(owner="acme", fields=None) as server, proxy(server.url, template=TEMPLATE) as client:
         server.probe_script, server.script = Script(wait=600), "Say END.</think>4 END more"
         before = len(probes_of(server))
         reply = client.ask(think=True, stop="END")
         assert (reply.fields, reply.ignored) == (("Say END.", "4 "), "think")
-        monkeypatch.setattr("thinkproxy.app.models.probe.PATIENCE", 600)  # a second wait would outlast the client
+        monkeypatch.setattr("thinkproxy.app.models.inquiry.PATIENCE", 600)  # a second wait would outlast the client
         assert client.ask(think=True, stop="END").fields == ("Say END.", "4 ")
         assert len(probes_of(server)) == before + 1
 

@@ -5,9 +5,9 @@ from test_splitter import CLOSED, NAMED, OPEN, UNDECIDED, fields
 
 from thinkproxy.parsers import Splitter
 from thinkproxy.parsers.dialects import THINK
-from thinkproxy.parsers.rejoin import Habits, Rejoiner
+from thinkproxy.parsers.rejoin import Rejoiner, ServerSplit
 
-RIGHT, INSIDE = Habits(splits_open=True), Habits(splits_open=True, misfiles_closed=True)
+RIGHT, INSIDE = ServerSplit(splits_open=True), ServerSplit(splits_open=True, misfiles_closed=True)
 
 
 @pytest.mark.parametrize(
@@ -17,13 +17,13 @@ RIGHT, INSIDE = Habits(splits_open=True), Habits(splits_open=True, misfiles_clos
         (THINK, OPEN, RIGHT, [("", "Hi")], ("", "Hi")),
         (THINK, OPEN, RIGHT, [("No trace of a closer.", "")], ("No trace of a closer.", "")),
         (THINK, OPEN, RIGHT, [("Strip `", ""), ("", "` first.</think>Hi")], ("Strip `</think>` first.", "Hi")),
-        (THINK, OPEN, Habits(), [("", "Hm.</think>Hi")], ("Hm.", "Hi")),
+        (THINK, OPEN, ServerSplit(), [("", "Hm.</think>Hi")], ("Hm.", "Hi")),
         (THINK, CLOSED, INSIDE, [("H", ""), ("i", "")], ("", "Hi")),
-        (THINK, CLOSED, Habits(), [("Hm.", "Hi")], ("Hm.", "Hi")),
-        (THINK, UNDECIDED, Habits(), [("", "Say "), (" twice", "")], ("", "Say <think> twice")),
-        (NAMED["Gemma 4"], UNDECIDED, Habits(), [("", "One."), ("Hm.", ""), ("", "Two.")], ("Hm.", "One.Two.")),
-        (NAMED["Harmony"], UNDECIDED, Habits(), [("", "One."), ("Hm.", ""), ("", "Two.")], ("Hm.", "One.Two.")),
-        (None, UNDECIDED, Habits(), [("a </think>", ""), (" b", "Hi")], ("a </think> b", "Hi")),
+        (THINK, CLOSED, ServerSplit(), [("Hm.", "Hi")], ("Hm.", "Hi")),
+        (THINK, UNDECIDED, ServerSplit(), [("", "Say "), (" twice", "")], ("", "Say <think> twice")),
+        (NAMED["Gemma 4"], UNDECIDED, ServerSplit(), [("", "One."), ("Hm.", ""), ("", "Two.")], ("Hm.", "One.Two.")),
+        (NAMED["Harmony"], UNDECIDED, ServerSplit(), [("", "One."), ("Hm.", ""), ("", "Two.")], ("Hm.", "One.Two.")),
+        (None, UNDECIDED, ServerSplit(), [("a </think>", ""), (" b", "Hi")], ("a </think> b", "Hi")),
     ],
 )
 def test_rejoining(dialect, state, habits, deltas, expected):
@@ -51,5 +51,5 @@ def test_a_right_split_streams_at_once():
 
 @pytest.mark.parametrize(("json_expected", "expected"), [(True, ("", '{"a": "<think>"}')), (False, ('"}', '{"a": "'))])
 def test_a_whole_response_is_reordered_only_to_mend_json(json_expected, expected):
-    rejoiner = Rejoiner(Splitter(THINK, CLOSED), CLOSED, Habits(), json_expected=json_expected)
+    rejoiner = Rejoiner(Splitter(THINK, CLOSED), CLOSED, ServerSplit(), json_expected=json_expected)
     assert fields(rejoiner.feed_whole('"}', '{"a": "') + rejoiner.finish(complete=True)) == expected

@@ -7,8 +7,8 @@ import pytest
 
 from offline import HELLO, chunk, pipeline_for
 from support import events_in, joined
+from thinkproxy.app.generation.fast import FastPath
 from thinkproxy.app.generation.relay import Relay
-from thinkproxy.app.generation.shortcut import Shortcut
 from thinkproxy.app.transport.reply import Reply
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -41,9 +41,9 @@ def test_it_does_not_matter_how_events_are_packed(events_per_chunk, chunks_per_r
     assert events[-1]["choices"][0]["finish_reason"] == "stop"
 
 
-def test_a_read_of_several_chunks_is_offered_to_the_shortcut_event_by_event(monkeypatch):
-    offered, take = [], Shortcut.take
-    monkeypatch.setattr(Shortcut, "take", lambda self, event: offered.append(event) or take(self, event))
+def test_a_read_of_several_chunks_is_offered_to_the_fast_path_event_by_event(monkeypatch):
+    offered, take = [], FastPath.take
+    monkeypatch.setattr(FastPath, "take", lambda self, event: offered.append(event) or take(self, event))
     pipeline, _ = pipeline_for(HELLO)
     asyncio.run(relayed(pipeline, events_per_chunk=1, chunks_per_read=7))
     assert offered == EVENTS[1:]

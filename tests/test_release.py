@@ -30,6 +30,7 @@ from support import (
     process,
     proxy,
     proxy_process,
+    source_of,
 )
 from thinkproxy.app import create_app
 from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read_prompt
@@ -232,7 +233,8 @@ class Events:
         return client
 
     def continued_turns(self):
-        self.upstream.script = lambda request: "{}" if "prompt_token_ids" in request else "a b c d e</think>Hi"
+        self.upstream.script = lambda request: "{}" if "prompt" in request else "a b c d e</think>Hi"
+        self.upstream.template = source_of()
         client = self.start(template=self.checkpoint)
         client.ask(thinking_token_budget=2)
         client.ask(think=True, response_format=SCHEMA)
@@ -248,7 +250,8 @@ class Events:
         return client
 
     def calls_from_text(self):
-        self.upstream.script = lambda request: '{"city": "Oslo"}}' if "prompt_token_ids" in request else "Hm.</think>No"
+        self.upstream.script = lambda request: '{"city": "Oslo"}}' if "Hm." in request["prompt"] else "Hm.</think>No"
+        self.upstream.template = source_of()
         client = self.start(template=self.checkpoint)
         client.post(tools=TOOLS, tool_choice="required")
         self.upstream.script = "Hm.</think>" + CALL.removesuffix("</tool_call>")  # which the stand-in leaves as text
@@ -257,7 +260,8 @@ class Events:
 
     def a_thought_that_loops(self):
         loop = "Wait, perhaps I should check that once more. " * 80
-        self.upstream.script = lambda request: "Hi" if "prompt_token_ids" in request else loop
+        self.upstream.script = lambda request: "Hi" if "prompt" in request else loop
+        self.upstream.template = source_of()
         client = self.start(template=self.checkpoint, break_loops=True)
         client.ask()
         return client

@@ -15,7 +15,7 @@ UNDECIDED_GEMMA = (
 
 def through_vllm(tokens, template=None):
     """`tokens` pairs each token's text with the field in which vLLM's parser has put it, if any."""
-    model = model_of(template, "vllm", can=[Ability.GIVES_EXACT_TEXT], parses=True)
+    model = model_of(template, "vllm", can=[Ability.GIVES_TOKEN_IDS], parses=True)
     model.adapter.spelling.texts.update(enumerate(text for text, _ in tokens))
     pipeline, _ = pipeline_for(HELLO, model=model)
     chunks = [chunk({key: text} if key else {}, entry={"token_ids": [i]}) for i, (text, key) in enumerate(tokens)]

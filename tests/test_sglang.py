@@ -6,11 +6,10 @@ import pytest
 
 import differential
 import long_runs
-from offline import model_of, plan_for
+from offline import model_of, plan_for, request_of
 from rigs import sglang
 from support import CALL, DOCTORS_SCRIPTS, OFF, SCHEMA, TOOLS, both_ways, command, proxy, source_of
 from thinkproxy.app.adapters import Ability
-from thinkproxy.app.planning.upstream_request import prepare_request
 
 PARSERS = ("--reasoning-parser", "qwen3", "--tool-call-parser", "qwen")
 CITY = '{"city": "Oslo"}'
@@ -116,6 +115,6 @@ def test_a_loop_is_broken(server, stream):
 
 def test_a_parser_that_would_lose_the_markers_is_left_to_split():
     model = model_of(server="sglang", parses=True)
-    model.adapter = model.adapter.with_ability(Ability.GIVES_RAW_TEXT, False)
+    model.adapter = model.adapter.knowing({Ability.GIVES_RAW_TEXT: False})
     plan = plan_for({}, model)
-    assert prepare_request(plan, model.adapter, plan.body, None).body["separate_reasoning"] is True
+    assert request_of(plan, model).body["separate_reasoning"] is True

@@ -8,7 +8,7 @@ from thinkproxy.app.generation.stages.hiding import Hiding
 from thinkproxy.app.generation.stages.misreads import Misreads
 from thinkproxy.app.generation.stages.record import Record
 from thinkproxy.app.generation.stages.stops import Stops
-from thinkproxy.app.models.model import Prompt
+from thinkproxy.app.models.prompt import Prompt
 from thinkproxy.parsers import Kind, Piece, PromptState
 from thinkproxy.parsers.dialects import THINK
 
@@ -80,11 +80,20 @@ def test_calls_are_numbered_without_gaps_whatever_the_server_does():
         call(index=3, id="b", function={"name": "g"}),
         call(function={"name": "h"}),
     ]
-    assert [piece.call.number for piece in fed(Calls(), *parts, server_called=True).pieces] == [0, 0, 1, 2]
+    assert [piece.call.number for piece in fed(Calls(), *parts).pieces] == [0, 0, 1, 2]
+
+
+def test_a_servers_id_is_kept_only_where_it_means_something():
+    def ids(*given):
+        calls = [call(index=index, id=each, function={"name": "f"}) for index, each in enumerate(given)]
+        return [piece.call.fields["id"] for piece in fed(Calls(), *calls).pieces]
+
+    assert len({*ids("call_0", "call_0", None), *ids("call_0")} - {"call_0", None}) == 4
+    assert ids("functions.f:3", "x" * 80) == ["functions.f:3", "x" * 80]
 
 
 def test_a_reply_whose_only_call_was_a_draft_ends_with_stop():
-    fed(stage := Calls(), server_called=True)
+    stage = Calls()
     assert (fed(stage, finish="tool_calls", ending=Ending.FINISHED).finish, stage.repair) == ("stop", "draft_call")
 
 
@@ -111,8 +120,10 @@ def test_misreads_are_seen_across_deltas_and_not_after_a_thought():
         stage = Misreads(Prompt(state, THINK, "local"))
         for piece in pieces:
             fed(stage, piece)
+        fed(stage, ending=Ending.FINISHED)
         return stage.sign
 
     assert sign(PromptState.CLOSED, answer("Hm.</th"), answer("ink>Hi")) == "end_marker_in_answer"
+    assert sign(PromptState.CLOSED, answer('It ends at "</think>", you see.')) is None
     assert sign(PromptState.UNDECIDED, thought("Hm."), answer("Use </think>")) is None
     assert sign(PromptState.OPEN, thought("Hi"), Piece(Kind.RETRACTION, "Hi")) == "never_closed"

@@ -73,14 +73,11 @@ def test_tags_that_nobody_has_seen_are_read_although_they_are_special_tokens(sta
 @pytest.mark.parametrize(("source", "thought"), [(THINKING, "Hm.</think>"), (template(), "")], ids=["thinks", "plain"])
 def test_a_choice_is_enforced_on_a_server_with_no_parser(start, upstream, write, source, thought):
     def script(request):
-        if "prompt_token_ids" in request:
-            prompt = "".join(map(chr, request["prompt_token_ids"]))
-            assert f"{thought}<|act|>" in prompt
+        if f"{thought}<|act|>" in (prompt := request["prompt"]).rpartition("assistant")[2]:
             return UNSEEN_CALL.removeprefix(prompt[prompt.rindex("<|act|>") :])
-        return thought + (UNSEEN_CALL * 2 if request["messages"][0]["content"] == "twice" else "No need.")
+        return thought + (UNSEEN_CALL * 2 if "twice" in prompt else "No need.")
 
-    upstream.script = script
-    upstream.routes["/_internal/tokenize"] = lambda got: (200, {"tokens": list(map(ord, got.body["prompt"]))})
+    upstream.script, upstream.template = script, source
     client = start(template=write("t.jinja", source))
     for api in "whole", "stream", "responses", "messages":
         assert calls_on(api, client, "Hello", choice="required") == [OSLO]

@@ -35,10 +35,10 @@ def detect(cards: list[Card], server_header: str = "") -> type[Adapter]:
     return Ollama if Ollama.recognises(cards) else Plain
 
 
-async def adapter_for(kind: type[Adapter], card: Card, ask: Lookups) -> Adapter:
+async def adapter_for(kind: type[Adapter], card: Card, lookups: Lookups) -> Adapter:
     """The adapter for one model. Behind a switchboard, that is the adapter of the server which runs the model."""
     if prefix := kind.route_to(card):
-        cards = cards_in(await ask.under(prefix).patiently().get("/v1/models"))
+        cards = cards_in(await lookups.under(prefix).patiently().get("/v1/models"))
         if cards and (behind := detect(cards)) is not kind:
             return behind(Facts(cards[0], prefix))
     return kind(Facts(card))

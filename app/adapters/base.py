@@ -1,12 +1,14 @@
-"""What every adapter does. An adapter holds no state: learning something gives a new one."""
+"""The questions that every adapter answers. An adapter holds no state: learning something gives a new one."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from ...parsers import PromptState
 from ...parsers.noise import Noise
+from ...parsers.rejoin import ServerSplit
 from ...templates import probes
 from ...templates.history import PART
 from ...templates.messages import sketch
@@ -18,10 +20,14 @@ from ...templates.switches import Setting
 from ...templates.vocabulary import Vocabulary
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups, Unavailable
-from . import continuation, fields, parser_probe, special_tokens, tool_probe
-from .facts import Ability, Card, Facts, Traits
-from .reading import Reading
-from .spelling import Spelling, separated, split_runs
+from . import fields, special_tokens
+from .facts import Ability, Card, Facts, Findings, Traits
+from .spelling import Spelling
+
+#: Asks a server one question. It raises Unavailable if there is no answer.
+Probe = Callable[["Adapter", Lookups], Awaitable[Findings]]
+
+_TRUSTED = ServerSplit()
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class Adapter:
     """Speaks to one kind of server about one model, whose local files and cached token texts it carries along."""
 
     traits: ClassVar[Traits]
+    #: Run in order, before the model's first request.
+    first_probes: ClassVar[tuple[Probe, ...]] = ()
+    #: For the abilities that only some requests need. Each is run when the first of those comes.
+    later_probes: ClassVar[Mapping[Ability, Probe]] = {}
+    #: What every server of the kind can do. It lacks any other ability that no probe is for.
+    assumed: ClassVar[frozenset[Ability]] = frozenset({Ability.TAKES_KWARGS, Ability.PARSES_CALLS})
 
     facts: Facts
     template: Renderer | None = None
@@ -56,82 +68,13 @@ class Adapter:
         """The server turns thinking on and off, and takes an effort, whatever a local template shows."""
         return False
 
-    def with_facts(self, **facts: Any) -> Self:
-        return replace(self, facts=replace(self.facts, **facts))
+    @cached_property
+    def noise(self) -> Mapping[bool, Noise]:
+        """The special tokens that are no markers, by whether calls are read."""
+        return {calls: special_tokens.noise_of(self.facts, with_calls=calls) for calls in (False, True)}
 
-    def with_ability(self, ability: Ability, can: object) -> Self:
-        return self.with_facts(abilities={**self.facts.abilities, ability: bool(can)})
-
-    @classmethod
-    def route_to(cls, card: Card) -> str:
-        """The path under which a router such as llama-swap offers the routes of the model's own server."""
-        return ""
-
-    # Looking things up
-
-    async def identity(self, ask: Lookups) -> object:
-        """Something that changes when the server comes back with another template."""
-        prompt = await self.render(ask, self.probe()) or ""
-        return prompt.rpartition(probes.QUESTION)[2]
-
-    async def own_template(self, ask: Lookups) -> Checkpoint | None:
-        return None
-
-    async def tokenizer_place(self, ask: Lookups) -> str | None:
-        """The folder or hub id of the model's tokenizer, where the server names one beside its model list."""
-        return None
-
-    async def render(self, ask: Lookups, request: Json) -> str | None:
-        """The prompt as the server renders it. None if it does not, or if the template refuses the request."""
-        try:
-            return await self._render(ask, request)
-        except Unavailable as error:
-            if error.status != 500:
-                raise
-        # Some servers report a template's refusal as a fault. It is one if the server is well, and says so again.
-        await self.tokenize(ask, probes.QUESTION)
-        try:
-            return await self._render(ask, request)
-        except Unavailable as error:
-            if error.status != 500:
-                raise
-            return None
-
-    async def _render(self, ask: Lookups, request: Json) -> str | None:
-        return None
-
-    async def tokenize(self, ask: Lookups, text: str) -> list[int] | None:
-        """The text's tokens, from the server's tokenizer."""
-        return None
-
-    async def detokenize(self, ask: Lookups, tokens: list[int]) -> str | None:
-        """The tokens' text, from the server's tokenizer, special tokens included."""
-        return None
-
-    async def decode(self, ask: Lookups, runs: list[list[int]]) -> list[str] | None:
-        """The text of each run of tokens, in one look-up."""
-        tokens = separated(runs, list(self.facts.separator))
-        if self.vocabulary and self.facts.decodes_locally:
-            text = dig(await asyncio.to_thread(self.vocabulary.decode_each, [tokens]), 0)
-        else:
-            text = await self.detokenize(ask, tokens)
-        return split_runs(text, len(runs)) if text else None
-
-    async def encode(self, ask: Lookups, text: str) -> list[int] | None:
-        """The text's tokens, from the server's tokenizer or else the local one."""
-        if self.facts.can(Ability.TOKENIZES):
-            return await self.tokenize(ask, text)
-        return await asyncio.to_thread(self.vocabulary.encode, text) if self.vocabulary else None
-
-    async def prompt_tokens(self, ask: Lookups, request: Json) -> list[int] | None:
-        """The whole prompt, media aside."""
-        if not self.counts_tokens:
-            return None
-        drawn = sketch(request, shorten=False)
-        prompt = await self.render(ask, drawn) or (self.template and await self.template.render(drawn))
-        return await self.encode(ask, prompt) if prompt else None
-
-    # Learning
+    def knowing(self, findings: Findings) -> Self:
+        return replace(self, facts=self.facts.updated(findings))
 
     def probe(self, setting: Setting | None = None, **more: Any) -> Json:
         """A request for this model with one short question."""
@@ -139,55 +82,124 @@ class Adapter:
         kwargs = {"chat_template_kwargs": dict(setting.kwargs)} if setting and setting.kwargs else {}
         return {"model": self.facts.card.id, "messages": [probes.user(question)], **kwargs, **more}
 
-    async def study_routes(self, ask: Lookups) -> Self:
-        """Learn what the server offers for this model. The profile and the local files are known by now."""
-        tokens = await self.tokenize(ask, probes.QUESTION)
-        return self.with_ability(Ability.TOKENIZES, tokens is not None)
+    # Which routes it has. Each gives None where the server lacks it.
 
-    async def study_parser(self, ask: Lookups) -> Self:
-        """Learn what the server's reasoning parser does with the output of a model that has markers."""
-        filings = await parser_probe.filings(self, ask)
-        parses = any(filing.as_reasoning for filing in filings) or self.facts.parses
-        return self.with_facts(filings=filings, parses=parses)
+    @classmethod
+    def route_to(cls, card: Card) -> str:
+        """The path under which a router such as llama-swap offers the routes of the model's own server."""
+        return ""
 
-    async def study_tools(self, ask: Lookups) -> Self:
-        """Learn what must be known of the tool parser even for requests without tools."""
-        return self
+    async def identity(self, lookups: Lookups) -> object:
+        """Something that changes when the server comes back with another template."""
+        prompt = await self.render(lookups, self.probe()) or ""
+        return prompt.rpartition(probes.QUESTION)[2]
 
-    async def study_ability(self, ask: Lookups, ability: Ability) -> Self:
-        """Probe an ability that only some requests need, when the first of them comes."""
-        trial, prefill = self.probe(self.profile.setting_for(PromptState.OPEN)), Prefill(probes.THOUGHT, closed=True)
-        match ability:
-            case Ability.CONTINUES:
-                return self.with_ability(ability, await self.continue_turn(ask, trial, prefill))
-            case Ability.CONTINUES_WITH_MEDIA:  # media can travel only in messages
-                return self.with_ability(ability, await continuation.as_message(self, ask, trial, prefill))
-            case Ability.FORCES_A_CALL | Ability.FORCES_NAMED_CALL:
-                found = await tool_probe.forced_choice(self, ask, named=ability is Ability.FORCES_NAMED_CALL)
-                return self.with_facts(abilities={**self.facts.abilities, **found})
-        return self.with_ability(ability, ability in (Ability.TAKES_KWARGS, Ability.PARSES_CALLS))
+    async def own_template(self, lookups: Lookups) -> Checkpoint | None:
+        return None
 
-    def with_tool_parser(self, has_one: object) -> Self:
-        """On most servers, it is the tool parser that enforces a tool choice."""
-        abilities = (Ability.PARSES_CALLS, Ability.FORCES_A_CALL, Ability.FORCES_NAMED_CALL)
-        return self.with_facts(abilities={**self.facts.abilities, **dict.fromkeys(abilities, bool(has_one))})
+    async def tokenizer_place(self, lookups: Lookups) -> str | None:
+        """The folder or hub id of the model's tokenizer, where the server names one beside its model list."""
+        return None
 
-    async def vanishing_markers(self, ask: Lookups) -> bool:
-        """Whether the server deletes the model's end marker whatever it is asked."""
+    async def render(self, lookups: Lookups, request: Json) -> str | None:
+        """The prompt as the server renders it. None also if the template refuses the request."""
+        try:
+            return await self._render(lookups, request)
+        except Unavailable as error:
+            if error.status != 500:
+                raise
+        # Some servers report a template's refusal as a fault. It is one if the server is well, and says so again.
+        await self.tokenize(lookups, probes.QUESTION)
+        try:
+            return await self._render(lookups, request)
+        except Unavailable as error:
+            if error.status != 500:
+                raise
+            return None
+
+    async def _render(self, lookups: Lookups, request: Json) -> str | None:
+        return None
+
+    async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
+        """The text's tokens, from the server's tokenizer."""
+        return None
+
+    async def decode(self, lookups: Lookups, runs: list[list[int]]) -> list[str] | None:
+        """The text of each run of tokens, special ones included."""
+        return None
+
+    async def encode(self, lookups: Lookups, text: str) -> list[int] | None:
+        """The text's tokens, from the server's tokenizer or else the local one."""
+        if self.facts.can(Ability.TOKENIZES):
+            return await self.tokenize(lookups, text)
+        return await asyncio.to_thread(self.vocabulary.encode, text) if self.vocabulary else None
+
+    async def prompt_tokens(self, lookups: Lookups, request: Json) -> list[int] | None:
+        """The whole prompt, media aside."""
+        if not self.counts_tokens:
+            return None
+        drawn = sketch(request, shorten=False)
+        prompt = await self.render(lookups, drawn) or (self.template and await self.template.render(drawn))
+        return await self.encode(lookups, prompt) if prompt else None
+
+    # How the model's text can be had. Each takes a chat request, and leaves it unchanged.
+
+    async def raw_request(self, lookups: Lookups, body: Json, *, reads_all_calls: bool) -> Json | None:
+        """The request with no parser in its way, or None. Without `reads_all_calls`, a tool parser must stay."""
+        return None
+
+    def parsed_request(self, body: Json) -> Json:
+        """The request under which the server's parsers do the least harm."""
+        return body
+
+    def split_of(self, body: Json, prefill: Prefill | None = None) -> ServerSplit:
+        """What the server's reasoning parser will do with the reply."""
+        if not self.facts.parser_samples:
+            return _TRUSTED
+        switch = self.profile.switch
+        is_switched = bool(switch and switch.names & (body.get("chat_template_kwargs") or {}).keys())
+        # The sample of a request like this one comes last, and so wins.
+        samples = sorted(self.facts.parser_samples, key=lambda sample: sample.with_kwargs == is_switched)
+        as_reasoning = {sample.state: sample.as_reasoning for sample in samples}
+        misfiles = as_reasoning.get(PromptState.CLOSED, False)
+        return ServerSplit(splits_open=misfiles or as_reasoning.get(PromptState.OPEN, False), misfiles_closed=misfiles)
+
+    def as_completion(self, body: Json) -> Json | None:
+        """The request for /v1/completions, but for its prompt. None if that route cannot carry all of it."""
+        return None
+
+    async def whole_prompt(self, lookups: Lookups, body: Json) -> str | None:
+        """For /v1/completions: the very prompt that the chat route would give the model."""
+        return await self.render(lookups, body)
+
+    def can_continue(self, body: Json) -> bool:
+        """Whether anything in this request rules out continuing its turn."""
+        return True
+
+    async def continued(self, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
+        """The chat request that goes on from `prefill` with its prompt in token ids, where the server takes those."""
+        return None
+
+    def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
+        """The ways to write a final assistant message that might render as `prefill`, whose text is `text`."""
+        return [{"content": text}, {"reasoning_content": prefill.reasoning, "content": prefill.answer}]
+
+    def can_stream(self, body: Json) -> bool:
+        """Whether a stream would be taken too, and add up to the same reply."""
+        return all(body.get(name) is None or body[name] is False for name in fields.ONLY_WHOLE)
+
+    def loses_order(self, body: Json) -> bool:
+        """Whether only a stream would show that a call was made inside the thought."""
         return False
 
-    # Sending a request
+    # How it spells a wish. Those with no result change `body`.
 
     def history_form(self) -> str | None:
         return self.traits.thought_part if self.profile.history == PART else self.profile.history
 
-    def prepare(self, body: Json, prefill: Prefill | None, *, reads_calls: bool) -> Reading:
-        """Change `body` to ask for raw or exact text, where that does no harm."""
-        return self.as_it_is(body)
-
-    def as_it_is(self, body: Json) -> Reading:
-        """How to read the reply to a request that has not been prepared."""
-        return Reading(habits=parser_probe.habits(self.facts, body))
+    def delays_grammar(self, body: Json) -> bool:
+        """Whether a constraint binds only after the thought."""
+        return bool(self.facts.parses)
 
     def enforce_tool_choice(self, body: Json) -> None:
         """Spell a named tool choice so that the server obeys it."""
@@ -199,79 +211,9 @@ class Adapter:
     def note_thinking(self, body: Json, *, thinks: bool, is_in_prompt: bool) -> None:
         """Tell the server in its own way whether the model is to think. `is_in_prompt`: the switch has been set."""
 
-    def can_stream(self, body: Json) -> bool:
-        """Whether a stream would be taken too, and add up to the same reply."""
-        return all(body.get(name) is None or body[name] is False for name in fields.ONLY_WHOLE)
-
-    def loses_order(self, body: Json) -> bool:
-        """Whether only a stream would show that a call was made inside the thought."""
-        return False
-
-    def can_continue(self, body: Json) -> bool:
-        """Whether anything in this request rules out continuing its turn."""
-        return True
-
-    def delays_grammar(self, body: Json) -> bool:
-        """Whether a constraint binds only after the thought."""
-        return parser_probe.habits(self.facts, body).splits_open
-
-    def set_budget(self, body: Json, tokens: int) -> bool:
-        """Use the server's own thinking budget, if it has one that works."""
-        return False
-
-    def request_running_usage(self, body: Json) -> tuple[str, ...]:
-        """Ask for usage on every chunk of a stream. Returns the keys that the client will not have expected."""
-        options = body.get("stream_options") or {}
-        body["stream_options"] = options | {"include_usage": True, "continuous_usage_stats": True}
-        return () if options.get("continuous_usage_stats") else ("usage",)
-
-    async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
-        """A request that makes the model go on from `prefill`, as its turn in `body`. None if there is no way."""
-        return await continuation.as_message(self, ask, body, prefill)
-
-    def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
-        """The ways to write a final assistant message that might render as `prefill`, whose text is `text`."""
-        return [{"content": text}, {"reasoning_content": prefill.reasoning, "content": prefill.answer}]
-
-    def keep_markers(self, body: Json, *, with_calls: bool) -> Noise:
-        """Ask for special tokens if the markers are, or may be, among them. Returns the others that this exposes."""
-        noise = self.noise(body, with_calls=with_calls)
-        if special_tokens.markers_are_ordinary(self.facts, noise):
-            return Noise()
-        body["skip_special_tokens"] = False
-        return noise
-
-    def noise(self, body: Json, *, with_calls: bool) -> Noise:
-        """The special tokens that are no markers, unless the client wants to see them."""
-        return Noise() if body.get("skip_special_tokens") is False else self._noise[with_calls]
-
-    @cached_property
-    def _noise(self) -> dict[bool, Noise]:
-        return {calls: special_tokens.noise_of(self.facts, with_calls=calls) for calls in (False, True)}
-
-    # Reading a reply. Nothing here may do I/O.
-
-    def tokens_made(self, chunk: Json) -> int | None:
-        """What a sole choice has used, its end-of-turn token included, if its last chunk says so exactly."""
-        return None
-
-    def counts_after_the_end(self, body: Json, chunk: Json) -> bool:
-        """Whether `tokens_made` is not in `chunk`, which ends a choice, but in the one after it."""
-        return False
-
-    def ended_by_request(self, body: Json, choice: Json) -> bool:
-        """Whether it was one of the request's stop strings or stop tokens that ended a choice."""
-        stop = choice.get(self.traits.stop_key or "")
-        return isinstance(stop, str) or (isinstance(tokens := body.get("stop_token_ids"), list) and stop in tokens)
-
-    def take_running_usage(self, chunk: Json, unexpected: tuple[str, ...], *, is_last: bool) -> Json | None:
-        """The usage so far. The keys that the client does not expect are taken out of the chunk."""
-        usage = chunk.pop("usage", None) if unexpected else chunk.get("usage")
-        return usage if isinstance(dig(usage, "completion_tokens"), int) else None
-
-    def stop_string(self, choice: Json) -> str | None:
-        """The stop string at which the server ended a choice."""
-        return text_at(choice, self.traits.stop_key) if self.traits.stop_key else None
+    def budget_fields(self, body: Json, tokens: int) -> Json:
+        """What sets the server's own thinking budget, if it has one that works."""
+        return {"thinking_token_budget": tokens} if self.facts.can(Ability.HAS_BUDGET) else {}
 
 
 def token_list(reply: Any) -> list[int] | None:

@@ -1,14 +1,24 @@
 """The request fields that put the output under a grammar."""
 
-from ...parsers.splitter import Constraint
-from ..jsonio import Json, dig
+import contextlib
+from typing import Any
 
+from ...parsers.dialects import WELL_KNOWN
+from ...parsers.splitter import Constraint
+from ..jsonio import Json, dig, dumps, loads
+
+GUIDED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 _JSON_FIELDS = ("guided_json", "json_schema")
 _OTHER_FIELDS = ("guided_regex", "guided_choice", "guided_grammar", "grammar", "regex", "ebnf")
 FIELDS = ("response_format", "structured_outputs", *_JSON_FIELDS, *_OTHER_FIELDS)
 
+# A structural tag with one of these leaves the model room for a thought.
+_SIGNS_OF_FREE_TEXT = (b'"any_text"', b'"any_tokens"', b'"triggers"', b'"trigger_tokens"', b'dispatch"')
+_END_MARKERS = tuple(dumps(dialect.end)[1:-1] for dialect in WELL_KNOWN)
+
 
 def constraint_of(body: Json) -> Constraint | None:
+    """The grammar that the whole answer is under, if there is one."""
     if body.keys().isdisjoint(FIELDS):
         return None
     kind, structured = dig(body, "response_format", "type"), body.get("structured_outputs")
@@ -18,4 +28,27 @@ def constraint_of(body: Json) -> Constraint | None:
         return "json"
     if kind in ("regex", "ebnf") or any(body.get(name) for name in _OTHER_FIELDS):
         return "other"
-    return "other" if any(dig(structured, name) for name in ("regex", "choice", "grammar")) else None
+    if any(dig(structured, name) for name in ("regex", "choice", "grammar")):
+        return "other"
+    return _constraint_of_tag(tag) if (tag := _structural_tag(body)) else None
+
+
+def has_grammar(body: Json) -> bool:
+    """Unlike `constraint_of`, this counts a structural tag that leaves text free."""
+    return bool(constraint_of(body) or _structural_tag(body))
+
+
+def _structural_tag(body: Json) -> Any:
+    if dig(body, "response_format", "type") == "structural_tag":
+        return body["response_format"]
+    if isinstance(text := dig(body, "structured_outputs", "structural_tag"), str):
+        with contextlib.suppress(ValueError):
+            return loads(text)
+    return text
+
+
+def _constraint_of_tag(tag: Any) -> Constraint | None:
+    if dig(tag, "format", "type") == "json_schema":
+        return "json"
+    written = dumps(tag)
+    return None if any(sign in written for sign in _SIGNS_OF_FREE_TEXT + _END_MARKERS) else "other"

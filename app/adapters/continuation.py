@@ -1,30 +1,29 @@
-"""Continue a turn by sending its beginning as a final assistant message."""
-
-from typing import TYPE_CHECKING
+"""Continue a turn on the chat route: with the prompt in token ids, or else as a final assistant message."""
 
 from ...templates.messages import sketch
 from ...templates.prefill import Fit, Prefill
 from ..jsonio import Json
 from ..transport.lookups import Lookups
-
-if TYPE_CHECKING:
-    from .base import Adapter
+from .base import Adapter
 
 
-async def as_message(
-    adapter: "Adapter", ask: Lookups, body: Json, prefill: Prefill, *, at_least: Fit = Fit.WITHOUT_THOUGHT
-) -> Json | None:
+async def on_chat_route(adapter: Adapter, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
+    """A request that makes the model go on from `prefill`, as its turn in `body`. None if there is no way."""
+    return await adapter.continued(lookups, body, prefill) or await as_message(adapter, lookups, body, prefill)
+
+
+async def as_message(adapter: Adapter, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
     """Templates treat a final message in many ways, so try each way to write it, and look at the prompt."""
     fields, profile = adapter.traits.continuation_fields, adapter.profile
     drawn = sketch(body, shorten=profile.shortens)
-    if fields is None or (prompt := await adapter.render(ask, drawn)) is None:
+    if fields is None or (prompt := await adapter.render(lookups, drawn)) is None:
         return None
     text = prefill.text(prompt, profile)
     best, request = Fit.NONE, None
     for message in adapter.prefill_messages(prefill, text):
         last = [{"role": "assistant", **message}]
-        rendered = await adapter.render(ask, drawn | fields | {"messages": drawn["messages"] + last}) or ""
+        rendered = await adapter.render(lookups, drawn | fields | {"messages": drawn["messages"] + last}) or ""
         fit = Fit.EXACT if rendered == prompt + text else prefill.fit(rendered, profile)
         if fit > best:
             best, request = fit, body | fields | {"messages": body["messages"] + last}
-    return request if best >= at_least else None
+    return request

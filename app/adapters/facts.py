@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any, Literal
 
-from ...parsers import PromptState
+from ...parsers import Dialect, PromptState
 from ...templates.history import INLINE
 from ...templates.probes import EFFORTS
 from ...templates.profile import Profile
@@ -36,7 +37,6 @@ class Advice:
     """What `doctor` tells the operator to do."""
 
     parser_off: str = "switch the server's reasoning parser off"
-    parser_on: str = "switch on the server's reasoning parser for this model"
     keep_markers: str = "make the server keep special tokens"
     tools_on: str = "switch on the server's tool calling for this model"
 
@@ -63,6 +63,14 @@ class Traits:
     repeats_prefill: bool = False
     #: With several choices, a stream ends with one usage chunk for each.
     usage_per_choice: bool = False
+    #: The key under which it can be asked to count the tokens in each chunk.
+    running_counts: Literal["usage", "timings"] | None = "usage"
+    #: It leaves special tokens out of the text, unless `skip_special_tokens` is false.
+    skips_special_tokens: bool = True
+    #: It may put spaces around special tokens, unless `spaces_between_special_tokens` is false.
+    spaces_special_tokens: bool = False
+    #: Older releases end with `tool_calls` where a limit has cut a call off.
+    hides_limit: bool = False
     #: A request can switch the reasoning parser on although the server has it off.
     parser_is_optional: bool = False
     #: Where a choice names the stop string that ended it.
@@ -82,17 +90,20 @@ class Ability(StrEnum):
     """What a probe has shown a server to do for one model."""
 
     RENDERS = "renders prompts"
+    RENDERS_ALIKE = "renders prompts as the local template does"
     TOKENIZES = "tokenizes text"
     RETURNS_PROMPT = "returns the prompt with the reply"
     GIVES_RAW_TEXT = "gives raw text on request"
-    GIVES_EXACT_TEXT = "gives the exact text beside its own parse"
+    GIVES_TOKEN_IDS = "gives the ids of the tokens beside its own parse"
     PARSES_CALLS = "parses tool calls"
     PARSES_CALLS_ALWAYS = "takes calls out of the text also without tools"
+    BINDS_EVERY_CALL = "has a grammar also for calls that are neither strict nor forced"
     HIDES_UNCALLABLE_TOOLS = "leaves the tools out of the prompt under tool_choice none"
     FORCES_A_CALL = "enforces tool_choice required"
     FORCES_NAMED_CALL = "enforces a named tool_choice"
     TAKES_REQUIRED_CHOICE = "accepts tool_choice required"
     TAKES_NAMED_CHOICE = "accepts a named tool_choice"
+    READS_GUIDED_FIELDS = "reads guided_json and its kin"
     HAS_BUDGET = "has a thinking budget"
     TAKES_KWARGS = "takes chat_template_kwargs"
     TAKES_TOKEN_IDS = "takes a prompt as token ids"
@@ -101,12 +112,20 @@ class Ability(StrEnum):
 
 
 @dataclass(frozen=True)
-class Filing:
+class ParserSample:
     """Where the server put the first token after one kind of prompt."""
 
     state: PromptState
     with_kwargs: bool
     as_reasoning: bool
+
+
+@dataclass(frozen=True)
+class ShownState:
+    """How a prompt that nobody can render ends, going by what the model writes after it."""
+
+    state: PromptState = PromptState.UNDECIDED
+    dialect: Dialect | None = None
 
 
 @dataclass(frozen=True)
@@ -121,14 +140,15 @@ class Facts:
     abilities: Mapping[Ability, bool] = field(default_factory=dict)
     #: Whether the server's reasoning parser is on; None if that is not known.
     parses: bool | None = None
-    filings: tuple[Filing, ...] = ()
+    parser_samples: tuple[ParserSample, ...] = ()
+    #: Without a template, by `PromptSetting.key`: what probes have shown, and where replies showed otherwise.
+    probed_states: Mapping[str, ShownState] = field(default_factory=dict)
+    corrected_states: Mapping[str, ShownState] = field(default_factory=dict)
     #: The tokens that `skip_special_tokens` removes, by id; None without the tokenizer's files.
     special_tokens: Mapping[int, str] | None = None
     #: The tokens of `spelling.SEPARATOR`, and whether the local tokenizer decodes as the server's does.
     separator: tuple[int, ...] = ()
     decodes_locally: bool = False
-    #: The kinds of request that the server refused with the proxy's additions, and then took without.
-    refusals: frozenset[str] = frozenset()
     #: What the server's tokenizer puts before any text.
     leading_tokens: tuple[int, ...] = ()
     #: The `system_fingerprint` of a server that sends it only at the very end of a stream.
@@ -137,9 +157,17 @@ class Facts:
     def can(self, ability: Ability) -> bool:
         return self.abilities.get(ability, False)
 
-    def updated(self, before: "Facts", after: "Facts") -> "Facts":
-        """With what a probe has learned that began at `before`. Other probes may have ended meanwhile."""
-        news = {name: value for name, value in vars(after).items() if value is not getattr(before, name)}
-        learned = {name: can for name, can in after.abilities.items() if before.abilities.get(name) != can}
-        news["abilities"] = {**self.abilities, **learned}
-        return replace(self, **news)
+    def may(self, ability: Ability) -> bool:
+        """Like `can`, but true while that is not known."""
+        return self.abilities.get(ability, True)
+
+    def updated(self, findings: "Findings") -> "Facts":
+        abilities = {name: bool(value) for name, value in findings.items() if isinstance(name, Ability)}
+        others = {name: value for name, value in findings.items() if not isinstance(name, Ability)}
+        if "probed_states" in others:  # probes of several settings run side by side
+            others["probed_states"] = {**self.probed_states, **others["probed_states"]}
+        return replace(self, abilities={**self.abilities, **abilities}, **others)
+
+
+#: A probe's result: whether the server has an `Ability`, or new values for fields of `Facts`.
+Findings = dict[Ability | str, Any]

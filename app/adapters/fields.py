@@ -43,6 +43,18 @@ def forces_call(body: Json) -> bool:
     return bool(body.get("tools")) and (choice == "required" or dig(choice, "type") == "function")
 
 
+def has_strict_tool(body: Json) -> bool:
+    return any(dig(tool, "function", "strict") is True for tool in body["tools"])
+
+
+def max_tokens_of(body: Json) -> int | None:
+    return next((limit for name in LIMITS if type(limit := body.get(name)) is int and limit > 0), None)
+
+
+def ends_with_assistant(body: Json) -> bool:
+    return bool(dig(body, "messages", -1, "role") == "assistant")
+
+
 def bytes_of(logprob: Json) -> bytes:
     """The token of one entry of a choice's logprobs."""
     try:

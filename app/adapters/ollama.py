@@ -1,14 +1,21 @@
 """Ollama. It renders with templates of its own, so a local one gives only the markers."""
 
 from dataclasses import replace
-from typing import Self
 
-from ...parsers.rejoin import Habits
+from ...parsers.rejoin import ServerSplit
+from ...templates.prefill import Prefill
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups
-from .facts import Ability, Card
+from .base import Adapter
+from .facts import Ability, Card, Findings
 from .plain import Plain
-from .reading import Reading
+
+
+async def _capabilities(adapter: Adapter, lookups: Lookups) -> Findings:
+    """It splits and switches thinking for the models that it lists as able to think. Asking loads none."""
+    capabilities = dig(await lookups.post("/api/show", {"model": adapter.facts.card.id}), "capabilities")
+    parses = "thinking" in capabilities if isinstance(capabilities, list) else None
+    return {"parses": parses, Ability.TAKES_KWARGS: False}  # it ignores them
 
 
 class Ollama(Plain):
@@ -20,6 +27,7 @@ class Ollama(Plain):
         serves_one_at_a_time=False,
         efforts=("none", "low", "medium", "high", "max"),
     )
+    first_probes = (_capabilities,)
 
     @classmethod
     def recognises(cls, cards: list[Card]) -> bool:
@@ -34,17 +42,8 @@ class Ollama(Plain):
     def has_own_switch(self) -> bool:
         return bool(self.facts.parses)
 
-    async def study_routes(self, ask: Lookups) -> Self:
-        """It splits and switches thinking for the models that it lists as able to think. Asking loads none."""
-        capabilities = dig(await ask.post("/api/show", {"model": self.facts.card.id}), "capabilities")
-        parses = "thinking" in capabilities if isinstance(capabilities, list) else None
-        return self.with_facts(parses=parses).with_ability(Ability.TAKES_KWARGS, False)  # it ignores them
-
-    async def study_parser(self, ask: Lookups) -> Self:
-        return self
-
-    def as_it_is(self, body: Json) -> Reading:
-        return Reading(habits=Habits(splits_open=self.facts.parses is not False))
+    def split_of(self, body: Json, prefill: Prefill | None = None) -> ServerSplit:
+        return ServerSplit(splits_open=self.facts.parses is not False)
 
     def delays_grammar(self, body: Json) -> bool:
         return bool(self.facts.parses)

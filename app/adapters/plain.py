@@ -1,45 +1,55 @@
 """Any other OpenAI-compatible server. It is sent no field that OpenAI does not define, unless a client needs one."""
 
-from typing import Self
+from typing import ClassVar
 
 from ...templates.probes import user
 from ...templates.switches import Switch
 from ..jsonio import Json, dig
 from ..transport.lookups import Lookups
-from .base import Adapter
-from .facts import Ability, Traits
+from .base import Adapter, Probe
+from .facts import Ability, Findings, Traits
+from .probes import COMMON, prompt_state, reasoning_parser
 
 _MORE_THAN_A_TOKEN = 4  # characters; <think> and </think> differ by less, and are one token each
 
 
+async def _takes_kwargs(adapter: Adapter, lookups: Lookups) -> Findings:
+    """If it does, the switch gives more ways to try its parser."""
+    if (switch := adapter.profile.switch) is None:
+        return {Ability.TAKES_KWARGS: True}
+    reply = await lookups.generate(adapter.probe(switch.on, max_tokens=1))
+    if reply is None or await _ignores_switch(adapter, lookups, switch, reply):
+        return {Ability.TAKES_KWARGS: False}
+    findings: Findings = {Ability.TAKES_KWARGS: True}
+    return findings | await reasoning_parser.sample(adapter.knowing(findings), lookups)
+
+
+async def _ignores_switch(adapter: Adapter, lookups: Lookups, switch: Switch, switched_on: Json) -> bool:
+    """Then the prompt is as long with thinking off as on, although a longer question makes it longer."""
+
+    async def length(request: Json) -> object:
+        return dig(await lookups.generate(request), "usage", "prompt_tokens")
+
+    on, off = adapter.probe(switch.on, max_tokens=1), adapter.probe(switch.off, max_tokens=1)
+    assert adapter.template  # nothing else can have shown a switch
+    here = [len(await adapter.template.render(request) or "") for request in (on, off)]
+    there: object = dig(switched_on, "usage", "prompt_tokens")
+    if abs(here[0] - here[1]) < _MORE_THAN_A_TOKEN or there != await length(off):
+        return False
+    return there != await length(on | {"messages": [user("One two three four five six. " * 4)]})
+
+
 class Plain(Adapter):
-    traits = Traits(name="openai", gets_unknown_controls=True, serves_one_at_a_time=True)
+    traits = Traits(
+        name="openai",
+        gets_unknown_controls=True,
+        serves_one_at_a_time=True,
+        running_counts=None,
+        skips_special_tokens=False,
+    )
+    first_probes: ClassVar[tuple[Probe, ...]] = (reasoning_parser.sample, prompt_state.of_usual_settings)
+    later_probes = COMMON | {Ability.TAKES_KWARGS: _takes_kwargs}
+    assumed = Adapter.assumed | {Ability.READS_GUIDED_FIELDS}
 
-    async def study_routes(self, ask: Lookups) -> Self:
-        return self
-
-    async def study_ability(self, ask: Lookups, ability: Ability) -> Self:
-        switch = self.profile.switch
-        if ability is not Ability.TAKES_KWARGS or switch is None:
-            return await super().study_ability(ask, ability)
-        reply = await ask.generate(self.probe(switch.on, max_tokens=1))
-        works = reply is not None and not await self._ignores_switch(ask, switch, reply)
-        adapter = self.with_ability(ability, works)
-        return await adapter.study_parser(ask) if works and self.profile.dialect else adapter
-
-    async def _ignores_switch(self, ask: Lookups, switch: Switch, switched_on: Json) -> bool:
-        """Then the prompt is as long with thinking off as on, although a longer question makes it longer."""
-
-        async def length(request: Json) -> object:
-            return dig(await ask.generate(request), "usage", "prompt_tokens")
-
-        on, off = self.probe(switch.on, max_tokens=1), self.probe(switch.off, max_tokens=1)
-        assert self.template  # nothing else can have shown a switch
-        here = [len(await self.template.render(request) or "") for request in (on, off)]
-        there: object = dig(switched_on, "usage", "prompt_tokens")
-        if abs(here[0] - here[1]) < _MORE_THAN_A_TOKEN or there != await length(off):
-            return False
-        return there != await length(on | {"messages": [user("One two three four five six. " * 4)]})
-
-    def request_running_usage(self, body: Json) -> tuple[str, ...]:
-        return ()
+    def delays_grammar(self, body: Json) -> bool:
+        return self.split_of(body).splits_open

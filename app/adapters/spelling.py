@@ -1,14 +1,16 @@
 """The text of a model's tokens, learned a block of the vocabulary at a time, so that no token costs a look-up."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 
 from ...templates.probes import QUESTION
+from ..transport.lookups import Unavailable
 
 BLOCK = 8192
 SEPARATOR = QUESTION  # no token holds it
 
-Decoder = Callable[[list[list[int]]], Awaitable[list[str] | None]]
+DecodeRuns = Callable[[list[list[int]]], Awaitable[list[str] | None]]
 
 
 class Spelling:
@@ -22,14 +24,17 @@ class Spelling:
     def excerpt(self, tokens: Iterable[int]) -> dict[int, str]:
         return {token: self.texts[token] for token in tokens if token in self.texts}
 
-    async def learn(self, tokens: list[int], decode: Decoder) -> bool:
+    async def learn(self, tokens: list[int], decode: DecodeRuns) -> bool:
         async with self._learning:
             while missing := [token for token in tokens if token not in self.texts]:
-                if not (await self._add_block_of(missing[0], decode) or await self._add(missing, decode)):
+                with contextlib.suppress(Unavailable):  # a few tokens may still be had
+                    if await self._add_block_of(missing[0], decode):
+                        continue
+                if not await self._add(missing, decode):
                     return False
         return True
 
-    async def _add_block_of(self, token: int, decode: Decoder) -> bool:
+    async def _add_block_of(self, token: int, decode: DecodeRuns) -> bool:
         """Some tokenizers refuse the ids beyond their vocabulary, so near its end the blocks get smaller."""
         for size in BLOCK, BLOCK // 16, BLOCK // 256:
             first = token - token % size
@@ -39,7 +44,7 @@ class Spelling:
                 self._refused.add(block)
         return False
 
-    async def _add(self, tokens: Iterable[int], decode: Decoder) -> bool:
+    async def _add(self, tokens: Iterable[int], decode: DecodeRuns) -> bool:
         texts = await decode([[token] for token in tokens])
         if texts:
             self.texts.update(zip(tokens, texts, strict=True))

@@ -20,7 +20,7 @@ async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format, lo
     revision = Revision(turn.intent, locker, runtime.settings)
     while True:
         try:
-            return await _count(turn, await turn.prepare(revision.intent_for))
+            return await _count(turn, await turn.make_plan(revision.intent_for))
         except Unavailable as problem:
             kind = ApiError if problem.status else NotConnected  # counting generates nothing, so it may be repeated
             if not turn.fall_back(error := kind(problem.status or 502, str(problem), "upstream_error")):

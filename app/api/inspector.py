@@ -15,7 +15,8 @@ from ..generation.pipeline import Pipeline
 from ..generation.reader import Observer
 from ..generation.runtime import Runtime
 from ..jsonio import Json, dig
-from ..models.model import Model, Prompt
+from ..models.model import Model
+from ..models.prompt import Prompt
 from ..transport.sse import named_event
 from .chat import Chat
 from .client_request import ClientRequest

@@ -1,21 +1,22 @@
-"""What a capture holds, and how it is written. docs/captures.md describes the format."""
+"""Write a finished generation as a capture."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
-from ..adapters.reading import Spell
 from ..errors import ApiError
 from ..generation.completion import Outcome
+from ..generation.questions import Question, Spell
 from ..generation.recording import RecordingPipeline, Trip
 from ..jsonio import Json, dig, dumps, loads
+from ..models.prompt import Prompt
 from .keys import Redactor, keys_within
-from .values import written
+from .schema import VERSION, Handling, PromptEnd, ReplyForm
 
-VERSION = 1
 _RELEASE = version("thinkproxy")
 _TOKEN_IDS = re.compile(rb'"token_ids": ?\[([\d, ]*)\]')
+_HOLD_THE_PROMPT = ("messages", "prompt", "prompt_token_ids", "input_ids", "kv_transfer_params")
 _LONG_TEXT, _LONG_LIST = 2000, 100
 
 
@@ -60,11 +61,7 @@ def _joined(head: Json, rest: Json) -> bytes:
 
 
 def _recorded(pipeline: RecordingPipeline, redactor: Redactor) -> Json:
-    answers = [
-        {"question": type(question).__name__, "about": written(question), "answer": written(answer)}
-        for question, answer in pipeline.answers
-        if not isinstance(question, Spell)  # `spelling` answers those
-    ]
+    answers = [_written_answer(*pair) for pair in pipeline.answers if not isinstance(pair[0], Spell)]  # see `spelling`
     delivered = [{"index": index} | fields_of(outcome) for index, outcome in pipeline.deliveries.outcomes.items()]
     spelling = pipeline.adapter.spelling.excerpt(_tokens_in(pipeline))
     trips = [_written_trip(trip, redactor) for trip in pipeline.trips]
@@ -75,14 +72,19 @@ def _recorded(pipeline: RecordingPipeline, redactor: Redactor) -> Json:
         left_out = ["the reply, in which the model repeats a key"]
     return {
         "server": pipeline.adapter.traits.name,
-        "facts": written(pipeline.adapter.facts),
-        "plan": redactor.json(written(pipeline.plan)),
+        "chat_request": redactor.json(pipeline.plan.body),
+        "handling": redactor.json(Handling.of(pipeline.plan).as_json()),
         "trips": trips,
         "spelling": {str(token): text for token, text in spelling.items()},
         "answers": redactor.json(answers),
         "delivered": redactor.json(delivered),
         "left_out": left_out,
     }
+
+
+def _written_answer(question: Question, answer: Any) -> Json:
+    written = PromptEnd.of(answer).as_json() if isinstance(answer, Prompt) else answer
+    return {"question": type(question).__name__, "about": asdict(question), "answer": written}
 
 
 def _tokens_in(pipeline: RecordingPipeline) -> set[int]:
@@ -92,8 +94,10 @@ def _tokens_in(pipeline: RecordingPipeline) -> set[int]:
 
 def _written_trip(trip: Trip, redactor: Redactor) -> Json:
     return {
-        "request": redactor.json(written(trip.request)),
-        "prompt": redactor.json(written(trip.prompt)),
+        "route": trip.request.route,
+        "body": redactor.json(trip.request.body),
+        "reading": redactor.json(ReplyForm.of(trip.request.reading).as_json()),
+        "prompt": trip.prompt and redactor.json(PromptEnd.of(trip.prompt).as_json()),
         "continues": trip.continues,
         "status": trip.status,
         "whole": trip.whole,
@@ -105,9 +109,8 @@ def _written_trip(trip: Trip, redactor: Redactor) -> Json:
 def _shorten_requests(capture: Json) -> None:
     """Reading a reply depends on the tools and the constraints, but not on the history."""
     capture["request"] = _shortened(capture["request"])
-    bodies = [dig(capture, "plan", "body"), dig(capture, "plan", "continuation")]
-    for body in filter(None, bodies + [trip["request"]["body"] for trip in capture.get("trips", [])]):
-        body |= {key: _shortened(body[key]) for key in ("messages", "prompt", "prompt_token_ids") if key in body}
+    for body in filter(None, [capture.get("chat_request"), *(trip["body"] for trip in capture.get("trips", []))]):
+        body |= {key: _shortened(body[key]) for key in _HOLD_THE_PROMPT if key in body}
     capture["left_out"].append("the start of the request's long texts and lists, for their size")
 
 

@@ -8,9 +8,10 @@ from ...parsers.dialects import candidates
 from ..errors import CLIENT_LEFT
 from ..generation.choice import Choice
 from ..generation.events import Ending
+from ..generation.sources import Source
 from ..generation.stages.misreads import SIGNS
 from ..jsonio import Json, dig, dumps
-from ..models.model import Prompt
+from ..models.prompt import Prompt
 from .replay import Replay, Trace
 
 _QUOTED = 40
@@ -18,7 +19,15 @@ _SOURCES = {
     "upstream": "The server rendered the prompt",
     "local": "The proxy rendered the prompt from the template",
     "prefill": "The proxy wrote the start of the model's turn",
+    "probe": "Nobody could render the prompt, so a short reply of the model's was used",
+    "traffic": "Nobody could render the prompt, so an earlier reply was used",
     "none": "Nobody could render the prompt",
+}
+_TEXT_SOURCES = {
+    Source.RAW: "The server gives the model's text as it was written.",
+    Source.TOKENS: "The model's text is read from the reply's token ids.",
+    Source.COMPLETION: "The model's text is read from a plain completion.",
+    Source.FIELDS: "The model's text is pieced together from the server's own fields.",
 }
 _STATES = {
     PromptState.OPEN: "it ends inside a thought, so text is reasoning until the end marker",
@@ -63,8 +72,8 @@ def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
         yield "Reasoning is hidden from the client."
     before = capture.get("request") if dig(capture, "summary", "api") == "chat" else plan.body
     for number, trip in enumerate(capture.get("trips", []), 1):
-        changes = ", ".join(_changes(before or {}, trip["request"]["body"]))
-        sent = f"Request {number} goes to {dig(trip, 'request', 'reading', 'route')}"
+        changes = ", ".join(_changes(before or {}, trip["body"]))
+        sent = f"Request {number} goes to {trip['route']}"
         status = trip.get("status", 200)
         yield f"{sent}{f' with {changes}' if changes else ''}, and gets {f'status {status}' if status else 'no reply'}."
         if trip["reply"] and (status != 200 or not replay.pipeline.choices):
@@ -72,8 +81,7 @@ def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
     for reader in replay.pipeline.readers:
         if reader.prompt:
             yield _about(reader.prompt)
-        if (source := reader.request.reading.source.value) != "fields":
-            yield f"The model's text is read from the reply's {source}."
+        yield _TEXT_SOURCES[reader.reading.source]
     yield from dict.fromkeys(replay.gaps)
     if dig(capture, "summary", "status") == CLIENT_LEFT:
         yield "The client left before the reply was complete."

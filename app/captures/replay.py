@@ -1,24 +1,22 @@
 """Run a capture through today's pipeline. Recorded bytes and answers take the place of the server."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from io import BytesIO
 from typing import Any
 
 from ...parsers import Kind
-from ..adapters import KINDS, Facts
-from ..adapters.reading import FindPrompt, Question
-from ..adapters.spelling import Spelling
 from ..errors import ApiError, broken_reply
 from ..generation.completion import Outcome
 from ..generation.events import Encoder, Ending, Event, Update
 from ..generation.pipeline import Pipeline
+from ..generation.questions import FindPrompt, Question
 from ..generation.reader import Observer
+from ..generation.sources import Delta, Reading, UpstreamRequest
 from ..jsonio import Json, dig
-from ..models.model import Prompt
+from ..models.prompt import Prompt
 from ..planning.plan import Plan
-from ..planning.upstream_request import UpstreamRequest
-from .values import read
+from .schema import Handling, PromptEnd, ReplyForm
 
 
 @dataclass
@@ -62,14 +60,13 @@ class Replay(Encoder, Observer):
 
     def __init__(self, capture: Json) -> None:
         self._capture = capture
-        self.plan, self.facts = read(Plan, capture["plan"]), read(Facts, capture["facts"])
+        self.plan = Handling.of(capture["handling"]).revived(Plan, body=capture.get("chat_request", {}))
         self.traces: dict[int, Trace] = defaultdict(Trace)
         self.usage: Json | None = None
         #: Where the capture lacks what today's pipeline needs.
         self.gaps: list[str] = []
-        spelling = Spelling({int(token): text for token, text in capture.get("spelling", {}).items()})
-        adapter = KINDS[capture["server"]](self.facts, spelling=spelling)
-        self.pipeline = Pipeline(self.plan, adapter, encoder=self, observer=self)
+        spelling = {int(token): text for token, text in capture.get("spelling", {}).items()}
+        self.pipeline = Pipeline(self.plan, spelling, encoder=self, observer=self)
         for trip in capture.get("trips", []):
             if trip.get("status", 200) == 200 and not self.pipeline.error:
                 self._follow(trip)
@@ -82,8 +79,9 @@ class Replay(Encoder, Observer):
             if continued is None:
                 self.gaps.append("The thought is no longer cut off, so the request that went on from it is not read.")
                 return
-        prompt = read(Prompt, trip["prompt"]) if trip.get("prompt") else None
-        pipeline.begin(read(UpstreamRequest, trip["request"]), prompt, continued)
+        prompt = PromptEnd.of(trip["prompt"]).revived(Prompt) if trip.get("prompt") else None
+        reading = ReplyForm.of(trip["reading"]).revived(Reading)
+        pipeline.begin(UpstreamRequest(trip["body"], reading), prompt, continued)
         reply = BytesIO(trip["reply"].encode(errors="surrogateescape"))
         parts = [reply.read(size) for size in trip.get("cuts", [])]
         if rest := reply.read():  # the reply was edited by hand
@@ -121,25 +119,20 @@ class Replay(Encoder, Observer):
     def _answer_to(self, question: Question) -> Any:
         kind = type(question)
         for pair in self._capture.get("answers", []):
-            if pair["question"] == kind.__name__ and read(kind, pair["about"]) == question:
-                return read(Prompt, pair["answer"]) if kind is FindPrompt else pair["answer"]
+            if pair["question"] == kind.__name__ and pair["about"] == asdict(question):
+                return PromptEnd.of(pair["answer"]).revived(Prompt) if kind is FindPrompt else pair["answer"]
         self.gaps.append(f"The capture has no answer to a look-up ({kind.__name__}).")
         if kind is FindPrompt:  # the one question that must have an answer
-            return Prompt.of("", self.facts.profile.dialect, "none")
+            return Prompt.of("", self.plan.dialect, "none")
         return None
 
-    def see_fed(self, index: int, message: Json) -> None:
-        trace = self.traces[index]
-        # Some servers send the thought under both names.
-        thought = "reasoning_content" if message.get("reasoning_content") else "reasoning"
-        for name in thought, "content":
-            if isinstance(text := message.get(name), str) and text:
-                trace.fed.append((name, text))
-        if isinstance(calls := message.get("tool_calls"), list):
-            for call in calls:
-                name, arguments = dig(call, "function", "name"), dig(call, "function", "arguments")
-                line_break = "\n" if trace.fed and trace.fed[-1][0] == "tool_calls" else ""
-                trace.fed.append(("tool_calls", (f"{line_break}{name} " if name else "") + str(arguments or "")))
+    def see_delta(self, index: int, delta: Delta) -> None:
+        fed = self.traces[index].fed
+        fed += [part for part in (("reasoning_content", delta.reasoning), ("content", "".join(delta.text))) if part[1]]
+        for call in delta.calls:
+            name, arguments = dig(call, "function", "name"), dig(call, "function", "arguments")
+            line_break = "\n" if fed and fed[-1][0] == "tool_calls" else ""
+            fed.append(("tool_calls", (f"{line_break}{name} " if name else "") + str(arguments or "")))
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:

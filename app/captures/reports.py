@@ -8,9 +8,11 @@ from ...parsers.prompt import prefill_of
 from ...templates.sources import read_text
 from ..jsonio import Json, dig, loads
 from . import decisions
-from .capture import VERSION, fields_of
+from .capture import fields_of
 from .folder import find, newest_first
+from .migration import from_version_1
 from .replay import Replay, Trace
+from .schema import VERSION
 
 
 class NoCapture(LookupError):
@@ -51,7 +53,7 @@ def explain_file(path: Path) -> Json:
     if version > VERSION:
         raise NoCapture(f"{path.name} is a capture of version {version}. Upgrade thinkproxy to read it")
     try:
-        return _report(capture)
+        return _report(from_version_1(capture) if version == 1 else capture)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise NoCapture(f"{path.name} is a damaged capture ({type(error).__name__}: {error})") from error
 
@@ -60,10 +62,10 @@ def _report(capture: Json) -> Json:
     """The first choice's fields stand at the top, and all are under `choices`."""
     report: Json = {key: dig(capture, "summary", key) for key in ("id", "time", "api", "model", "status")}
     report |= {"server": capture.get("server"), "error": capture.get("error"), "request": capture.get("request")}
-    report |= {"sent": [trip["request"]["body"] for trip in capture.get("trips", [])], "prompt": None, "usage": None}
+    report |= {"sent": [trip["body"] for trip in capture.get("trips", [])], "prompt": None, "usage": None}
     general = [f"The capture leaves out {part}." for part in capture.get("left_out", [])]
     choices: list[Json] = []
-    if "plan" in capture:
+    if "handling" in capture:
         replay = Replay(capture)
         general += decisions.about_turn(capture, replay)
         delivered = {entry["index"]: entry for entry in capture.get("delivered", [])}

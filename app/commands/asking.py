@@ -8,10 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ...templates.messages import text_of
-from ..adapters.reading import CHAT
 from ..errors import ApiError, upstream_error
 from ..jsonio import Json, dig, loads
 from ..logs import printable
+from ..transport.lookups import CHAT
 from ..transport.sse import DONE, EventReader
 
 _SHOWN = 160

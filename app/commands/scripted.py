@@ -1,6 +1,6 @@
 """The demo's upstream: no model, only scripts that fail as real servers do.
 
-It speaks as trtllm-serve does, which takes a whole prompt as token ids. That lets the proxy close a thought.
+It speaks as trtllm-serve does, whose completions route takes a whole prompt and has no parser.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from sse_starlette import EventSourceResponse
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates import sources
 from ...templates.renderer import Renderer
+from ..adapters.trtllm import as_the_server_reads_it
 from ..jsonio import Json, dig, dumps
 
 _PACE = 0.03
@@ -53,22 +54,8 @@ SMOLLM = ScriptedModel("smollm3/demo-described-calls", "none")
 MODELS = {model.id: model for model in (LAGUNA, LAGUNA_FLIPPED, NEX, NEMOTRON, MINIMAX, SMOLLM)}
 
 
-class _Tokenizer:
-    """A token is a tag, a word or a character, and gets its id when it is first seen."""
-
-    def __init__(self) -> None:
-        self._ids: dict[str, int] = {}
-
-    def encode(self, text: str) -> list[int]:
-        return [self._ids.setdefault(token, len(self._ids)) for token in _TOKEN.findall(text)]
-
-    def decode(self, ids: list[int]) -> str:
-        tokens = dict(enumerate(self._ids))
-        return "".join(tokens.get(number, "") for number in ids)
-
-
 def scripted_upstream() -> FastAPI:
-    app, tokenizer = FastAPI(openapi_url=None), _Tokenizer()
+    app = FastAPI(openapi_url=None)
     templates = {name: Renderer(sources.load(model.template)) for name, model in MODELS.items()}
 
     @app.get("/v1/models")
@@ -76,12 +63,9 @@ def scripted_upstream() -> FastAPI:
         cards = [{"id": name, "object": "model", "owned_by": "tensorrt_llm"} for name in MODELS]
         return {"object": "list", "data": cards}
 
-    @app.post("/_internal/tokenize")
-    async def tokenize(request: Json) -> Json:
-        return {"tokens": tokenizer.encode(str(request.get("prompt")))}
-
+    @app.post("/v1/completions")
     @app.post("/v1/chat/completions")
-    async def chat(http: Request) -> Response:
+    async def generate(http: Request) -> Response:
         try:
             request = await http.json()
         except ValueError:
@@ -90,16 +74,17 @@ def scripted_upstream() -> FastAPI:
             return _refusal(404, f"The demo's models are: {', '.join(MODELS)}")
         if "thinking_token_budget" in request:
             return _refusal(400, "This server has no thinking budget of its own.")
-        ids, dialect = request.get("prompt_token_ids"), (await templates[name].profile()).dialect
+        is_chat, dialect = "chat" in http.url.path, (await templates[name].profile()).dialect
         assert dialect
-        prompt = tokenizer.decode(ids) if ids else await templates[name].render(request) or ""
-        tokens = _TOKEN.findall(_write(request, read_prompt(prompt, dialect)[0], dialect))
+        prompt = await templates[name].render(as_the_server_reads_it(request)) if is_chat else request.get("prompt")
+        tokens = _TOKEN.findall(_write(request, str(prompt), dialect))
         limit = request["max_tokens"] if isinstance(request.get("max_tokens"), int) else len(tokens)
         reply = _Reply(
             head={"id": "chatcmpl-scripted", "created": int(time.time()), "model": name},
-            deltas=_file(tokens[:limit], MODELS[name], dialect),
+            deltas=_file(tokens[:limit], MODELS[name], dialect) if is_chat else [{"text": t} for t in tokens[:limit]],
             finish="length" if limit < len(tokens) else "stop",
-            prompt_tokens=len(_TOKEN.findall(prompt)),
+            prompt_tokens=len(_TOKEN.findall(str(prompt))),
+            is_chat=is_chat,
         )
         if request.get("stream"):
             return EventSourceResponse(reply.streamed(request.get("stream_options") or {}), sep="\n")
@@ -112,13 +97,13 @@ def _refusal(status: int, message: str) -> Response:
     return JSONResponse({"error": {"message": message}}, status)
 
 
-def _write(request: Json, state: PromptState, dialect: Dialect) -> str:
-    """What the model would write after such a prompt."""
+def _write(request: Json, prompt: str, dialect: Dialect) -> str:
+    """What the model would write after this prompt."""
     if request.get("response_format"):
         return f'{{"tip": "Start a thought with {dialect.start} and keep it short."}}'
-    wants_call = request.get("tools") and dig(request, "messages", -1, "role") == "user"
+    wants_call = "Your tools" in prompt and "<|im_start|>tool" not in prompt
     thought, answer = _WEATHER if wants_call else _CAPITAL
-    if state is PromptState.CLOSED:
+    if (state := read_prompt(prompt, dialect)[0]) is PromptState.CLOSED:
         return answer
     opener = dialect.start if state is PromptState.UNDECIDED else ""
     return f"{opener}{thought}{dialect.end}{answer}"
@@ -142,16 +127,21 @@ class _Reply:
     deltas: list[dict[str, str]]  # one for each token
     finish: str
     prompt_tokens: int
+    is_chat: bool
 
     def whole(self) -> Json:
-        message = {key: "".join(d.get(key, "") for d in self.deltas) for key in ("reasoning_content", "content")}
-        choice = {"index": 0, "message": {"role": "assistant"} | message, "finish_reason": self.finish}
-        return self.head | {"object": "chat.completion", "choices": [choice]} | self._usage(len(self.deltas))
+        keys = ("reasoning_content", "content") if self.is_chat else ("text",)
+        texts = {key: "".join(delta.get(key, "") for delta in self.deltas) for key in keys}
+        choice = {"message": {"role": "assistant"} | texts} if self.is_chat else texts
+        choices = [{"index": 0, **choice, "finish_reason": self.finish}]
+        kind = "chat.completion" if self.is_chat else "text_completion"
+        return self.head | {"object": kind, "choices": choices} | self._usage(len(self.deltas))
 
     async def streamed(self, options: Json) -> AsyncIterator[str]:
-        head = self.head | {"object": "chat.completion.chunk"}
-        for made, delta in enumerate([{"role": "assistant"}, *self.deltas]):
-            choice = {"index": 0, "delta": delta, "finish_reason": self.finish if made == len(self.deltas) else None}
+        head = self.head | {"object": "chat.completion.chunk" if self.is_chat else "text_completion"}
+        for made, delta in enumerate([{"role": "assistant"} if self.is_chat else {"text": ""}, *self.deltas]):
+            finish = self.finish if made == len(self.deltas) else None
+            choice = {"index": 0, **({"delta": delta} if self.is_chat else delta), "finish_reason": finish}
             running = self._usage(made) if options.get("continuous_usage_stats") else {}
             yield dumps(head | {"choices": [choice]} | running).decode()
             await asyncio.sleep(_PACE)

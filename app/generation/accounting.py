@@ -5,18 +5,22 @@ from ..metrics import Metrics
 from ..models.model import Model
 from .pipeline import Pipeline
 from .stages.misreads import SIGNS
+from .usage import usage_in
 
 _CURE = "If this is common, the server renders another prompt: see `thinkproxy doctor` and --template-kwargs"
 
 
 def account(metrics: Metrics, model: Model, pipeline: Pipeline, arrived: float) -> Json:
     """Returns the fields for the request's log line."""
+    pipeline.catch_up()
     choices = pipeline.choices
     summary: Json = {"model": model.name} if model.name == model.facts.card.id else {}  # else the client's name stays
     if prompt := pipeline.prompt:
         metrics.prompt_states(prompt.state.value, prompt.source).inc()
         summary["prompt"], summary["rendered"] = prompt.state.value, prompt.source
-    for kind, count in _tokens(model, pipeline).items():
+    if pipeline.readers:
+        summary["source"] = pipeline.readers[0].reading.source.value
+    for kind, count in _tokens(pipeline).items():
         if type(count) is int and 0 <= count < 1 << 53:
             metrics.tokens(model.name, kind).inc(count)
             summary[f"{kind}_tokens"] = count
@@ -30,13 +34,14 @@ def account(metrics: Metrics, model: Model, pipeline: Pipeline, arrived: float) 
         metrics.repairs(kind).inc()
     for sign in {choice.misreads.sign for choice in choices if choice.misreads and choice.misreads.sign}:
         metrics.misreads(model.name, sign).inc()
-        model.warn_once("misread", f"{SIGNS[sign]}. {_CURE}")
+        if prompt and prompt.source == "local":
+            model.warn_once("misread", f"{SIGNS[sign]}. {_CURE}")
         summary["misread"] = sign
     return summary
 
 
-def _tokens(model: Model, pipeline: Pipeline) -> Json:
-    usage = pipeline.usage or _usage_unasked(model, pipeline)
+def _tokens(pipeline: Pipeline) -> Json:
+    usage = pipeline.usage or _usage_unasked(pipeline)
     if not usage:
         return {}
     return {
@@ -47,7 +52,7 @@ def _tokens(model: Model, pipeline: Pipeline) -> Json:
     }
 
 
-def _usage_unasked(model: Model, pipeline: Pipeline) -> Json | None:
+def _usage_unasked(pipeline: Pipeline) -> Json | None:
     """What the replies happen to say, where the client wanted no usage or the turn ended early."""
     if not pipeline.readers:
         return None
@@ -56,4 +61,4 @@ def _usage_unasked(model: Model, pipeline: Pipeline) -> Json | None:
         return first.meter.running | {"completion_tokens": sum(choice.tokens for choice in pipeline.choices)}
     if isinstance(first.meter.total, dict):
         return first.meter.total
-    return model.adapter.take_running_usage(first.envelope, (), is_last=True)
+    return usage_in(first.envelope.get("timings"))

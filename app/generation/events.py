@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -28,17 +28,6 @@ class Ending(Enum):
     BROKEN = auto()  # without a finish reason, whether or not there was an error
 
 
-class ServerParse(NamedTuple):
-    """What the server's parsers made of a delta whose exact text the proxy has read."""
-
-    calls: list[Json]
-    #: It has shown no text for this delta, so it may be taking the text for a call.
-    is_silent: bool
-    has_reasoning: bool = False
-    #: In a whole response, the answer that it left.
-    answer: str = ""
-
-
 @dataclass(slots=True)
 class Update:
     """News of one choice. The dictionaries hold whatever the upstream sent that the proxy does not own."""
@@ -56,11 +45,6 @@ class Update:
     was_answering: bool = False
     #: A thought is open after this delta.
     thinking: bool = False
-    #: The server's parser reported a tool call in this delta.
-    server_called: bool = False
-    server: ServerParse | None = None
-    #: The server's ids for calls that were read from the text, by their numbers.
-    call_ids: dict[int, str] = field(default_factory=dict)
     #: What the choice has used so far, where running usage tells.
     tokens: int = 0
     thought_tokens: int = 0
@@ -100,7 +84,7 @@ class Encoder:
         raise NotImplementedError
 
     def plain_writer(self, envelope: Json, choice: Json, kind: Kind) -> PlainWriter:
-        """The shortcut's last step: it writes more text of `kind`, until `encode` is called again.
+        """The fast path's last step: it writes more text of `kind`, until `encode` is called again.
 
         `envelope` and `choice` must not be changed. A format may have a quicker way than this.
         """

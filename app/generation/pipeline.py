@@ -7,31 +7,35 @@ When a call leaves a `question`, nothing more is read until the caller has looke
 """
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
-from ..adapters import Adapter, fields
-from ..adapters.reading import Asking, Question
+from ..adapters import fields
 from ..errors import ApiError, as_api_error, broken_reply
 from ..jsonio import Json, loads, loads_strictly
-from ..models.model import Prompt
+from ..models.prompt import Prompt
 from ..planning.plan import Plan
-from ..planning.upstream_request import UpstreamRequest
 from ..transport.sse import DONE, EventReader
 from .choice import Choice
 from .events import IDENTITY, Aside, Encoder, Event
+from .fast import FastPath
 from .prompt_echo import KEPT, parse_abridged
-from .reader import Observer, Reader
-from .shortcut import Shortcut
-from .stages.hiding import hide_envelope
+from .questions import Asking, Question
+from .reader import Observer, ReplyReader
+from .sources import UpstreamRequest
+from .stages.hiding import hide_fields
 from .usage import turn_usage
 
 
 class Pipeline:
     _sse: EventReader
 
-    def __init__(self, plan: Plan, adapter: Adapter, encoder: Encoder, observer: Observer | None = None) -> None:
-        self._plan, self._adapter, self._encoder, self._observer = plan, adapter, encoder, observer
-        self.readers: list[Reader] = []
+    def __init__(
+        self, plan: Plan, spelling: Mapping[int, str], encoder: Encoder, observer: Observer | None = None
+    ) -> None:
+        """`spelling` has the text of each token id, as far as that has been looked up."""
+        self._plan, self._spelling, self._encoder, self._observer = plan, spelling, encoder, observer
+        self.readers: list[ReplyReader] = []
         self.question: Question | None = None
         self.error: ApiError | None = None
         #: What the client was told, if it asked.
@@ -40,8 +44,8 @@ class Pipeline:
         self.over = False
         #: It has neither ended a choice nor a question nor an error, so its caller need only pass the bytes on.
         self.is_routine = True
-        self._is_open_to_shortcut = False  # the next bytes begin an event, and none is waiting
-        self._shortcut: Shortcut | None = None
+        self._is_open_to_fast_path = False  # the next bytes begin an event, and none is waiting
+        self._fast_path: FastPath | None = None
         self._payloads: deque[bytes | None] = deque()  # None is the end of the reply's bytes
         self._waiting: Asking[None] | None = None
         self._events: list[Event] = []
@@ -55,9 +59,9 @@ class Pipeline:
         return self.readers[0].prompt if self.readers else None
 
     @property
-    def shortcut(self) -> Shortcut | None:
+    def fast_path(self) -> FastPath | None:
         """A caller in a hurry may offer it the next bytes. What it takes need not be fed."""
-        return self._shortcut if self._is_open_to_shortcut else None
+        return self._fast_path if self._is_open_to_fast_path else None
 
     @property
     def cut_short(self) -> bool:
@@ -67,13 +71,13 @@ class Pipeline:
 
     def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:
         """Expect the reply to `request`. Without a `prompt`, the reply is expected to bring it."""
-        reader = Reader(self._plan, self._adapter, request, prompt, continued, self._observer)
+        reader = ReplyReader(self._plan, request.reading, prompt, self._spelling, continued, self._observer)
         self.readers.append(reader)
         self.over, self._sse = False, EventReader()
         self._payloads.clear()
-        self.is_routine, self._is_open_to_shortcut = True, False
-        may_hurry = request.body.get("stream") and not (request.metered or self._observer)
-        self._shortcut = Shortcut(reader, self._encoder) if may_hurry else None
+        self.is_routine, self._is_open_to_fast_path = True, False
+        may_hurry = request.reading.streams and not self._observer
+        self._fast_path = FastPath(reader, self._encoder, hides=self._plan.hidden) if may_hurry else None
 
     def feed(self, data: bytes) -> bytes:
         """Take a stream's next bytes, or b"" at its end."""
@@ -94,12 +98,18 @@ class Pipeline:
     def break_off(self, error: ApiError) -> bytes:
         """No more will come. A reply that breaks after every choice has ended is no fault."""
         reader = self.readers[-1]
+        self.catch_up()
         if not (error.cause == "upstream_broken" and reader.all_ended):
             self.error = self.error or error
         self.over, self.question, self._waiting = True, None, None
-        self.is_routine = self._is_open_to_shortcut = False
+        self.is_routine = self._is_open_to_fast_path = False
         self._events += reader.flush()
         return self._encode()
+
+    def catch_up(self) -> None:
+        """Bring the choices up to date with what has gone the fast way."""
+        if self._fast_path:
+            self._fast_path.catch_up()
 
     def end_paused(self, choice: Choice, finish: str) -> bytes:
         """A paused choice is not to go on after all."""
@@ -111,13 +121,13 @@ class Pipeline:
         return self._run(self._sum_up()) if self._plan.wants_usage else b""
 
     def _read_on(self) -> bytes:
-        payloads, shortcut, reader, out = self._payloads, self._shortcut, self.readers[-1], []
+        payloads, fast_path, reader, out = self._payloads, self._fast_path, self.readers[-1], []
         while payloads and not (self.over or self.question):
             payload = payloads.popleft()
             if not payload or payload == DONE:
                 out.append(self._run(self._read_unusual(payload)))
-            # The first event may repeat the whole prompt, so it is not copied for a shortcut that knows no shape yet.
-            elif shortcut and reader.choices and (data := shortcut.take(b"data: %b\n\n" % payload)) is not None:
+            # The first event may repeat the whole prompt, so it is not copied for a fast path that knows no shape.
+            elif fast_path and reader.choices and (data := fast_path.take(b"data: %b\n\n" % payload)) is not None:
                 out.append(data)
             else:
                 try:
@@ -130,19 +140,20 @@ class Pipeline:
             awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
             self.over = not awaits_usage
         self.is_routine = not (self.over or self.question or reader.any_ended)
-        self._is_open_to_shortcut = self.is_routine and self._sse.is_between_events
+        self._is_open_to_fast_path = self.is_routine and self._sse.is_between_events
         return b"".join(out)
 
     def _run(self, work: Asking[None], answer: Any = None, payload: bytes | None = None) -> bytes:
         """Do `work` until it is done or has a question, and encode the events that it has left."""
         try:
+            self.catch_up()
             self.question, self._waiting = work.send(answer), work
         except StopIteration:
             self.question = self._waiting = None
         except Exception as error:  # the text so far is sent whatever it was
             return self.break_off(as_api_error(error))
-        if self._shortcut and not self.over:
-            self._shortcut.review(None if self.question else payload)
+        if self._fast_path and not self.over:
+            self._fast_path.review(None if self.question else payload)
         return self._encode()
 
     def _encode(self) -> bytes:
@@ -183,7 +194,7 @@ class Pipeline:
         return parse_abridged(data, [key for key in self.readers[-1].private if key in fields.PROMPT_IN_REPLY])
 
     @staticmethod
-    def _identity_of(reader: Reader) -> Json:
+    def _identity_of(reader: ReplyReader) -> Json:
         return {key: reader.envelope[key] for key in IDENTITY if key in reader.envelope}
 
     def _sum_up(self) -> Asking[None]:
@@ -193,7 +204,7 @@ class Pipeline:
         self.usage = usage
         envelope = last.meter.closing or self._identity_of(last)
         if self._plan.hidden:
-            hide_envelope(envelope)
+            hide_fields(envelope, {})
         self._events.append(Aside(envelope | {"usage": usage}))
 
 

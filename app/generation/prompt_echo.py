@@ -3,7 +3,7 @@
 import re
 
 from ..jsonio import Json, dumps, loads_strictly
-from ..models.model import PROMPT_ENDING
+from ..models.prompt import PROMPT_ENDING
 from .events import HOLE
 
 #: Bytes at the text's end that are kept.

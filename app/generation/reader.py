@@ -1,20 +1,18 @@
 """Read the chunks of one upstream reply into its choices."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from ..adapters import Adapter, fields
-from ..adapters.reading import Asking, FindPrompt
+from ..adapters import fields
 from ..errors import broken_reply, upstream_error
 from ..jsonio import Json
-from ..models.model import Prompt
+from ..models.prompt import Prompt
 from ..planning.plan import Plan
-from ..planning.upstream_request import UpstreamRequest
 from .choice import Choice
-from .decoder import Decoder
 from .events import Aside, Ending, Event
+from .questions import Asking, FindPrompt
+from .sources import Delta, Reading, reader_for
 from .usage import Meter
 
 _ending_of = attrgetter("ending")
@@ -27,38 +25,35 @@ class Observer:
 
     def see_chunk(self, chunk: Json) -> None: ...
 
-    def see_fed(self, index: int, message: Json) -> None:
-        """A choice's delta or message as its decoder gets it, with the text that the adapter has recovered."""
+    def see_delta(self, index: int, delta: Delta) -> None:
+        """What a choice's source has made of a chunk."""
 
 
-class Reader:
+class ReplyReader:
     """`continued` is the paused choice that this reply goes on with. A first reply's choices are made as they come."""
 
     def __init__(
         self,
         plan: Plan,
-        adapter: Adapter,
-        request: UpstreamRequest,
+        reading: Reading,
         prompt: Prompt | None,
+        spelling: Mapping[int, str],
         continued: Choice | None = None,
         observer: Observer | None = None,
     ) -> None:
-        self.request, self.prompt = request, prompt
-        self._plan, self._adapter, self._continued, self._observer = plan, adapter, continued, observer
-        self.meter = Meter(adapter, request)
+        self.reading, self.prompt = reading, prompt
+        self._plan, self._spelling, self._continued, self._observer = plan, spelling, continued, observer
+        self.meter = Meter(reading)
         #: By the upstream's index.
         self.choices: dict[int, Choice] = {}
         #: The last chunk that had choices.
         self.envelope: Json = {}
         #: The keys that the client must not see. A later request's prompt holds the thought.
-        self.private = request.reading.private + (fields.PROMPT_IN_REPLY if continued else ())
-        self._expected = request.body["n"] if type(request.body.get("n")) is int else 1
-        #: A choice's end, put off because its decoder needs the count of tokens in the next chunk.
-        self._held_end: Callable[[], Event] | None = None
+        self.private = reading.private + (fields.PROMPT_IN_REPLY if continued else ())
 
     @property
     def all_ended(self) -> bool:
-        return len(self.choices) >= self._expected and all(map(_ending_of, self.choices.values()))
+        return len(self.choices) >= self.reading.choices and all(map(_ending_of, self.choices.values()))
 
     @property
     def any_ended(self) -> bool:
@@ -74,17 +69,12 @@ class Reader:
             raise broken_reply("sent an event that is not a JSON object")
         if self._observer:
             self._observer.see_chunk(chunk)
-        if self._held_end:
-            for choice in self.choices.values():
-                yield from choice.decoder.check_count(chunk)
-            events += self._release()
         entries = chunk.pop("choices", None)
         if chunk.get("error") or (entries is None and chunk.get("object") == "error"):
             raise upstream_error(None, chunk)
         if self.prompt is None and entries:
             self.prompt = self._prompt_in(chunk) or (yield FindPrompt())
-        for key in self.private:
-            chunk.pop(key, None)
+        self.drop_private(chunk)
         if not entries:
             if not self.meter.take_closing(chunk):
                 events.append(Aside(chunk))
@@ -96,30 +86,26 @@ class Reader:
             choice = self._choice_of(entry)
             if choice.ending:
                 continue
-            yield from choice.decoder.prepare(chunk, entry)
-            for key in self.private:
-                entry.pop(key, None)
-            if self._observer and isinstance(message := entry.get("delta") or entry.get("message"), dict):
-                self._observer.see_fed(choice.index, message)
-            if choice.decoder.awaits_count:
-                self._held_end = partial(choice.take, chunk, entry, tokens)
-                continue
-            events.append(choice.take(chunk, entry, tokens))
+            delta = yield from choice.reader.read(entry, tokens or self.meter.of_sole_choice)
+            self.drop_private(entry)
+            if self._observer:
+                self._observer.see_delta(choice.index, delta)
+            events.append(choice.take(chunk, entry, delta, tokens))
             if self.meter.timings and choice.ending is Ending.STOPPED:
                 chunk["timings"] = self.meter.timings
 
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""
         envelope = {key: value for key, value in self.envelope.items() if key not in ("usage", "choices")}
-        return self._release() + [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
+        return [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
 
-    def _release(self) -> list[Event]:
-        end, self._held_end = self._held_end, None
-        return [end()] if end else []
+    def drop_private(self, part: Json) -> None:
+        for key in self.private:
+            part.pop(key, None)
 
     def _prompt_in(self, chunk: Json) -> Prompt | None:
-        text = chunk.get(self.request.reading.prompt_key or "")
-        return Prompt.of(text, self._adapter.profile.dialect, "upstream") if isinstance(text, str) else None
+        text = chunk.get(self.reading.prompt_key or "")
+        return Prompt.of(text, self._plan.dialect, "upstream") if isinstance(text, str) else None
 
     def _choice_of(self, entry: object) -> Choice:
         index = entry.get("index", 0) if isinstance(entry, dict) else None
@@ -134,10 +120,10 @@ class Reader:
         assert prompt
         if self._observer and not self.choices:
             self._observer.see_prompt(prompt)
-        decoder = Decoder(plan, self._adapter, self.request, prompt)
+        reader = reader_for(self.reading, prompt, self._spelling, keeps_stop=plan.keeps_stop_string)
         if self._continued is None:
-            return Choice(index, plan, self._adapter, prompt, decoder)
+            return Choice(index, plan, self.reading, prompt, reader)
         if self.choices:
             raise broken_reply("sent more choices than it was asked for")
-        self._continued.go_on(decoder)
+        self._continued.go_on(self.reading, prompt, reader)
         return self._continued

@@ -7,16 +7,16 @@ from typing import Any
 
 from ...parsers import Kind, Piece
 from ..adapters import Adapter
-from ..adapters.reading import Question
 from ..jsonio import Json
-from ..models.model import Prompt
+from ..models.prompt import Prompt
 from ..planning.plan import Plan
-from ..planning.upstream_request import UpstreamRequest
 from .choice import Choice
 from .completion import Outcome
 from .events import Encoder, Event, PlainWriter, Update
 from .pipeline import Pipeline
+from .questions import Question
 from .reader import Observer
+from .sources import UpstreamRequest
 
 
 @dataclass
@@ -65,7 +65,7 @@ class RecordingPipeline(Pipeline):
 
     def __init__(self, plan: Plan, adapter: Adapter, encoder: Encoder, observer: Observer | None, room: int) -> None:
         self.deliveries = Deliveries(encoder)
-        super().__init__(plan, adapter, self.deliveries, observer)
+        super().__init__(plan, adapter.spelling.texts, self.deliveries, observer)
         self.plan, self.adapter, self._room = plan, adapter, room
         self.trips: list[Trip] = []
         self.answers: list[tuple[Question, Any]] = []
@@ -75,7 +75,7 @@ class RecordingPipeline(Pipeline):
         return self._room < 0
 
     @property
-    def shortcut(self) -> None:
+    def fast_path(self) -> None:
         return None  # all bytes must be fed, to be kept
 
     def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:

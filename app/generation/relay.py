@@ -8,10 +8,10 @@ from .pipeline import Pipeline
 
 class Relay:
     # Between two of a stream's tokens its objects leave the processor's cache, so each one less to visit counts.
-    __slots__ = ("_pipeline", "_send_now", "_shortcut", "_unsent")
+    __slots__ = ("_fast_path", "_pipeline", "_send_now", "_unsent")
 
     def __init__(self, pipeline: Pipeline, send_now: Callable[[bytes], bool]) -> None:
-        self._pipeline, self._send_now, self._shortcut = pipeline, send_now, pipeline.shortcut
+        self._pipeline, self._send_now, self._fast_path = pipeline, send_now, pipeline.fast_path
         self._unsent: bytes | None = None
 
     async def run(self, reply: Reply) -> bytes | None:
@@ -24,8 +24,8 @@ class Relay:
 
     def _consume(self, parts: list[bytes]) -> bool:
         """Servers write each event as an HTTP chunk of its own, so a single part is nearly always one event."""
-        if len(parts) > 1 or self._shortcut is None or (out := self._shortcut.take(parts[0])) is None:
-            out, self._shortcut = self._pipeline.feed(b"".join(parts)), self._pipeline.shortcut
+        if len(parts) > 1 or self._fast_path is None or (out := self._fast_path.take(parts[0])) is None:
+            out, self._fast_path = self._pipeline.feed(b"".join(parts)), self._pipeline.fast_path
             if not self._pipeline.is_routine:
                 self._unsent = out
                 return False

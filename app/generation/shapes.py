@@ -4,68 +4,87 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..jsonio import Json, dumps, loads_strictly
+from ..jsonio import Json, dumps, loads
 from .choice import Choice
-from .events import EMPTY, HOLE, has_news
-from .reader import Reader
+from .events import EMPTY, HOLE
+from .reader import ReplyReader
 
-_TEXT = re.compile(rb'"(content|reasoning|reasoning_content|arguments)": ?("(?:[^"\\]|\\.){1,256}")')
+NUMERALS = b"0123456789."
+
+_TEXT = re.compile(rb'"(?:content|text|reasoning|reasoning_content|arguments)": ?("(?:[^"\\]|\\.){1,256}")')
 _TOKEN_ID = re.compile(rb'"token_ids": ?\[(\d+)\]')
+_COUNTS = re.compile(rb'"(?:usage|timings)": ?\{[^\d{}]*(\d(?:[^{}]|\{[^{}]*\})*)\}')
 _LARGEST = 2048  # bytes of an event that is worth learning from
 
 
 @dataclass(slots=True)
 class Shape:
-    """An event is `head`, a JSON string and `tail`. With a token's id, `middle` and the id come before the tail.
+    """An event is `head`, a JSON string and `tail`.
 
-    A silent one has only the id: the server's parser is holding the token back.
+    Where it has a token's id or running counts, `middle` and those numbers come before the tail. With an id, it may
+    lack the string: the server's parser is holding the token back.
     """
 
     head: bytes
     tail: bytes
     middle: bytes
-    is_silent: bool
+    #: What is left of the numbers without their `NUMERALS`.
+    skeleton: bytes
+    has_string: bool
+    #: The server has given the string as reasoning.
+    is_reasoning: bool
     choice: Choice
-    #: What the event has beside its delta, as the client gets it.
+    #: What the event has beside its text, as the client gets it.
     envelope: Json
     entry: Json
-    #: Without its text, it would not be sent.
-    is_bare: bool
-    #: The server's index of the call, where the string is a fragment of its own parse.
-    call: str | None
+
+    def begins(self, payload: bytes) -> bool:
+        return payload.startswith(self.head.removeprefix(b"data: ") if self.has_string else self.middle)
 
 
-def shape_of(payload: bytes, reader: Reader) -> Shape | None:
+def shape_of(payload: bytes, reader: ReplyReader) -> Shape | None:
     """None if the event says more than one word."""
     if len(payload) > _LARGEST:
         return None
     text = _TEXT.search(payload)
-    before, after = (payload[: text.start(2)], payload[text.end(2) :]) if text else (b"", payload)
-    field = text[1].decode() if text else None
+    before, after = (payload[: text.start(1)], payload[text.end(1) :]) if text else (b"", payload)
     try:
-        envelope: Any = loads_strictly(before + dumps(HOLE) + after if text else payload)
+        envelope: Any = loads(before + dumps(HOLE) + after if text else payload)
         [entry] = envelope.pop("choices")
-        choice, delta, call = reader.choices[entry["index"]], entry.pop("delta"), None
-        if field == "arguments":
-            [part] = delta.pop("tool_calls")
-            call, delta = str(part["index"]), delta | part["function"]
-        is_plain = (not field or delta.pop(field) == HOLE) and all(value in EMPTY for value in delta.values())
+        choice = reader.choices[entry["index"]]
+        delta = choice.reader.unpack(entry)
     except (AttributeError, LookupError, TypeError, ValueError):
         return None
-    if not is_plain or entry.pop("finish_reason", None) or envelope.get("usage") or envelope.get("error"):
+    says_more = entry.pop("finish_reason", None) or entry.get("logprobs") or envelope.get("error")
+    if says_more or delta.is_whole or any(value not in EMPTY for value in delta.others.values()):
         return None
-    middle = b""
-    if choice.decoder.recovery:
+    numbers = []
+    if choice.reader.spelling is None:
+        if delta.calls or [*delta.text, *filter(None, [delta.reasoning])] != [HOLE]:
+            return None
+    else:
         token = _TOKEN_ID.search(after)
         if not (token and "token_ids" in reader.private and entry.get("token_ids") == [int(token[1])]):
             return None
-        middle, after = after[: token.start(1)], after[token.end(1) :]
-    elif field != "content":
-        return None
-    for key in reader.private:
-        envelope.pop(key, None)
-        entry.pop(key, None)
+        numbers.append(token.span(1))
+    if reader.meter.drop_counts(envelope):
+        if not (counts := _COUNTS.search(after, numbers[0][1] if numbers else 0)):
+            return None
+        numbers.append(counts.span(1))
+    start, end = (numbers[0][0], numbers[-1][1]) if numbers else (0, 0)
+    reader.drop_private(envelope)
+    reader.drop_private(entry)
     entry["index"] = choice.index
-    head, tail = b"data: " + (before if text else middle), after + b"\n\n"
-    is_bare = not has_news(envelope, entry)
-    return Shape(head, tail, middle if text else b"", not text, choice, envelope, entry, is_bare, call)
+    if envelope.get("usage") or b'"index"' in after[start:end] or dumps(HOLE) in dumps([envelope, entry]):
+        return None
+    return Shape(
+        head=b"data: " + before,
+        tail=after[end:] + b"\n\n",
+        middle=after[:start],
+        skeleton=after[start:end].translate(None, NUMERALS),
+        has_string=bool(text),
+        is_reasoning=bool(delta.reasoning) and choice.reader.spelling is None,
+        choice=choice,
+        envelope=envelope,
+        entry=entry,
+    )

@@ -8,15 +8,13 @@ from typing import Any, Protocol
 
 from ...templates.prefill import Prefill
 from ..adapters import Adapter
-from ..adapters.reading import Count, Decode, FindPrompt, Question, Spell
 from ..errors import ApiError, Headers, broken_reply, upstream_error
 from ..jsonio import Json, Verbatim, dumps
-from ..models.model import Model, Prompt
+from ..models.model import Model
 from ..models.upstreams import Upstream, give_way
 from ..planning.intent import Intent
-from ..planning.plan import Plan
+from ..planning.plan import Means, Plan
 from ..planning.planner import make_plan
-from ..planning.upstream_request import UpstreamRequest, kind_of_request, may_be_our_doing, prepare_request, unprepared
 from ..transport.base import redirected
 from ..transport.lookups import Lookups, Unavailable
 from ..transport.reply import Reply
@@ -24,14 +22,19 @@ from .accounting import account
 from .choice import Choice
 from .events import Encoder, Ending
 from .pipeline import Pipeline
+from .questions import Count, Decode, FindPrompt, Question, Spell
 from .reader import Observer
 from .recording import RecordingPipeline
 from .relay import Relay
 from .runtime import Runtime
+from .sources import Job, UpstreamRequest, request_for
+from .sources.refusals import kind_of_request, may_be_our_doing
 
 MAX_REPLY = 256 << 20
 _MAX_ERROR = 1 << 20
 _WAIT_FOR_USAGE = 0.5
+
+IntentFor = Callable[[Model], Awaitable[Intent]]
 
 
 class Sink(Protocol):
@@ -55,6 +58,7 @@ class Turn:
     plan: Plan
     #: The model's adapter as it was when the plan was made. Requests are prepared and read by the same facts.
     adapter: Adapter
+    _first_request: UpstreamRequest
 
     def __init__(
         self, runtime: Runtime, intent: Intent, headers: Headers, query: bytes = b"", verbatim: Verbatim | None = None
@@ -67,6 +71,7 @@ class Turn:
         self._arrived = time.monotonic()
         self._pipeline: Pipeline | None = None
         self._reply: Reply | None = None
+        self._ruled_out = Means.NONE
         self._has_begun = False  # a server has answered 200
         self._interruption: ApiError | None = None
         #: Those of the upstream's first reply.
@@ -84,7 +89,7 @@ class Turn:
         """The client's fields that are known by now to have no effect."""
         return self.plan.ignored_after(self._pipeline.prompt) if self._pipeline else ()
 
-    async def prepare(self, intent_for: Callable[[Model], Awaitable[Intent]] | None = None) -> Plan:
+    async def make_plan(self, intent_for: IntentFor | None = None) -> Plan:
         """`intent_for` has the last word on the intent, once the model is known."""
         name = self.intent.request.get("model")
         self._servers = self._servers or await self._upstreams.serving(name, self._headers)
@@ -93,14 +98,23 @@ class Turn:
         self.ask = ask.under(self.model.facts.prefix)
         if intent_for:
             self.intent = await intent_for(self.model)
-        self.plan = await make_plan(self.intent, self.model, self.ask, self._runtime.settings)
+        self.plan = await make_plan(self.intent, self.model, self.ask, self._runtime.settings, self._ruled_out)
         self.adapter = self.model.adapter
         return self.plan
+
+    async def prepare(self, intent_for: IntentFor | None = None) -> Plan:
+        """Make a plan, and its first request."""
+        plan = await self.make_plan(intent_for)
+        if request := await self._request_for(self._job(plan.body, plan.prefill)):
+            self._first_request = request
+            return plan
+        self._ruled_out |= Means.PREFILL
+        return await self.prepare(intent_for)
 
     def pipeline_for(self, encoder: Encoder, observer: Observer | None = None) -> Pipeline:
         settings, adapter = self._runtime.settings, self.adapter
         if settings.capture is None:
-            return Pipeline(self.plan, adapter, encoder, observer)
+            return Pipeline(self.plan, adapter.spelling.texts, encoder, observer)
         # Half of a capture is left for the request, and for the reply to grow as JSON.
         recording = RecordingPipeline(self.plan, adapter, encoder, observer, room=settings.largest_capture // 2)
         if self.recording:  # an earlier try was refused
@@ -120,11 +134,12 @@ class Turn:
         plan, self._pipeline = self.plan, pipeline
         try:
             with self._servers[0].catalog.generating:
-                await self._generate(pipeline, sink, plan.continuation or plan.body, plan.prefill)
+                await self._generate(pipeline, sink, self._job(plan.body, plan.prefill), self._first_request)
                 for choice in pipeline.choices:
                     if choice.ending is Ending.PAUSED:
                         await self._go_on_to_answer(pipeline, sink, choice)
             await self._deliver(pipeline, sink, pipeline.close())
+            self._learn_from(pipeline)
         finally:
             self.summary = account(self._runtime.metrics, self.model, pipeline, self._arrived)
 
@@ -139,26 +154,31 @@ class Turn:
         if plan.max_tokens and choice.tokens >= plan.max_tokens:
             await self._deliver(pipeline, sink, pipeline.end_paused(choice, "length"))
             return
-        prefill = plan.prefill_after(str(choice.record.thought))
-        try:
-            body = await self.model.continue_turn(self.ask, plan.rest_after(choice.tokens), prefill)
-        except Unavailable:
-            body = None
-        if body is None:
+        job = self._job(plan.rest_after(choice.tokens), plan.prefill_after(str(choice.record.thought)))
+        if (request := await self._request_for(job)) is None:
             raise broken_reply("could not continue from the thought into the answer")
-        await self._generate(pipeline, sink, body, prefill, choice)
+        await self._generate(pipeline, sink, job, request, choice)
+
+    def _job(self, body: Json, prefill: Prefill | None) -> Job:
+        return Job(self.plan, self.adapter, self.ask, body, prefill)
+
+    async def _request_for(self, job: Job, *refused: str) -> UpstreamRequest | None:
+        refusals = self.model.refusals
+        return await request_for(
+            job, {*refused, *refusals.routes_for(kind_of_request(job.body))} if refusals else refused
+        )
 
     async def _generate(
-        self, pipeline: Pipeline, sink: Sink, body: Json, prefill: Prefill | None, continued: Choice | None = None
+        self, pipeline: Pipeline, sink: Sink, job: Job, request: UpstreamRequest, continued: Choice | None = None
     ) -> None:
-        request = prepare_request(self.plan, self.adapter, body, prefill)
-        prompt = Prompt(prefill.state, self.model.profile.dialect, "prefill") if prefill else self.plan.prompt
         rendering, reply = None, None
-        if prompt is None and request.reading.prompt_key is None:
-            rendering = asyncio.create_task(self.model.prompt(self.ask, body))  # beside the generation, not before it
+        if request.prompt is None and request.reading.prompt_key is None:
+            rendering = asyncio.create_task(self.model.prompt(self.ask, job.body))  # beside the generation
+            if self.adapter.traits.serves_one_at_a_time and not self.adapter.template:
+                await rendering  # it may take a probe
         try:
-            request, reply = await self._post_one_way_or_another(request, body)
-            pipeline.begin(request, await rendering if rendering else prompt, continued)
+            request, reply = await self._post_one_way_or_another(job, request)
+            pipeline.begin(request, await rendering if rendering else request.prompt, continued)
             if _is_stream(reply, request):
                 await self._follow(pipeline, sink, reply)
             else:
@@ -170,24 +190,51 @@ class Turn:
             if reply:
                 reply.abandon()
 
-    async def _post_one_way_or_another(self, request: UpstreamRequest, body: Json) -> tuple[UpstreamRequest, Reply]:
-        """If the server refuses what the proxy has added to `body`, nothing was generated. So send it without."""
-        try:
-            return request, await self._post(request)
-        except ApiError as refusal:
-            if not may_be_our_doing(refusal, request, body):
-                raise
-        request = unprepared(self.adapter, body)
-        reply = await self._post(request)
-        self.model.note_refusal(kind_of_request(body))
-        return request, reply
+    async def _post_one_way_or_another(self, job: Job, request: UpstreamRequest) -> tuple[UpstreamRequest, Reply]:
+        """If the server refuses what the proxy has added, nothing was generated. So send the request without."""
+        refused: list[str] = []
+        while True:
+            try:
+                reply = await self._post(request)
+            except ApiError as refusal:
+                if request.route in refused or not may_be_our_doing(refusal, request, job.body):
+                    raise
+                refused.append(request.route)
+                if (other := await self._request_for(job, *refused)) is None:
+                    raise
+                request = other
+            else:
+                self._note_refusals(job, request, refused)
+                return request, reply
+
+    def _note_refusals(self, job: Job, taken: UpstreamRequest, refused: list[str]) -> None:
+        refusals = self.model.refusals
+        if not (refused or refusals):
+            return
+        kind = kind_of_request(job.body)
+        if taken.body is not job.body and taken.route not in refused:
+            refusals.forget(kind, taken.route)
+        for route in refused:
+            if refusals.note(kind, route):
+                self.model.warn_once("refusal", "the server refuses what the proxy adds, so such requests go without")
+
+    def _learn_from(self, pipeline: Pipeline) -> None:
+        """Where nobody can render the prompt, a reply may show how it ends."""
+        if not (pipeline.prompt and (setting := pipeline.prompt.setting)):
+            return
+        for choice in pipeline.choices:
+            misreads = choice.misreads
+            if dialect := choice.decoder.opened_in or (misreads and misreads.closed_in):
+                self.model.note_open_prompt(setting, dialect)
+            elif misreads and misreads.sign == "never_closed":
+                self.model.note_unclosed_thought(setting)
 
     async def _post(self, request: UpstreamRequest) -> Reply:
         """Raises ApiError, also for any status but 200."""
         upstream = self._servers[0]
         if self._interruption:
             raise self._interruption
-        target = request.reading.route.encode() + self._query
+        target = request.route.encode() + self._query
         try:
             reply = self._reply = await upstream.direct.post(
                 target, upstream.authorize(self._headers), *self._written(request.body)
@@ -258,4 +305,4 @@ class Turn:
 def _is_stream(reply: Reply, request: UpstreamRequest) -> bool:
     """Some servers answer a stream request whole, and some name no type."""
     kind = reply.header(b"content-type")
-    return b"event-stream" in kind or (bool(request.body.get("stream")) and b"json" not in kind and b"html" not in kind)
+    return b"event-stream" in kind or (request.reading.streams and b"json" not in kind and b"html" not in kind)

@@ -3,19 +3,18 @@
 from collections.abc import Collection
 from typing import Any
 
-from ..adapters import Adapter
-from ..adapters.reading import CHAT, Asking, Count
 from ..jsonio import Json, dig
-from ..planning.upstream_request import UpstreamRequest
 from .choice import Choice
 from .events import Ending
+from .questions import Asking, Count
+from .sources import Reading
 
 
 class Meter:
     """Collects the counts in one upstream reply."""
 
-    def __init__(self, adapter: Adapter, request: UpstreamRequest) -> None:
-        self._adapter, self._request = adapter, request
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
         #: The server's own total, and its last running figures.
         self.total: Json | None = None
         self.running: Json | None = None
@@ -24,29 +23,65 @@ class Meter:
         #: The latest `timings`, for a choice that the proxy stops before the chunk that would have them.
         self.timings: Json | None = None
 
+    @property
+    def of_sole_choice(self) -> int | None:
+        """Its tokens, where the total has come by now."""
+        return _made(self.total) if self._reading.choices == 1 else None
+
     def take(self, chunk: Json, entries: list[Any]) -> int | None:
         """Reads a chunk whose choices are `entries`. Returns the tokens that they have used, if it says."""
-        request, running = self._request, None
-        if request.metered:
+        reading, running = self._reading, None
+        if reading.counts_key == "timings":
             self.timings = chunk.get("timings")
-            is_last = any(dig(entry, "finish_reason") for entry in entries)
-            running = self._adapter.take_running_usage(chunk, request.meter_keys, is_last=is_last)
-            self.running = running or self.running
-        if usage := chunk.get("usage"):
-            self.total = usage
-            if request.reading.route != CHAT:
-                del chunk["usage"]  # it covers this request alone, not the turn
+            running = usage_in(self.timings)
+            if not any(dig(entry, "finish_reason") for entry in entries):  # the last chunk always has them
+                self.drop_counts(chunk)
+        elif reading.counts_key:
+            running = chunk["usage"] if _made(chunk.get("usage")) is not None else None
+            self.drop_counts(chunk)
+        self.running = running or self.running
+        if chunk.get("usage"):
+            # Such a server has a choice's usage in its last chunk only on the completions route.
+            self._add(chunk.pop("usage") if reading.usage_per_choice and reading.streams else chunk["usage"])
         return running["completion_tokens"] if running else None
+
+    def drop_counts(self, chunk: Json) -> bool:
+        """Takes out the running counts that only the proxy has asked for. Whether there were any."""
+        reading = self._reading
+        if reading.fingerprint:
+            chunk["system_fingerprint"] = reading.fingerprint
+        return bool(reading.counts_key and not reading.shows_counts and chunk.pop(reading.counts_key, None))
 
     def take_closing(self, chunk: Json) -> bool:
         """Keeps a chunk without choices, if it has the usage."""
         if not isinstance(usage := chunk.get("usage"), dict):
             return False
-        if self.closing and self.total and self._adapter.traits.usage_per_choice:
-            made = usage.get("completion_tokens", 0) + self.total.get("completion_tokens", 0)
-            usage |= {"completion_tokens": made, "total_tokens": usage.get("prompt_tokens", 0) + made}
-        self.total, self.closing = usage, chunk
+        self._add(usage)
+        self.closing = chunk
         return True
+
+    def _add(self, usage: Json) -> None:
+        if self._reading.usage_per_choice and (earlier := _made(self.total)):
+            made = earlier + (_made(usage) or 0)
+            usage |= {"completion_tokens": made, "total_tokens": usage.get("prompt_tokens", 0) + made}
+        self.total = usage
+
+
+def usage_in(timings: object) -> Json | None:
+    """llama-server's `timings`, as usage."""
+    if not isinstance(timings, dict):
+        return None
+    cached = timings.get("cache_n", 0)
+    return {
+        "prompt_tokens": cached + timings.get("prompt_n", 0),
+        "completion_tokens": timings.get("predicted_n", 0),
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
+
+
+def _made(usage: object) -> int | None:
+    made = dig(usage, "completion_tokens")
+    return made if isinstance(made, int) else None
 
 
 def turn_usage(first: Meter, choices: Collection[Choice], *, continued: bool) -> Asking[Json | None]:

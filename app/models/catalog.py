@@ -16,8 +16,8 @@ from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups, Unavailable
 from .discovery import Discovery
 from .health import Health
+from .inquiry import Backoff
 from .model import Model
-from .probe import Backoff
 
 T = TypeVar("T")
 

@@ -66,9 +66,7 @@ class Discovery:
             ask = ask.under(adapter.facts.prefix)
             own = await adapter.own_template(ask)
             model.identity = await adapter.identity(ask)
-            model.adapter = adapter.with_ability(
-                Ability.RENDERS, await adapter.render(ask, adapter.probe()) is not None
-            )
+            model.adapter = adapter.knowing({Ability.RENDERS: await adapter.render(ask, adapter.probe()) is not None})
             places[:0] = filter(None, [await adapter.tokenizer_place(ask)])
         except Unavailable as setback:
             model.files_setback = setback
@@ -108,7 +106,7 @@ class Discovery:
                 lambda _: None, response_template=metadata, markers=config.markers, calls=config.call_syntax
             )
         adapter = replace(model.adapter, template=template, vocabulary=vocabulary)
-        model.adapter = adapter.with_facts(profile=profile, special_tokens=special)
+        model.adapter = adapter.knowing({"profile": profile, "special_tokens": special})
 
     def _compile(self, checkpoint: Checkpoint) -> Renderer:
         """Models that share a template share its discovery."""
@@ -158,7 +156,7 @@ async def _discover_through_upstream(model: Model, config: ModelConfig, ask: Loo
     found = await asyncio.to_thread(probe, markers=config.markers)
     if found.dialect is None and local.dialect:
         found = replace(await asyncio.to_thread(probe, markers=local.dialect), found_by=local.found_by)
-    model.adapter, model.origin = adapter.with_facts(profile=found), "rendered by the upstream"
+    model.adapter, model.origin = adapter.knowing({"profile": found}), "rendered by the upstream"
 
 
 async def disagreements(adapter: Adapter, ask: Lookups, *, with_default: bool = False) -> list[str]:

@@ -1,36 +1,26 @@
 """What the proxy knows of one model, and how it learns more."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
-from ...parsers import Dialect, PromptState, read_prompt
+from ...parsers import Dialect, PromptState
 from ...templates.messages import has_media, sketch
-from ...templates.prefill import Prefill
 from ...templates.profile import Profile
 from ..adapters import Ability, Adapter, Facts
+from ..adapters.base import Probe
+from ..adapters.facts import ShownState
+from ..adapters.probes import prompt_state
+from ..adapters.probes.prompt_state import PromptSetting
 from ..jsonio import Json
 from ..logs import log
 from ..transport.lookups import Lookups, Unavailable
-from .probe import Probe
+from .inquiry import Inquiry
+from .prompt import Prompt, PromptSource
+from .refusals import Refusals
 
-#: Characters of a prompt that are kept.
-PROMPT_ENDING = 4096
 _MAX_REFUSALS = 64
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """How one request's prompt ends. `source` is "upstream", "local", "prefill" or "none"."""
-
-    state: PromptState
-    dialect: Dialect | None
-    source: str
-    ending: str = ""
-
-    @classmethod
-    def of(cls, text: str, dialect: Dialect | None, source: str) -> "Prompt":
-        return cls(*read_prompt(text, dialect), source, text[-PROMPT_ENDING:])
+_MAX_SETTINGS = 64  # clients choose them
 
 
 @dataclass
@@ -50,9 +40,10 @@ class Model:
 
     def __post_init__(self) -> None:
         #: Finds out what the server does with this model's output.
-        self.study = Probe(self._study)
-        self._probes: dict[Ability, Probe] = {}
-        self._lessons_learned: set[str] = set()
+        self.study = Inquiry(self._study)
+        self.refusals = Refusals()
+        self._inquiries: dict[str, Inquiry] = {}  # by ability, or by the key of a prompt's setting
+        self._answered: set[Probe] = set()
         self._warned: set[str] = set()
         #: What the server does not take in a conversation, with the name asked for: unlisted names share one Model.
         self.refused_content: set[tuple[str, str]] = set()
@@ -77,53 +68,69 @@ class Model:
         markers = f"{dialect.start} {dialect.end}" if dialect else "none found, so any well-known pair"
         return f"server {self.adapter.traits.name}, model {self.name}, template {self.origin}, markers {markers}"
 
-    async def wait_for(self, probe: Probe, ask: Lookups) -> None:
-        await probe.wait(ask, goes_first=self.adapter.traits.serves_one_at_a_time)
+    @property
+    def shown_states(self) -> str:
+        """What probes have shown of the usual settings, in words. Empty where prompts can be rendered."""
+        states = {name: self.facts.probed_states.get(setting.key) for name, setting in prompt_state.USUAL.items()}
+        return ", ".join(f"{name}: {shown.state}" for name, shown in states.items() if shown)
 
-    async def can(self, ask: Lookups, ability: Ability) -> bool:
+    async def wait_for(self, inquiry: Inquiry, lookups: Lookups) -> None:
+        await inquiry.wait(lookups, goes_first=self.adapter.traits.serves_one_at_a_time)
+
+    async def can(self, lookups: Lookups, ability: Ability) -> bool:
         """Probes the server the first time. Raises Unavailable while there is no answer."""
-        if ability not in self.facts.abilities:
-            if ability not in self._probes:
-                self._probes[ability] = Probe(lambda ask: self._learn(lambda a: a.study_ability(ask, ability)))
-            await self.wait_for(probe := self._probes[ability], ask)
-            if probe.problem and ability not in self.facts.abilities:
-                raise probe.problem.anew()
+        if ability in self.facts.abilities:
+            return self.facts.abilities[ability]
+        if (probe := self.adapter.later_probes.get(ability)) is None:
+            return ability in self.adapter.assumed
+        inquiry = await self._inquire(lookups, ability, probe)
+        if inquiry.problem and ability not in self.facts.abilities:
+            raise inquiry.problem.anew()
         return self.facts.can(ability)
 
-    async def can_continue(self, ask: Lookups, body: Json) -> bool:
+    async def can_continue(self, lookups: Lookups, body: Json) -> bool:
         """Whether this request's turn can be continued from a prefill. Raises Unavailable."""
         if not self.adapter.can_continue(body):
             return False
-        await self.can(ask, Ability.TAKES_TOKEN_IDS)
-        return await self.can(ask, Ability.CONTINUES_WITH_MEDIA if has_media(body["messages"]) else Ability.CONTINUES)
-
-    async def continue_turn(self, ask: Lookups, body: Json, prefill: Prefill) -> Json | None:
-        """A request that makes the model go on from `prefill`, or None. Raises Unavailable."""
-        await self.can(ask, Ability.TAKES_TOKEN_IDS)
-        return await self.adapter.continue_turn(ask, body, prefill)
-
-    def note_refusal(self, kind_of_request: str) -> None:
-        if len(self.facts.refusals) < _MAX_REFUSALS:
-            self.adapter = self.adapter.with_facts(refusals=self.facts.refusals | {kind_of_request})
-        self.warn_once("refusal", "the server refused a field that the proxy added, so such requests go without")
+        await self.can(lookups, Ability.TAKES_TOKEN_IDS)
+        has_pictures = has_media(body["messages"])
+        return await self.can(lookups, Ability.CONTINUES_WITH_MEDIA if has_pictures else Ability.CONTINUES)
 
     def note_refused_content(self, content: str, requested_name: str) -> None:
         if len(self.refused_content) >= _MAX_REFUSALS:
             self.refused_content.clear()
         self.refused_content.add((content, requested_name))
 
-    async def prompt(self, ask: Lookups, request: Json) -> Prompt:
+    async def prompt(self, lookups: Lookups, request: Json) -> Prompt:
         """Never fails: without a prompt, the model is taken to decide."""
-        adapter = self.adapter
-        if not (adapter.renders or adapter.template):
-            return self._read(None, "none")
+        adapter, dialect = self.adapter, self.profile.dialect
+        if prompt_state.must_be_shown(adapter):
+            return await self._shown_prompt(lookups, PromptSetting.of(request))
         drawn = sketch(request, shorten=self.profile.shortens)
         try:
-            if adapter.renders and (text := await adapter.render(ask, drawn)) is not None:
-                return self._read(text, "upstream")
+            if adapter.renders and (text := await adapter.render(lookups, drawn)) is not None:
+                return Prompt.of(text, dialect, "upstream")
         except Unavailable:
             pass  # the generation request will report it, or the local template will do
-        return self._read(await adapter.template.render(drawn) if adapter.template else None, "local")
+        if adapter.template and (text := await adapter.template.render(drawn)) is not None:
+            return Prompt.of(text, dialect, "local")
+        if self.files_setback is None and not adapter.has_own_switch:
+            self.warn_once("prompt", "its template failed on a request, so a prefilled marker goes unseen")
+        return Prompt(PromptState.UNDECIDED, dialect, "none")
+
+    def note_open_prompt(self, setting: str, dialect: Dialect) -> None:
+        """A reply has closed a thought that it had not opened."""
+        corrected = self.facts.corrected_states
+        if len(corrected) < _MAX_SETTINGS and setting not in corrected:
+            shown = ShownState(PromptState.OPEN, dialect)
+            self.adapter = self.adapter.knowing({"corrected_states": {**corrected, setting: shown}})
+            log.info("model %s: a reply shows that some prompts open a thought, which %s ends", self.name, dialect.end)
+
+    def note_unclosed_thought(self, setting: str) -> None:
+        """So an earlier reply's end marker may have been mere text. What a probe has shown stays."""
+        if setting in (corrected := self.facts.corrected_states):
+            kept = {key: shown for key, shown in corrected.items() if key != setting}
+            self.adapter = self.adapter.knowing({"corrected_states": kept})
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -131,37 +138,52 @@ class Model:
             log.warning("model %s: %s", self.name, message)
 
     def cancel_probes(self) -> None:
-        for probe in self.study, *self._probes.values():
-            probe.cancel()
+        for inquiry in self.study, *self._inquiries.values():
+            inquiry.cancel()
 
-    def _read(self, text: str | None, source: str) -> Prompt:
-        if text is not None:
-            return Prompt.of(text, self.profile.dialect, source)
-        if self.files_setback is None and not self.adapter.has_own_switch:
-            problem = "its template failed on a request" if self.profile.rendered else "there is no template"
-            self.warn_once("prompt", f"{problem}, so a prefilled marker goes unseen. Give one with --template")
-        return Prompt(PromptState.UNDECIDED, self.profile.dialect, "none")
+    async def _shown_prompt(self, lookups: Lookups, setting: PromptSetting) -> Prompt:
+        key = setting.key
+        if self.adapter.traits.loads_on_demand:
+            self.warn_once(
+                "prompt", "there is no template, so a prefilled marker goes unseen. Give one with --template"
+            )
+        elif self._may_probe(key):
+            await self._inquire(lookups, key, partial(prompt_state.of_settings, settings=[setting]))
+        source: PromptSource = "traffic"
+        if (shown := self.facts.corrected_states.get(key)) is None:
+            source = "probe" if key in self.facts.probed_states else "none"
+            shown = self.facts.probed_states.get(key, ShownState())
+        return Prompt(shown.state, shown.dialect or self.profile.dialect, source, setting=key)
 
-    async def _study(self, ask: Lookups) -> None:
-        """A lesson that fails does not cancel the others, and is the only one to be repeated."""
-        lessons: dict[str, Callable[[Adapter], Awaitable[Adapter]]] = {"routes": lambda a: a.study_routes(ask)}
-        if self.profile.rendered and self.profile.dialect:
-            lessons["parser"] = lambda adapter: adapter.study_parser(ask)
-        lessons["tools"] = lambda adapter: adapter.study_tools(ask)
+    def _may_probe(self, key: str) -> bool:
+        if key in self.facts.probed_states or self.setback:
+            return False
+        return key in self._inquiries or len(self._inquiries) < _MAX_SETTINGS
+
+    async def _inquire(self, lookups: Lookups, topic: str, probe: Probe) -> Inquiry:
+        if topic not in self._inquiries:
+            self._inquiries[topic] = Inquiry(partial(self._learn, probe))
+        await self.wait_for(self._inquiries[topic], lookups)
+        return self._inquiries[topic]
+
+    async def _study(self, lookups: Lookups) -> None:
+        """A probe that fails does not cancel the others."""
         problem = None
-        for name in [name for name in lessons if name not in self._lessons_learned]:
+        for probe in [probe for probe in self.adapter.first_probes if probe not in self._answered]:
             try:
-                await self._learn(lessons[name])
+                await self._learn(probe, lookups)
             except Unavailable as error:
                 if error.needs_key:
                     raise
                 problem = problem or error
-            if problem is None:  # a later lesson may have gone otherwise with what an earlier one shows
-                self._lessons_learned.add(name)
+            if problem is None:  # a later probe may have gone otherwise with what an earlier one shows
+                self._answered.add(probe)
         if problem:
             raise problem
+        if learned := self.shown_states:
+            message = f"there is no template, so its replies had to show how prompts end ({learned})"
+            self.warn_once("prompt", f"{message}. Give one with --template")
 
-    async def _learn(self, lesson: Callable[[Adapter], Awaitable[Adapter]]) -> None:
-        before = self.adapter
-        after = await lesson(before)
-        self.adapter = replace(self.adapter, facts=self.facts.updated(before.facts, after.facts))
+    async def _learn(self, probe: Probe, lookups: Lookups) -> None:
+        findings = await probe(self.adapter, lookups)
+        self.adapter = self.adapter.knowing(findings)  # other probes may have ended meanwhile

@@ -2,18 +2,20 @@
 
 from ...parsers import PromptState
 from ...templates.prefill import Prefill
-from ..adapters import Ability, Adapter
+from ..adapters import Ability, Adapter, fields
 from ..jsonio import Json, dig
-from ..models.model import Model, Prompt
+from ..models.model import Model
+from ..models.prompt import Prompt
 from ..settings import Settings
 from ..transport.lookups import Lookups
 from .controls import CONTROL_FIELDS
 from .intent import Intent
-from .plan import CallPlan, Expectation, Plan
+from .plan import CallPlan, Expectation, Means, Plan
 
 
 class Draft:
-    def __init__(self, intent: Intent, model: Model, ask: Lookups, settings: Settings) -> None:
+    def __init__(self, intent: Intent, model: Model, ask: Lookups, settings: Settings, ruled_out: Means) -> None:
+        self.ruled_out = ruled_out
         self.intent, self.model, self.ask, self.settings = intent, model, ask, settings
         self.controls, self.profile = intent.controls, model.profile
         self.body = dict(intent.request)
@@ -32,7 +34,6 @@ class Draft:
 
         # These become the plan's fields of the same names.
         self.prefill: Prefill | None = None
-        self.continuation: Json | None = None
         self.expected: Expectation | None = None
         self.stops: tuple[str, ...] = ()
         self.budget: int | None = None
@@ -91,8 +92,8 @@ class Draft:
 
     async def can_cut_in(self) -> bool:
         """Whether the proxy could stop the generation, and have the model go on from text of the proxy's."""
-        server_continues_turn = dig(self.body, "messages", -1, "role") == "assistant"
-        if server_continues_turn or not self.adapter.can_stream(self.body):
+        server_continues_turn = fields.ends_with_assistant(self.body)
+        if server_continues_turn or Means.PREFILL in self.ruled_out or not self.adapter.can_stream(self.body):
             return False
         return await self.model.can_continue(self.ask, self.body)
 
@@ -100,16 +101,19 @@ class Draft:
         intent = self.intent
         return Plan(
             body=self.body,
+            dialect=self.profile.dialect,
             streams=intent.streams,
             wants_usage=not intent.streams or bool(dig(intent.request, "stream_options", "include_usage")),
             hidden=intent.hidden,
             promotes=self.settings.unclosed == "content" and not intent.hidden,
             resumes=self.controls.resume,
-            prefill=self.prefill if self.continuation else None,
-            continuation=self.continuation,
+            prefill=self.prefill,
             prompt=self._prompt,
             expected=self.expected,
             stops=self.stops,
+            keeps_stop_string=fields.keeps_stop_string(self.body),
+            min_tokens=least if type(least := self.body.get("min_tokens")) is int else 0,
+            max_tokens=fields.max_tokens_of(self.body),
             budget=self.budget,
             breaks_loops=self.breaks_loops,
             last_words=self.settings.budget_message or "",

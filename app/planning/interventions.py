@@ -1,9 +1,9 @@
 """What may make the proxy cut a generation short: a budget, a loop, a constraint that has to wait, stop strings."""
 
 from ...parsers import PromptState
-from ..adapters import constraints
+from ..adapters import Ability, constraints
+from ..adapters.fields import max_tokens_of
 from .draft import Draft
-from .plan import max_tokens_of
 
 _MAX_STOP = 4096  # longer stop strings are left to the server
 
@@ -22,19 +22,30 @@ async def limit_thought(draft: Draft) -> None:
     if (limit := max_tokens_of(draft.body)) and budget >= limit:
         return
     # A server's own budget writes a bare end marker, which derails a model that was trained on another ending.
-    profile, request = draft.profile, draft.continuation or draft.body
+    profile, servers = draft.profile, draft.adapter.budget_fields(draft.body, budget)
     closes_alike = profile.dialect and profile.closing == profile.dialect.end and not draft.settings.budget_message
-    if closes_alike and draft.adapter.set_budget(request, budget):
-        return
-    if await _can_close_thought(draft):
+    prefers_servers = servers and closes_alike and not draft.prefill
+    if not prefers_servers and await _can_close_thought(draft):
         draft.budget = budget
-    elif not draft.adapter.set_budget(request, budget) and (profile.reasons or not profile.rendered):
+    elif servers:
+        draft.body |= servers
+    elif profile.reasons or not profile.rendered:
         draft.ignore(draft.controls.budget_field)
 
 
 async def watch_for_loops(draft: Draft) -> None:
     if draft.settings.break_loops and not _surely_closed(draft):
         draft.breaks_loops = await _can_close_thought(draft)
+
+
+async def drop_unread_constraints(draft: Draft) -> None:
+    """A reply that is taken to be under a grammar is the answer from its first word, which would leak the thought."""
+    if draft.body.keys().isdisjoint(constraints.GUIDED_FIELDS):
+        return
+    if not await draft.model.can(draft.ask, Ability.READS_GUIDED_FIELDS):
+        for name in constraints.GUIDED_FIELDS:
+            if draft.body.pop(name, None) is not None:
+                draft.ignore(name)
 
 
 async def defer_constraint(draft: Draft) -> None:
@@ -77,7 +88,7 @@ def _surely_closed(draft: Draft) -> bool:
 
 
 async def _may_hold_thought(draft: Draft) -> bool:
-    if not (draft.profile.reasons or draft.model.facts.parses):
-        return False
-    state = draft.prefill.state if draft.prefill else await draft.prompt_state()
-    return state is not PromptState.CLOSED
+    if draft.profile.reasons or draft.model.facts.parses:
+        state = draft.prefill.state if draft.prefill else await draft.prompt_state()
+        return state is not PromptState.CLOSED
+    return bool(draft.model.facts.probed_states) and await draft.prompt_state() is PromptState.OPEN

@@ -1,14 +1,22 @@
 """What is sent for a client's request, and what the proxy itself must do about the reply."""
 
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
-from ...parsers import PromptState
+from ...parsers import Dialect, PromptState
 from ...parsers.tool_calls import CallSyntax
 from ...templates.prefill import Prefill
 from ..adapters import fields
 from ..jsonio import Json
-from ..models.model import Prompt
+from ..models.prompt import Prompt
+
+
+class Means(Flag):
+    """What a plan may rely on until the server shows otherwise. The request is then planned again without it."""
+
+    NONE = 0
+    PREFILL = auto()
 
 
 class Expectation(NamedTuple):
@@ -26,6 +34,8 @@ class CallPlan:
     syntaxes: tuple[CallSyntax, ...]
     is_learned: bool
     tools: list[Any]
+    #: The server's parser knows more than the proxy: the syntax, or what its own grammar has the model write.
+    needs_server: bool = False
     #: The client requires a call, and perhaps of the tool `only`.
     is_forced: bool = False
     only: str = ""
@@ -42,6 +52,8 @@ class CallPlan:
 class Plan:
     #: The request for the turn from its beginning.
     body: Json
+    #: The model's markers, where they are known.
+    dialect: Dialect | None = None
     streams: bool = False
     wants_usage: bool = False
     hidden: bool = False
@@ -49,14 +61,16 @@ class Plan:
     promotes: bool = True
     #: The reply is to hold only new text, whoever continues the turn.
     resumes: bool = False
-    #: Where the model is to go on from, and the request that makes it.
+    #: Where the model is to go on from.
     prefill: Prefill | None = None
-    continuation: Json | None = None
     #: The prompt, where planning needed it. Usually it is found beside the generation instead.
     prompt: Prompt | None = None
     expected: Expectation | None = None
     #: The stop strings that the proxy matches itself.
     stops: tuple[str, ...] = ()
+    keeps_stop_string: bool = False
+    min_tokens: int = 0
+    max_tokens: int | None = None
     #: The tokens after which the proxy ends the thought.
     budget: int | None = None
     breaks_loops: bool = False
@@ -72,12 +86,9 @@ class Plan:
     ignored: tuple[str, ...] = ()
 
     @property
-    def max_tokens(self) -> int | None:
-        return max_tokens_of(self.body)
-
-    @property
-    def min_tokens(self) -> int:
-        return least if type(least := self.body.get("min_tokens")) is int else 0
+    def keeps_thought(self) -> bool:
+        """To count its tokens, to continue it, or to have it in the next prompt."""
+        return self.wants_usage or self.intervenes or bool(self.body.get("tools"))
 
     @property
     def intervenes(self) -> bool:
@@ -108,7 +119,3 @@ class Plan:
             return self.ignored
         is_closed = prompt.state is PromptState.CLOSED
         return (*self.ignored, self.expected.field) if is_closed == self.expected.thinks else self.ignored
-
-
-def max_tokens_of(body: Json) -> int | None:
-    return next((limit for name in fields.LIMITS if type(limit := body.get(name)) is int and limit > 0), None)

@@ -6,11 +6,12 @@ from ..transport.lookups import Lookups, Unavailable
 from . import history, interventions, prefills, switching, tools
 from .draft import Draft
 from .intent import Intent
-from .plan import Plan
+from .plan import Means, Plan
 
 # Each step, with the client's fields that go unheeded if it cannot have a look-up. The others still run.
 _STEPS = (
     (history.fit_to_template, ()),
+    (interventions.drop_unread_constraints, ()),
     (tools.read_calls, ()),
     (switching.set_switch, ("think",)),
     (switching.set_effort, ("effort",)),
@@ -18,7 +19,6 @@ _STEPS = (
     (tools.force_call, ("tool_choice",)),
     (interventions.defer_constraint, ("think",)),
     (interventions.take_over_stops, ()),
-    (prefills.continue_from_prefill, ("think",)),
     (interventions.limit_thought, ("budget",)),
     (interventions.watch_for_loops, ()),
 )
@@ -26,8 +26,10 @@ _STEPS = (
 _STEPS_WITHOUT_WISHES = tuple((step, wishes) for step, wishes in _STEPS if not wishes)
 
 
-async def make_plan(intent: Intent, model: Model, ask: Lookups, settings: Settings) -> Plan:
-    draft = Draft(intent.for_template(model.profile), model, ask, settings)
+async def make_plan(
+    intent: Intent, model: Model, ask: Lookups, settings: Settings, ruled_out: Means = Means.NONE
+) -> Plan:
+    draft = Draft(intent.for_template(model.profile), model, ask, settings, ruled_out)
     prefills.take_paused_turn(draft)
     switching.decide(draft, budget := interventions.wanted_budget(draft))
     for step, wishes in _STEPS if budget or draft.has_wishes else _STEPS_WITHOUT_WISHES:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from ...templates.prefill import Prefill
+from ..adapters import Ability
 from ..jsonio import dig
 from .draft import Draft
 from .history import paused_turn
+from .plan import Means
 
 _NOTHING_WRITTEN = Prefill()
 
@@ -20,33 +22,31 @@ def take_paused_turn(draft: Draft) -> None:
 
 async def choose_prefill(draft: Draft) -> None:
     paused, dialect = draft.paused, draft.profile.dialect
+    is_possible = Means.PREFILL not in draft.ruled_out
     if paused and paused != _NOTHING_WRITTEN:
-        if paused.closed or dialect:
+        if is_possible and (paused.closed or dialect):
             draft.prefill = replace(paused, closed=True) if draft.think is False else paused
-        return
-    has_no_switch = draft.profile.switch is None or draft.is_switched_by(draft.own_kwargs)
-    shuts = draft.think is False and has_no_switch and dialect is not None and not draft.adapter.has_own_switch
-    if not (shuts or (draft.think and draft.controls.force_open)):
-        return
-    wanted = Prefill(closed=shuts)
-    if await draft.prompt_state() is wanted.state:
-        return
-    if dialect:
-        draft.prefill = wanted
-    else:
-        draft.ignore(draft.think_field)
-
-
-async def continue_from_prefill(draft: Draft) -> None:
-    if draft.prefill:
-        draft.continuation = await draft.model.continue_turn(draft.ask, draft.body, draft.prefill)
-        if draft.continuation is None and not draft.paused:
+    elif (wanted := _forced_state(draft)) and await draft.prompt_state() is not wanted.state:
+        if is_possible and dialect:
+            draft.prefill = wanted
+        else:
             draft.ignore(draft.think_field)
+    if draft.prefill:
+        await draft.model.can(draft.ask, Ability.TAKES_TOKEN_IDS)
+
+
+def _forced_state(draft: Draft) -> Prefill | None:
+    if draft.think:
+        return Prefill() if draft.controls.force_open else None
+    if draft.think is None or draft.profile.dialect is None or draft.adapter.has_own_switch:
+        return None
+    has_no_switch = draft.profile.switch is None or draft.is_switched_by(draft.own_kwargs)
+    return Prefill(closed=True) if has_no_switch else None
 
 
 def leave_continuation_to_server(draft: Draft) -> None:
     """Where the proxy has found no exact way, send the final message as it came."""
-    if draft.continuation or not draft.controls.resume or draft.paused == _NOTHING_WRITTEN:
+    if draft.prefill or not draft.controls.resume or draft.paused == _NOTHING_WRITTEN:
         return
     if draft.paused:
         draft.set_messages([*draft.body["messages"], draft.intent.request["messages"][-1]])

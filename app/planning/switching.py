@@ -73,7 +73,7 @@ def leave_controls_to_server(draft: Draft) -> None:
     thinks = draft.controls.think if draft.think is None else draft.think
     if effort is not None and thinks is (truth_of(effort) is not False) and _reads_effort(draft, effort):
         draft.body.setdefault("reasoning_effort", effort)
-    if draft.think is not None and not draft.continuation:
+    if draft.think is not None and not draft.prefill:
         draft.adapter.note_thinking(draft.body, thinks=draft.think, is_in_prompt=draft.expected is not None)
 
 

@@ -1,5 +1,7 @@
 """Tool calls: whether the proxy reads them, and who enforces the client's choice."""
 
+from dataclasses import replace
+
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax, call_opening
 from ...templates.tags import tags_in
@@ -27,6 +29,7 @@ async def read_calls(draft: Draft) -> None:
     draft.calls = CallPlan(
         syntaxes=syntaxes,
         is_learned=profile.calls is not None,
+        needs_server=True,  # until the server is known
         tools=body["tools"] + _tools_in(body["messages"]),
         is_forced=fields.forces_call(body),
         only=named if isinstance(named, str) else "",
@@ -38,7 +41,11 @@ async def read_calls(draft: Draft) -> None:
     if draft.calls.only and all(dig(tool, "function", "name") != named for tool in body["tools"]):
         draft.calls = None  # the server will say what is wrong with that
     elif not await draft.model.can(draft.ask, Ability.PARSES_CALLS):
+        draft.calls = replace(draft.calls, needs_server=False)
         draft.adapter.leave_calls_in_text(body)
+    else:
+        has_grammar = fields.has_strict_tool(body) or draft.model.facts.can(Ability.BINDS_EVERY_CALL)
+        draft.calls = replace(draft.calls, needs_server=has_grammar or not draft.calls.is_learned)
 
 
 async def force_call(draft: Draft) -> None:
@@ -48,6 +55,7 @@ async def force_call(draft: Draft) -> None:
         return
     ability = Ability.FORCES_NAMED_CALL if calls.only else Ability.FORCES_A_CALL
     if fields.forces_call(body) and await draft.model.can(draft.ask, ability):
+        draft.calls = replace(calls, needs_server=True)
         adapter.enforce_tool_choice(body)
         return
     asked = body.get("tool_choice")

@@ -10,6 +10,7 @@ from ..jsonio import Json, dumps, loads
 from .base import redirected
 from .general import READ_ERRORS, GeneralTransport
 
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _PATIENCE = 10.0
 _PASSING = (401, 403, 408, 429, 500, 502, 503, 504)  # these say nothing about the question itself
 
@@ -59,7 +60,7 @@ class Lookups:
 
     async def generate(self, request: Json) -> Any:
         """The reply to a short chat request, or None if the server refuses it. It may have to queue."""
-        response = await self.patiently().fetch("POST", "/v1/chat/completions", dumps(request))
+        response = await self.patiently().fetch("POST", CHAT, dumps(request))
         if response.status_code == 404:
             raise Unavailable("The upstream does not know the model.", 404)
         return _json_of(response)

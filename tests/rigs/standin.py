@@ -8,6 +8,7 @@
 """
 
 import contextlib
+import hashlib
 import json
 import re
 import select
@@ -23,6 +24,7 @@ TRTLLM_FIELDS = {
     *("temperature", "top_p", "top_k", "logprobs", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
     *("chat_template_kwargs", "add_generation_prompt", "reasoning_effort", "skip_special_tokens", "prompt_token_ids"),
 }
+COMPLETION_FIELDS = {"prompt", "add_special_tokens"}
 CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.S)
 
 
@@ -79,10 +81,15 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(
                 200, {"object": "list", "data": [{"id": m, "owned_by": server.owner} for m in server.models]}
             )
-        if path != "/v1/chat/completions":
+        if path == "/server_info" and server.template:
+            digest = hashlib.sha256(json.dumps(server.template, ensure_ascii=False).encode()).hexdigest()
+            return self.reply(200, {"render_fingerprint": {"compared": {"templates": {"tokenizer": digest}}}})
+        if path != "/v1/chat/completions" and not (path == "/v1/completions" and server.template):
             return self.reply(404, {"detail": "Not Found"})
         request = got.body
-        if server.fields and (extra := set(request) - server.fields):
+        if "thinking_token_budget" in request and server.template and not server.parser:
+            return self.reply(400, {"error": "thinking_token_budget requires a configured reasoning_parser"})
+        if server.fields and (extra := set(request) - server.fields - COMPLETION_FIELDS):
             return self.reply(400, {"error": f"Extra inputs are not permitted: {sorted(extra)}"})
         script = server.probe_script if is_probe(request) else server.script
         script = script(request) if callable(script) else script
@@ -125,7 +132,8 @@ class Handler(BaseHTTPRequestHandler):
             return None
         tokens, finish = generate(script, request)
         calls = [json.loads(found[1]) for found in map(CALL.fullmatch, tokens) if found and request.get("tools")]
-        parser = None if request.get("separate_reasoning") is False else self.server.parser
+        is_raw = request.get("separate_reasoning") is False or "prompt" in request
+        parser = None if is_raw else self.server.parser
         deltas = file_tokens(tokens, parser, script, request)
         head = {
             "id": f"chatcmpl-{len(self.server.received)}",
@@ -142,7 +150,8 @@ class Handler(BaseHTTPRequestHandler):
             "tool_calls": [c for d, _ in deltas for c in d.get("tool_calls", [])],
             **script.extra,
         }
-        choice = {"message": message, "finish_reason": finish, **logprobs(request, tokens), **script.extra}
+        choice = {"text": message["content"]} if "prompt" in request else {"message": message}
+        choice |= {"finish_reason": finish, **logprobs(request, tokens), **script.extra}
         body = {"object": "chat.completion", "choices": [choice | {"index": i} for i in choices]}
         return self.reply(200, head | body | {"usage": usage(len(tokens) * len(choices))}, {"X-Served-By": "standin"})
 
@@ -159,6 +168,7 @@ class Handler(BaseHTTPRequestHandler):
                 while not script.gate.is_set():
                     self.pause(0.02)
             choice = {"delta": {"content": "", "reasoning_content": "", "tool_calls": [], **delta, **script.extra}}
+            choice = {"text": delta.get("content", "")} if "prompt" in request else choice
             choice |= (
                 logprobs(request, [token] if token else [])
                 | script.extra
@@ -240,6 +250,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = Script()  # or a text, or a function of the request that gives either
         self.probe_script = Script()  # the same, for the proxy's probes
+        self.template = None  # its source gives the server a completions route, and a fingerprint to prove it by
         self.status = None  # to answer everything with
         self.routes = {}  # path -> function of what was received, giving a status, a body and maybe headers
         self.received = []
@@ -247,8 +258,8 @@ class StandIn(ThreadingHTTPServer):
 
     @property
     def chats(self):
-        """The chat requests, without the proxy's probes."""
-        return [r for r in self.received if "/chat/" in r.path and r.data and not is_probe(r.body)]
+        """The generations that were asked for, without the proxy's probes."""
+        return [r for r in self.received if "completions" in r.path and r.data and not is_probe(r.body)]
 
     @property
     def sent(self):

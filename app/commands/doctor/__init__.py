@@ -11,6 +11,7 @@ from dataclasses import asdict
 import httpx
 
 from ...adapters import Ability
+from ...adapters.llama_server import deletes_end_marker
 from ...generation.runtime import Runtime
 from ...jsonio import Json
 from ...logs import log
@@ -140,7 +141,7 @@ async def _examine(bench: Bench, display: Display) -> Json:
         results,
         second_turn=await try_second_turn(bench) if takes_tools else SecondTurn(),
         differing=await disagreements(model.adapter, bench.lookups, with_default=True) if is_given else None,
-        deletes_end_marker=await model.adapter.vanishing_markers(bench.lookups),
+        deletes_end_marker=await deletes_end_marker(model.adapter, bench.lookups),
     )
     display.diagnosis(diagnosis, bench.allowance.spent, time.monotonic() - began)
     dialect = model.profile.dialect
@@ -150,6 +151,7 @@ async def _examine(bench: Bench, display: Display) -> Json:
         "server": model.adapter.traits.name,
         "model": model.name,
         "template": model.origin,
+        "shown_states": model.shown_states or None,
         "start": dialect.start if dialect else None,
         "end": dialect.end if dialect else None,
         "parser": diagnosis.parser,

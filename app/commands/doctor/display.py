@@ -27,6 +27,8 @@ class Display:
                 "not tried", f"{', '.join(others[:_MAX_NAMED])}{', …' * (len(others) > _MAX_NAMED)} (see --model)"
             )
         self._fact("template", model.origin)
+        if model.shown_states:
+            self._fact("prompts", f"learned from the model's replies ({model.shown_states})")
         self._fact("markers", f"{dialect.start} … {dialect.end}" if dialect else "none found")
         self._line(Text(f"\n{'':{_TITLE}}{'without the proxy':{_VERDICT}}with the proxy", "bold"))
 

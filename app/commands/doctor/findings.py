@@ -107,8 +107,12 @@ class Diagnosis:
         if self._misread:
             problem = f"The model thought where the local template leaves no thought open ({self._misread.title})."
             yield Finding(problem, "give the server's template and defaults with --template and --template-kwargs")
-        if any(result.prompt.source == "none" for result in self.results) and not self.model.profile.rendered:
+        sources = {result.prompt.source for result in self.results}
+        if "none" in sources and not self.model.profile.rendered:
             yield Finding("There is no template, so a prefilled marker goes unseen.", "give one with --template")
+        elif sources & {"probe", "traffic"}:
+            problem = "There is no template, so how prompts end was learned from the model, and controls do not work."
+            yield Finding(problem, "give one with --template")
 
     def _of_parser(self) -> Iterator[Finding]:
         advice = self.model.adapter.traits.advice

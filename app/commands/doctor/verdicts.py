@@ -9,7 +9,7 @@ from ....parsers.dialects import candidates
 from ....parsers.tool_calls import WELL_KNOWN_CALLS, CallSyntax
 from ....templates.profile import Profile
 from ...jsonio import dig, loads
-from ...models.model import Prompt
+from ...models.prompt import Prompt
 from ..asking import Seen
 from .trials import Trial, Wanted
 

@@ -1,6 +1,10 @@
 """What every stage has."""
 
+from ....parsers import Kind
 from ..events import Update
+
+#: The most bytes that the fast path gathers before it shows them.
+FULL_ALLOWANCE = 8192
 
 
 class Stage:
@@ -11,10 +15,6 @@ class Stage:
 
     #: The name under which it is counted, once it has changed the reply.
     repair: str | None = None
-    #: While this is false, plain text would pass unchanged and unnoticed, and so may skip the stage.
-    needs_every_token = True
-    #: Plain text with one of these characters must not skip it either.
-    notable: frozenset[str] = frozenset()
     #: It is dropped when the choice goes on into the answer with another request.
     ends_with_thought = False
 
@@ -23,3 +23,16 @@ class Stage:
 
     def flush(self, update: Update) -> None:
         """`update`, which has been fed, is the last of its upstream request. Add what is still held."""
+
+    # For the fast path
+
+    def allowance(self, kind: Kind) -> int:
+        """How many bytes of plain text of this kind would now pass unchanged, and so may go by unseen."""
+        return FULL_ALLOWANCE
+
+    def notable(self, kind: Kind) -> str:
+        """A pattern for the text that it must see all the same."""
+        return ""
+
+    def passed(self, kind: Kind, text: str) -> None:
+        """`text` has gone by unseen."""

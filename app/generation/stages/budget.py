@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from ....parsers import Piece
+from ....parsers import Kind, Piece
 from ....parsers.loops import LoopWatch
 from ....parsers.splitter import REASONING
 from ..events import Ending, Update
-from .base import Stage
+from .base import FULL_ALLOWANCE, Stage
 
 
 class _ThoughtLimit(Stage):
@@ -28,11 +28,15 @@ class _ThoughtLimit(Stage):
 class Budget(_ThoughtLimit):
     def __init__(self, tokens: int, held_thought: Callable[[], str], last_words: str = "") -> None:
         super().__init__(held_thought, last_words)
-        self._tokens = tokens
+        self._tokens = self._left = tokens
 
     def feed(self, update: Update) -> None:
-        if update.thought_tokens >= self._tokens:
+        self._left = self._tokens - update.thought_tokens
+        if self._left <= 0:
             self._close(update, "budget")
+
+    def allowance(self, kind: Kind) -> int:
+        return max(0, self._left - 1) if kind is REASONING else FULL_ALLOWANCE  # a token has at least one byte
 
 
 class LoopBreaker(_ThoughtLimit):
@@ -43,3 +47,10 @@ class LoopBreaker(_ThoughtLimit):
     def feed(self, update: Update) -> None:
         if self._watch.feed("".join(piece.text for piece in update.pieces if piece.kind is REASONING)):
             self._close(update, "loop")
+
+    def allowance(self, kind: Kind) -> int:
+        return self._watch.until_next_look - 1 if kind is REASONING else FULL_ALLOWANCE
+
+    def passed(self, kind: Kind, text: str) -> None:
+        if kind is REASONING:
+            self._watch.feed(text)

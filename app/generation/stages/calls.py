@@ -1,5 +1,7 @@
 """Give a choice's tool calls their numbers and ids, and the choice the finish reason that goes with them."""
 
+import re
+
 from ....parsers import Piece
 from ....parsers.splitter import CALL
 from ....parsers.tool_calls import ReadCall, new_call_id
@@ -8,16 +10,17 @@ from ...planning.plan import CallPlan
 from ..events import CallPart, Ending, Update
 from .base import Stage
 
+# The model reads the tool's name from the first kind, and a gateway keeps its own data in the second.
+_MEANINGFUL_ID = re.compile(r"functions\.\S+:\d+|\S{65,}")
+
 
 class Calls(Stage):
     """Calls come from the server's parser or, with a `plan`, from the text. Dropped ones must leave no gap."""
 
-    needs_every_token = False
-
     def __init__(self, plan: CallPlan | None = None) -> None:
         self._plan = plan
         self._delivered = 0
-        self._server_called = self._read_one = self._is_unfinished = False
+        self._read_one = self._is_unfinished = False
         #: By the server's index: our number or None if it is dropped, and the id.
         self._parsed: dict[int, tuple[int | None, object]] = {}
         self._reading: int | None = None
@@ -25,21 +28,19 @@ class Calls(Stage):
         self._unreported: list[ReadCall] = []
 
     def feed(self, update: Update) -> None:
-        self._server_called |= update.server_called
         if CALL in [piece.kind for piece in update.pieces]:
-            pieces = (self._numbered(piece.call, update) if piece.kind is CALL else piece for piece in update.pieces)
+            pieces = (self._numbered(piece.call) if piece.kind is CALL else piece for piece in update.pieces)
             update.pieces = [piece for piece in pieces if piece]
             if self._plan and self._plan.stops_at_call and self._read_one and not self._is_unfinished:
                 self._stop_after_call(update)
 
     def flush(self, update: Update) -> None:
-        if self._server_called and not self._delivered and update.ending is not Ending.PAUSED:
-            self.repair = "draft_call"
-        if update.finish == "tool_calls" and (self._is_unfinished or (self._server_called and not self._delivered)):
+        if update.finish == "tool_calls" and not self._delivered:
+            update.finish, self.repair = "stop", "draft_call"
+        elif update.finish == "tool_calls" and self._is_unfinished:
             update.finish = "stop"
         elif update.finish == "stop" and self._read_one and not self._is_unfinished:
             update.finish = "tool_calls"
-        self._server_called = False
 
     @staticmethod
     def _stop_after_call(update: Update) -> None:
@@ -49,11 +50,11 @@ class Calls(Stage):
             update.ending = Ending.STOPPED
         update.finish = "stop"
 
-    def _numbered(self, call: ReadCall | Json, update: Update) -> Piece | None:
-        number, fields = self._from_text(call, update) if isinstance(call, ReadCall) else self._from_server(call)
+    def _numbered(self, call: ReadCall | Json) -> Piece | None:
+        number, fields = self._from_text(call) if isinstance(call, ReadCall) else self._from_server(call)
         return None if number is None else Piece(CALL, "", CallPart(number, fields))
 
-    def _from_text(self, call: ReadCall, update: Update) -> tuple[int | None, Json]:
+    def _from_text(self, call: ReadCall) -> tuple[int | None, Json]:
         assert self._plan
         if call.name:
             self._reading = self._next_number(call.name)
@@ -63,9 +64,7 @@ class Calls(Stage):
         self._read_one, self._is_unfinished = True, not call.ended
         if not call.name:
             return number, {"function": {"arguments": call.arguments}}
-        if not (call_id := update.call_ids.get(call.number)):
-            syntax = self._plan.syntaxes[0] if self._plan.is_learned else None
-            call_id, self.repair = new_call_id(syntax, call.name, self._plan.earlier + number), "read_call"
+        call_id, self.repair = self._new_id(call.name, number), "read_call"
         return number, {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
     def _from_server(self, call: Json) -> tuple[int | None, Json]:
@@ -74,14 +73,23 @@ class Calls(Stage):
         key = index if type(index) is int else -1
         known = self._parsed.get(key)
         if known is None or (name and (key < 0 or call_id not in (None, "", known[1]))):
-            known = self._parsed[key] = (None if self._was_read(call) else self._next_number(None), call_id)
-        return known[0], call
+            number = None if self._was_read(call) else self._next_number(None)
+            self._parsed[key] = number, call_id
+            if number is None or _MEANINGFUL_ID.fullmatch(str(call_id)):
+                return number, call
+            return number, call | {"id": self._new_id(str(name), number)}  # some servers say call_0 each time
+        return known[0], {key: value for key, value in call.items() if key != "id"}
+
+    def _new_id(self, name: str, number: int) -> str:
+        if self._plan and self._plan.is_learned:
+            return new_call_id(self._plan.syntaxes[0], name, self._plan.earlier + number)
+        return new_call_id(None, name, number)
 
     def _was_read(self, call: Json) -> bool:
         """Some servers report a call, and leave its markup in the text too. It must not be run twice."""
-        name, arguments = dig(call, "function", "name"), parsed_arguments(dig(call, "function", "arguments"))
+        name, arguments = dig(call, "function", "name"), _parsed_arguments(dig(call, "function", "arguments"))
         for read in self._unreported:
-            ours = parsed_arguments(read.arguments)
+            ours = _parsed_arguments(read.arguments)
             if read.name == name and (ours == arguments or None in (ours, arguments)):
                 self._unreported.remove(read)
                 return True
@@ -96,7 +104,7 @@ class Calls(Stage):
         return self._delivered - 1
 
 
-def parsed_arguments(text: object) -> Json | None:
+def _parsed_arguments(text: object) -> Json | None:
     """None unless they are a whole JSON object."""
     try:
         arguments = loads(text) if isinstance(text, str) else None

@@ -1,9 +1,9 @@
 """Let the model think freely. Its answer is then generated again: under a schema, or from a call's opening."""
 
-from ....parsers import Piece
+from ....parsers import Kind, Piece
 from ....parsers.splitter import ANSWER, CALL
 from ..events import Ending, Update, name_of_call
-from .base import Stage
+from .base import FULL_ALLOWANCE, Stage
 
 
 class DeferredAnswer(Stage):
@@ -28,6 +28,9 @@ class DeferredAnswer(Stage):
         elif update.finish not in ("stop", "tool_calls"):  # the server may have taken a draft for a call
             return
         update.finish, update.ending, self.repair = None, Ending.PAUSED, self._counted_as
+
+    def allowance(self, kind: Kind) -> int:
+        return 0 if kind is ANSWER and not self._made_call else FULL_ALLOWANCE
 
     def _is_wanted_call(self, piece: Piece) -> bool:
         return piece.kind is CALL and self._only in ("", name_of_call(piece.call))

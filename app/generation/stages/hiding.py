@@ -11,9 +11,11 @@ from .base import Stage
 _MAX_WAITING = 256
 
 
-def hide_envelope(envelope: Json) -> None:
+def hide_fields(envelope: Json, choice: Json) -> None:
     for key in fields.REVEALING_IN_ENVELOPE:
         envelope.pop(key, None)
+    for key in fields.REVEALING_IN_CHOICE:
+        choice.pop(key, None)
 
 
 class Hiding(Stage):
@@ -29,9 +31,7 @@ class Hiding(Stage):
         self._saw_thought |= REASONING in kinds
         self._saw_call |= CALL in kinds
         update.pieces = [piece for piece in update.pieces if piece.kind in (ANSWER, CALL)]
-        hide_envelope(update.envelope)
-        for key in fields.REVEALING_IN_CHOICE:
-            update.choice.pop(key, None)
+        hide_fields(update.envelope, update.choice)
         for key in fields.REVEALING_IN_MESSAGE:
             update.message.pop(key, None)
         past_thought = update.was_answering or (self._saw_call and not update.ending) or not self._saw_thought

@@ -4,11 +4,12 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ....parsers.splitter import CALL, REASONING, RETRACTION
+from ....parsers import Kind
+from ....parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ....parsers.transcript import Transcript
 from ...jsonio import Json, dig, dumps
 from ..events import Update
-from .base import Stage
+from .base import FULL_ALLOWANCE, Stage
 
 
 @dataclass
@@ -30,8 +31,6 @@ class MadeCall:
 class Record(Stage):
     """The thought is kept only on request: to continue it, to count its tokens, or to have it in the next prompt."""
 
-    needs_every_token = False  # the shortcut adds to `thought` itself
-
     def __init__(self, *, keeps_thought: bool) -> None:
         self.keeps_thought = keeps_thought
         self.thought = Transcript()
@@ -51,3 +50,11 @@ class Record(Stage):
                 self.answer_at = self.answer_at or time.monotonic()
                 if kind is CALL:
                     self.calls[call.number].add(call.fields)
+
+    def allowance(self, kind: Kind) -> int:
+        is_first = not {REASONING: self.thought_at, ANSWER: self.answer_at}.get(kind, True)
+        return 0 if is_first else FULL_ALLOWANCE
+
+    def passed(self, kind: Kind, text: str) -> None:
+        if kind is REASONING and self.keeps_thought:
+            self.thought.add(text)

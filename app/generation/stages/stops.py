@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ....parsers import Piece
+from ....parsers import Kind, Piece
 from ....parsers.filters import StopFilter
 from ....parsers.splitter import ANSWER, CALL
 from ..events import Ending, Update
-from .base import Stage
+from .base import FULL_ALLOWANCE, Stage
 
 
 class Stops(Stage):
@@ -46,3 +46,9 @@ class Stops(Stage):
     def flush(self, update: Update) -> None:
         if text := self._filter.flush():
             update.pieces.append(Piece(ANSWER, text))
+
+    def allowance(self, kind: Kind) -> int:
+        return 0 if self._filter.notable is None else FULL_ALLOWANCE
+
+    def notable(self, kind: Kind) -> str:
+        return self._filter.notable or "" if kind is ANSWER else ""

@@ -2,18 +2,9 @@
 
 from typing import Any
 
-from ..jsonio import Json, dig
+from ...jsonio import Json, dig
 
 _THOUGHT_PARTS = ("thinking", "reasoning")
-
-
-def message_of(entry: Json) -> Json:
-    """The delta or message in one of a chunk's choices, which gets an empty one if it has none."""
-    key = "delta" if "delta" in entry else "message"
-    if not isinstance(entry.get(key), dict):
-        entry[key] = {}
-    message: Json = entry[key]
-    return message
 
 
 def take_fields(message: Json) -> tuple[str, str, list[Json]]:

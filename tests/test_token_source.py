@@ -1,13 +1,16 @@
-"""The model's text, from token ids and from logprobs."""
+"""The model's text, from token ids."""
 
 import asyncio
 import random
 
 import pytest
 
-from thinkproxy.app.adapters.exact_text import exact_text_for
-from thinkproxy.app.adapters.reading import Reading, Spell, TextSource
 from thinkproxy.app.adapters.spelling import BLOCK, SEPARATOR, Spelling, separated, split_runs
+from thinkproxy.app.errors import ApiError
+from thinkproxy.app.generation.questions import Spell
+from thinkproxy.app.generation.sources import Reading, Source, SpecialToken, reader_for
+from thinkproxy.app.models.prompt import Prompt
+from thinkproxy.parsers import PromptState
 from thinkproxy.parsers.noise import Noise
 
 END, SPECIAL = 256, 257
@@ -29,12 +32,13 @@ class Server:
         return [b"".join(VOCABULARY[t] for t in run if t < len(VOCABULARY)).decode(errors="replace") for run in runs]
 
 
-def read(source, entries, server=None, body=None):
+def read(entries, server=None, stops=(), keeps_stop=False):
     server, spelling = server or Server(), Spelling()
-    exact = exact_text_for(Reading(source=source, noise=NOISE), body or {}, spelling)
+    reading = Reading(source=Source.TOKENS, noise=NOISE, stop_strings=stops, stop_key="stop_reason")
+    reader = reader_for(reading, Prompt(PromptState.OPEN, None, "upstream"), spelling.texts, keeps_stop=keeps_stop)
 
     async def text_of(entry):
-        work, answer = exact.read(entry), None
+        work, answer = reader.read(entry, None), None
         try:
             while True:
                 question = work.send(answer)
@@ -43,10 +47,10 @@ def read(source, entries, server=None, body=None):
                     spelling.learn(question.tokens, server.decode) if is_spell else server.decode(question.runs)
                 )
         except StopIteration as done:
-            return done.value
+            return done.value.text
 
     async def texts():
-        return [await text_of(entry) for entry in entries]
+        return [part for entry in entries for part in await text_of(entry)]
 
     return asyncio.run(texts())
 
@@ -56,68 +60,65 @@ def stream_of(tokens, sizes=lambda: 1, **last):
     while tokens:
         size = sizes()
         part, tokens = tokens[:size], tokens[size:]
-        logprobs = [{"token": VOCABULARY[t].decode(errors="replace"), "bytes": list(VOCABULARY[t])} for t in part]
-        entries.append({"delta": {}, "token_ids": part, "logprobs": {"content": logprobs}})
+        entries.append({"delta": {}, "token_ids": part})
     entries[-1] |= {"finish_reason": "stop"} | last
     return entries
 
 
-both_sources = pytest.mark.parametrize("source", [TextSource.TOKEN_IDS, TextSource.LOGPROBS])
-
-
-@both_sources
-def test_any_cut_of_the_tokens_gives_the_text(source):
+def test_any_cut_of_the_tokens_gives_the_text():
     rng, text = random.Random(11), TEXT + "語" * 100
     for longest in (1, 2, 5, 40, 1000) * 4:
         entries = stream_of(
             list(text.encode()), lambda longest=longest: rng.randint(1, longest), finish_reason="length"
         )
-        assert "".join(read(source, entries)) == text
+        assert "".join(read(entries)) == text
 
 
-@both_sources
-def test_the_last_token_before_a_limit_is_text(source):
-    assert "".join(read(source, stream_of(list(b"abc"), finish_reason="length"))) == "abc"
+def test_the_last_token_before_a_limit_is_text():
+    assert "".join(read(stream_of(list(b"abc"), finish_reason="length"))) == "abc"
 
 
-@both_sources
 @pytest.mark.parametrize(("keeps", "text"), [(False, "a EN "), (True, "a EN END")])
-def test_a_stop_string_is_cut_as_the_server_cuts_it(source, keeps, text):
+def test_a_stop_string_is_cut_as_the_server_cuts_it(keeps, text):
     entries = stream_of(list(b"a EN END"), stop_reason="END")
-    assert "".join(read(source, entries, body={"stop": "END", "include_stop_str_in_output": keeps})) == text
+    assert "".join(read(entries, stops=("END",), keeps_stop=keeps)) == text
 
 
-@both_sources
-def test_a_whole_reply_without_tokens_leaves_it_to_the_fields(source):
-    assert read(source, [{"message": {"content": "Hi"}, "finish_reason": "stop"}]) == [None]
+def test_a_whole_reply_without_tokens_leaves_it_to_the_fields():
+    assert read([{"message": {"content": "Hi"}, "finish_reason": "stop"}]) == ["Hi"]
 
 
 def test_whole_characters_cost_one_lookup_for_their_block_and_parts_one_for_each_run():
     server = Server()
-    read(TextSource.TOKEN_IDS, stream_of([*b"Plain words. " * 50, END]), server)
+    read(stream_of([*b"Plain words. " * 50, END]), server)
     assert server.lookups == 1
     server = Server()
-    read(TextSource.TOKEN_IDS, stream_of([*("東京の天気 " * 10).encode(), END]), server)
+    read(stream_of([*("東京の天気 " * 10).encode(), END]), server)
     assert server.lookups == 1 + 10
 
 
 def test_a_server_that_refuses_ids_beyond_its_vocabulary_is_asked_for_those_in_use():
     assert len(VOCABULARY) < BLOCK
-    assert read(TextSource.TOKEN_IDS, stream_of([*b"a", SPECIAL, END]), Server(refuses_unknown=True)) == [
+    assert read(stream_of([*b"a", SPECIAL, END]), Server(refuses_unknown=True)) == [
         "a",
         "<|pad|>",
-        "",
     ]
 
 
 def test_such_a_server_is_not_asked_again_for_each_token():
     server = Server(refuses_unknown=True)
-    read(TextSource.TOKEN_IDS, stream_of([*range(32, 127), END]), server)
-    assert server.lookups == 2 + 3  # two sizes of block are refused, and three small ones hold these tokens
+    read(stream_of([*range(32, 127), END]), server)
+    assert server.lookups == 2 + 3 + 2  # two sizes of block are refused, three small ones are not, and the last token
 
 
-def test_tokens_that_cannot_be_looked_up_leave_it_to_the_fields():
-    assert read(TextSource.TOKEN_IDS, stream_of([*b"Hi"], finish_reason="length"), Server(is_down=True)) == [None, None]
+def test_only_a_special_token_is_one_and_not_its_text():
+    parts = read(stream_of([SPECIAL, *b"<|pad|>", END], lambda: 99))
+    assert [(part, isinstance(part, SpecialToken)) for part in parts] == [("<|pad|>", True), ("<|pad|>", False)]
+
+
+def test_tokens_that_cannot_be_looked_up_are_an_error_that_names_the_cure():
+    with pytest.raises(ApiError, match="--template"):
+        read(stream_of([*b"Hi"], finish_reason="length"), Server(is_down=True))
 
 
 @pytest.mark.parametrize("space", ["", " "], ids=["byte-level", "sentencepiece"])

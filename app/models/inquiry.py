@@ -32,7 +32,7 @@ class Backoff:
         self._failures += 1
 
 
-class Probe:
+class Inquiry:
     """Requests wait for its first try, until `PATIENCE` after that began. Later tries run in the background."""
 
     def __init__(self, work: Callable[[Lookups], Awaitable[None]]) -> None:

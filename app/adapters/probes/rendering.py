@@ -1,0 +1,70 @@
+"""Whether the local template gives the very prompts that the server would, so that they may be sent in their place."""
+
+import asyncio
+
+from ....parsers import PromptState
+from ....templates import probes
+from ....templates.switches import Setting
+from ...jsonio import Json, dig
+from ...transport.lookups import COMPLETIONS, Lookups
+from ..base import Adapter
+from .prompt_state import Shown, short_question, shown_by
+
+# What a model may write after each ending. A parser that starts inside a thought takes an answer for one.
+_EXPECTED = {
+    PromptState.OPEN: {Shown.LONE_END_MARKER, Shown.WHOLE_THOUGHT, Shown.NO_END},
+    PromptState.CLOSED: {Shown.NO_THOUGHT, Shown.ONLY_REASONING},
+    PromptState.UNDECIDED: set(Shown) - {Shown.LONE_END_MARKER},
+}
+
+
+async def has_same_lengths(adapter: Adapter, lookups: Lookups) -> bool:
+    """In tokens, for each setting and for each kind of message."""
+    question, *loop = _conversations(adapter)
+    if not await _is_equally_long(adapter, lookups, question):  # as where there is no completions route
+        return False
+    return all(await asyncio.gather(*(_is_equally_long(adapter, lookups, request) for request in loop)))
+
+
+async def has_same_endings(adapter: Adapter, lookups: Lookups) -> bool:
+    """An open ending and a closed one can be equally long, so the model has to tell them apart."""
+    profile = adapter.profile
+
+    async def ends_as_expected(setting: Setting) -> bool:
+        request = short_question(adapter, {"skip_special_tokens": False, **_fields_of(setting)})
+        request["messages"][0]["content"] += f" {setting.text}".rstrip()
+        reply = await lookups.generate(request)
+        return reply is not None and shown_by(reply, profile.dialect)[0] in _EXPECTED[setting.state]
+
+    return all(await asyncio.gather(*map(ends_as_expected, _settings(adapter))))
+
+
+def _settings(adapter: Adapter) -> list[Setting]:
+    switch = adapter.profile.switch
+    return [Setting(adapter.profile.default), *((switch.on, switch.off) if switch else ())]
+
+
+def _fields_of(setting: Setting) -> Json:
+    return {"chat_template_kwargs": dict(setting.kwargs)} if setting.kwargs else {}
+
+
+def _conversations(adapter: Adapter) -> list[Json]:
+    parts = [{"type": "text", "text": probes.QUESTION}, {"type": "text", "text": probes.FOLLOW_UP}]
+    earlier = [probes.system("Be brief."), probes.user(), probes.assistant(), {"role": "user", "content": parts}]
+    calling = probes.tool_turn(probes.assistant("") | {"reasoning_content": probes.THOUGHT})
+    return [
+        *map(adapter.probe, _settings(adapter)),
+        adapter.probe(messages=earlier),
+        adapter.probe(messages=[probes.user(), *calling], tools=probes.TOOLS),
+    ]
+
+
+async def _is_equally_long(adapter: Adapter, lookups: Lookups, request: Json) -> bool:
+    request = request | {"max_tokens": 1}
+    completion, prompt = adapter.as_completion(request), await adapter.whole_prompt(lookups, request)
+    if completion is None or prompt is None:
+        return completion is not None and await lookups.generate(request) is None  # both refuse it
+    ours = dig(await lookups.patiently().post(COMPLETIONS, completion | {"prompt": prompt}), "usage")
+    if not (length := dig(ours, "prompt_tokens")):
+        return False
+    return bool(length == dig(await lookups.generate(request), "usage", "prompt_tokens"))

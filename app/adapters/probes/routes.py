@@ -1,0 +1,35 @@
+"""Which of the optional routes and fields a server has."""
+
+from ....parsers import PromptState
+from ....templates import probes
+from ....templates.prefill import Prefill
+from ...jsonio import Json, dig
+from ...transport.lookups import Lookups
+from .. import continuation
+from ..base import Adapter
+from ..facts import Ability, Findings
+
+_PREFILL = Prefill(probes.THOUGHT, closed=True)
+
+
+async def tokenizes(adapter: Adapter, lookups: Lookups) -> Findings:
+    return {Ability.TOKENIZES: await adapter.tokenize(lookups, probes.QUESTION) is not None}
+
+
+async def continues(adapter: Adapter, lookups: Lookups) -> Findings:
+    return {Ability.CONTINUES: await continuation.on_chat_route(adapter, lookups, _thinking(adapter), _PREFILL)}
+
+
+async def continues_with_media(adapter: Adapter, lookups: Lookups) -> Findings:
+    """Media can travel only in messages."""
+    return {Ability.CONTINUES_WITH_MEDIA: await continuation.as_message(adapter, lookups, _thinking(adapter), _PREFILL)}
+
+
+async def takes_token_ids(adapter: Adapter, lookups: Lookups, tokens: list[int], **fields: object) -> Findings:
+    """`fields` hand over `tokens` as the prompt. Older releases ignore them without a word."""
+    reply = await lookups.generate(adapter.probe(None, max_tokens=1, **fields)) if tokens else None
+    return {Ability.TAKES_TOKEN_IDS: dig(reply, "usage", "prompt_tokens") == len(tokens)}
+
+
+def _thinking(adapter: Adapter) -> Json:
+    return adapter.probe(adapter.profile.setting_for(PromptState.OPEN))

@@ -1,0 +1,138 @@
+"""The one short way through the pipeline, for the event that nearly all are: one more word of a text or an argument.
+
+Such events differ from each other only in that word, and in a few numbers. So the fast path learns their shape from
+an event that has gone the full way, and from then on parses nothing else. The choice's stages say how much text may
+go by like that, and are shown all of it at once before the next event goes the full way.
+
+It gives the same bytes as the full way, or declines having changed nothing. The tests hold it to that.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+import orjson
+
+from ...parsers import Kind
+from ...parsers.splitter import REASONING
+from ..jsonio import loads
+from .events import Encoder, PlainWriter, Update, has_news
+from .reader import ReplyReader
+from .shapes import NUMERALS, Shape, shape_of
+from .stages.hiding import hide_fields
+
+_USUAL_MISSES = 4  # as a line break and the word after it
+
+
+class FastPath:
+    # Between two of a stream's tokens its objects leave the processor's cache, so each one less to visit counts.
+    __slots__ = (
+        *("_allowance", "_is_notable", "_latest", "_pass", "_passed", "_shape", "_silent", "_spelling", "_write"),
+        *("_encoder", "_hides", "_kind", "_known", "_misses", "_reader"),
+    )
+    # These hold until the next event goes the full way.
+    _is_notable: Callable[[str], object]
+    _spelling: Mapping[int, str] | None
+    #: Gives the splitter a word, and says whether it was plain for it too.
+    _pass: Callable[[str], object]
+    _kind: Kind
+
+    def __init__(self, reader: ReplyReader, encoder: Encoder, *, hides: bool) -> None:
+        self._shape: Shape | None = None
+        self._silent: Shape | None = None
+        self._write: PlainWriter | None = None
+        self._allowance = 0
+        self._passed: list[str] = []
+        self._latest = b""
+
+        self._reader, self._encoder, self._hides = reader, encoder, hides
+        self._known: dict[bool, Shape] = {}  # the latest with a string, and the latest without
+        self._misses = 0  # events in a row that went the full way although a choice was open to this one
+
+    def take(self, event: bytes) -> bytes | None:
+        """`event` is whole, from `data:` to its blank line."""
+        if (shape := self._shape) is None:
+            return None
+        if not (event.startswith(shape.head) and event.endswith(shape.tail)):
+            shape = self._silent
+            if shape is None or not (event.startswith(shape.head) and event.endswith(shape.tail)):
+                return None
+        quoted, numbers = event[len(shape.head) : -len(shape.tail)], b""
+        if shape.middle:
+            quoted, _, numbers = quoted.rpartition(shape.middle)
+            if not numbers or numbers.translate(None, NUMERALS) != shape.skeleton:
+                return None
+        try:
+            text = orjson.loads(quoted) if shape.has_string else quoted or ""
+            if (spelling := self._spelling) is not None and type(text) is str:
+                text = spelling.get(int(numbers.partition(b"]")[0]))
+        except ValueError:
+            return None
+        if type(text) is not str or self._is_notable(text):
+            return None
+        allowance = self._allowance - (len(text) if text.isascii() else 4 * len(text))
+        if allowance < 0 or not self._pass(text):
+            return None
+        self._allowance, self._latest = allowance, event
+        self._passed.append(text)
+        return (self._write or self._begin_writing(shape))(text)
+
+    def catch_up(self) -> None:
+        """Show the choice what has gone by. Call it before anything else looks at the choice."""
+        if not (self._passed and self._shape):
+            return
+        tokens = self._reader.meter.take(loads(self._latest.removeprefix(b"data: ")), []) if self._is_metered else None
+        self._shape.choice.catch_up(self._kind, "".join(self._passed), len(self._passed), tokens)
+        self._passed.clear()
+
+    def review(self, payload: bytes | None) -> None:
+        """An event has gone the full way, which may have changed anything."""
+        self._shape = self._silent = self._write = None
+        self._misses += 1
+        # Where each event has a shape of its own, as with logprobs, the tries grow rarer.
+        is_due = self._misses <= _USUAL_MISSES or self._misses.bit_count() == 1
+        if payload and is_due and not self._knows(payload) and (shape := shape_of(payload, self._reader)):
+            self._known[shape.has_string] = shape
+        if shape := self._known.get(True) or self._known.get(False):
+            self._open_to(shape)
+
+    @property
+    def _is_metered(self) -> bool:
+        return self._reader.reading.counts_key is not None
+
+    def _knows(self, payload: bytes) -> bool:
+        if self._misses >= _USUAL_MISSES:  # as when the time in the events has moved on
+            return False
+        return any(shape.begins(payload) for shape in self._known.values())
+
+    def _open_to(self, shape: Shape) -> None:
+        choice, decoder = shape.choice, shape.choice.decoder
+        self._kind = kind = choice.plain_kind
+        if not (decoder.rejoiner.passes(as_reasoning=shape.is_reasoning) and (allowance := choice.allowance(kind))):
+            return
+        if (notable := choice.notable(kind)) is None:
+            return
+        self._allowance, self._is_notable, self._spelling = allowance, _search(notable), choice.reader.spelling
+        self._pass = in_call.put_off if (in_call := decoder.in_call) else decoder.splitter.pass_plain
+        self._shape, silent = shape, self._known.get(False)
+        if silent and silent.choice is choice and (silent.envelope, silent.entry) == (shape.envelope, shape.entry):
+            self._silent = silent
+
+    def _begin_writing(self, shape: Shape) -> PlainWriter:
+        envelope, entry = shape.envelope, shape.entry
+        self._reader.envelope, self._misses = envelope, 0
+        if self._hides:
+            hide_fields(envelope, entry)
+        # The splitter reads an argument's words later, so the client gets none of them yet.
+        if not (shape.choice.decoder.in_call or (self._hides and self._kind is REASONING)):
+            self._write = self._encoder.plain_writer(envelope, entry, self._kind)
+        elif has_news(envelope, entry):
+            self._write = lambda _: self._encoder.encode([Update(envelope, entry, {}, [])])
+        else:
+            self._write = lambda _: b""
+        return self._write
+
+
+@lru_cache(maxsize=256)
+def _search(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern or "(?!)", re.S).search

@@ -1,0 +1,38 @@
+"""What the pipeline, which does no I/O, may ask the turn to look up."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class FindPrompt:
+    """Answered with the request's `Prompt`."""
+
+
+@dataclass(frozen=True)
+class Spell:
+    """Answered with whether the pipeline's spelling has these tokens now."""
+
+    tokens: list[int]
+
+
+@dataclass(frozen=True)
+class Decode:
+    """Answered with the text of each run of tokens, or None."""
+
+    runs: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Count:
+    """Answered with the number of tokens in this text, or None."""
+
+    text: str
+
+
+Question = FindPrompt | Spell | Decode | Count
+#: Work that may have to wait for a look-up: it yields the question, and is sent the answer.
+Asking = Generator[Question, Any, T]

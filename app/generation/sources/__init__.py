@@ -1,0 +1,60 @@
+"""Where the model's text comes from. A request has one source, the first of these that is exact for it:
+
+    raw          the chat route, with no parser in the way
+    tokens       the chat route's token ids, decoded
+    completion   the prompt, sent to the completions route
+    fields       the server's own split and calls, for all else
+
+Each builds its request, and has a reader that turns the reply into `Delta`s. Nothing after that asks which it was.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
+
+from ...adapters import continuation
+from ...models.prompt import Prompt
+from ...transport.lookups import CHAT, COMPLETIONS, Unavailable
+from . import completion, fields, raw, tokens
+from .request import Job, Reading, Source, UpstreamRequest
+from .text import Delta, SpecialToken, TextReader
+
+__all__ = ["Delta", "Job", "Reading", "Source", "SpecialToken", "TextReader", "UpstreamRequest"]
+__all__ += ["reader_for", "request_for"]
+
+_Build = Callable[[Job], Awaitable[UpstreamRequest | None]]
+
+
+async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamRequest | None:
+    """None if the turn cannot be continued. `refused` has the routes on which the server has refused our additions."""
+    own_prompt: list[_Build] = [] if COMPLETIONS in refused else [completion.build]
+    if job.prefill:  # our own prompt is the surest way to have it end in the prefill
+        if not job.adapter.can_continue(job.body):
+            return None
+        if request := await _first(job, own_prompt):
+            return request
+        try:
+            body = await continuation.on_chat_route(job.adapter, job.lookups, job.body, job.prefill)
+        except Unavailable:
+            return None
+        if body is None:
+            return None
+        job, own_prompt = replace(job, body=body), []
+    if CHAT in refused:
+        return fields.untouched(job)
+    return await _first(job, [raw.build, tokens.build, *own_prompt, fields.build])
+
+
+async def _first(job: Job, builds: list[_Build]) -> UpstreamRequest | None:
+    for build in builds:
+        try:
+            if request := await build(job):
+                return request
+        except Unavailable:  # a later source needs no such look-up
+            continue
+    return None
+
+
+def reader_for(reading: Reading, prompt: Prompt, spelling: Mapping[int, str], *, keeps_stop: bool) -> TextReader:
+    if reading.source is Source.TOKENS:
+        return tokens.TokenReader(reading, prompt, spelling, keeps_stop=keeps_stop)
+    return (completion.CompletionReader if reading.source is Source.COMPLETION else TextReader)(reading, prompt)

@@ -1,0 +1,32 @@
+"""The completions route, on which no parser runs. The proxy sends the prompt itself."""
+
+from ...adapters import constraints
+from ...jsonio import Json
+from ...models.prompt import Prompt
+from ...transport.lookups import COMPLETIONS
+from .additions import with_additions
+from .request import Job, Source, UpstreamRequest
+from .text import Delta, TextReader
+
+
+async def build(job: Job) -> UpstreamRequest | None:
+    adapter, prefill, profile = job.adapter, job.prefill, job.adapter.profile
+    begins_answer = prefill and prefill.closed and not prefill.answer
+    if constraints.has_grammar(job.body) and not begins_answer:
+        return None  # here it would bind from the first token, where the chat route may wait for the thought
+    if not job.reads_all_calls or (body := adapter.as_completion(job.body)) is None:
+        return None
+    if not (text := await adapter.whole_prompt(job.lookups, job.body)):
+        return None
+    if prefill:
+        text += prefill.text(text, profile)
+        prompt = Prompt.after(prefill, profile.dialect, text)
+    else:
+        prompt = Prompt.of(text, profile.dialect, "upstream" if adapter.renders else "local")
+    return with_additions(job, body | {"prompt": text}, Source.COMPLETION, COMPLETIONS, prompt)
+
+
+class CompletionReader(TextReader):
+    def unpack(self, entry: Json) -> Delta:
+        text = entry.pop("text", None)
+        return Delta([text] if text and isinstance(text, str) else [], is_whole=not self._reading.streams)

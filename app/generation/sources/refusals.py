@@ -1,0 +1,33 @@
+"""Tell a refusal of what the proxy has added from one of what the client has sent."""
+
+import hashlib
+import re
+
+from ...errors import ApiError
+from ...jsonio import Json, dig, dumps
+from ...transport.lookups import CHAT
+from .request import UpstreamRequest
+
+_ABOUT_THE_MESSAGES = re.compile("context|too long|image|audio|video|vision|modal|only supports text", re.I)
+_REFUSED, _NO_ROUTE = (400, 422), (403, 404, 405, 501)
+
+
+def kind_of_request(body: Json) -> str:
+    """The same for requests that use the same features."""
+    features = [*sorted(key for key, value in body.items() if value), dig(body, "response_format", "type")]
+    return hashlib.sha256(dumps(features)).hexdigest()[:16]
+
+
+def may_be_our_doing(refusal: ApiError, request: UpstreamRequest, body: Json) -> bool:
+    """Whether the server may have refused `request` for what it has beyond `body`."""
+    if refusal.cause != "upstream_error":
+        return False
+    if request.route != CHAT and refusal.status in _NO_ROUTE:
+        return True
+    added = {key for key, value in request.body.items() if value is not body.get(key)}
+    if refusal.status not in _REFUSED or not added:
+        return False
+    words = set(re.findall(r"\w+", refusal.message))
+    if not words.isdisjoint(added - {"prompt"}):
+        return True
+    return words.isdisjoint(body.keys() - {"model", "messages"}) and not _ABOUT_THE_MESSAGES.search(refusal.message)

@@ -1,0 +1,132 @@
+"""One request to the upstream: what a source is asked for, and what it makes of that."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from ....parsers.noise import Noise
+from ....parsers.rejoin import ServerSplit
+from ....parsers.splitter import Constraint
+from ....templates.prefill import Prefill
+from ...adapters import Adapter, fields
+from ...adapters.constraints import constraint_of
+from ...adapters.special_tokens import markers_are_ordinary
+from ...jsonio import Json
+from ...models.prompt import Prompt
+from ...planning.plan import Plan
+from ...transport.lookups import CHAT, Lookups
+
+_NO_NOISE = Noise()
+
+
+class Source(StrEnum):
+    """Where the model's text comes from. All but the last give exactly what it wrote."""
+
+    RAW = "raw"
+    TOKENS = "tokens"
+    COMPLETION = "completion"
+    FIELDS = "fields"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Have the model write its turn in the chat request `body`: from the start, or on from `prefill`."""
+
+    plan: Plan
+    adapter: Adapter
+    lookups: Lookups
+    body: Json
+    prefill: Prefill | None = None
+
+    @property
+    def reads_all_calls(self) -> bool:
+        """Whether the reply can do without the server's tool parser."""
+        calls = self.plan.calls
+        return not fields.offers_tools(self.body) or (calls is not None and not calls.needs_server)
+
+    @property
+    def prompt(self) -> Prompt | None:
+        """How the prompt ends, where that is known without rendering it."""
+        return Prompt.after(self.prefill, self.plan.dialect) if self.prefill else self.plan.prompt
+
+    @property
+    def noise(self) -> Noise:
+        """The special tokens that are no markers, unless the client wants to see them."""
+        if self.body.get("skip_special_tokens") is False or not self.adapter.traits.skips_special_tokens:
+            return _NO_NOISE
+        return self.adapter.noise[self.plan.calls is not None]
+
+    @property
+    def needs_special_tokens(self) -> bool:
+        """Whether the markers are, or may be, among those that the server would leave out."""
+        return self.adapter.traits.skips_special_tokens and not markers_are_ordinary(self.adapter.facts, self.noise)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """All that is needed to read the reply. Nothing that reads it knows the server or the request."""
+
+    source: Source = Source.FIELDS
+    streams: bool = False
+    choices: int = 1
+    max_tokens: int | None = None
+    #: Where in its turn the model begins, if not at the start.
+    prefill: Prefill | None = None
+
+    #: The grammar that the model writes under, and whether that leaves a thought before it free.
+    grammar: Constraint | None = None
+    grammar_waits: bool = False
+    #: The grammar is for the answer, and not for a call.
+    has_format: bool = False
+
+    split: ServerSplit = field(default_factory=ServerSplit)
+    #: The text may begin by repeating the prompt's prefill.
+    echoes: bool = False
+    noise: Noise = _NO_NOISE
+    #: The server was given these to stop at.
+    stop_strings: tuple[str, ...] = ()
+    stop_tokens: tuple[Any, ...] = ()
+    #: Where a choice names what it stopped at.
+    stop_key: str | None = None
+
+    #: Keys of a chunk, or of a choice, that the proxy requested for itself.
+    private: tuple[str, ...] = ()
+    #: The key under which the first chunk has the rendered prompt.
+    prompt_key: str | None = None
+    #: The key under which each chunk counts the tokens so far, and whether the client has asked for that too.
+    counts_key: Literal["usage", "timings"] | None = None
+    shows_counts: bool = False
+    usage_per_choice: bool = False
+    #: For each chunk, since the one that has it may never reach the client.
+    fingerprint: str | None = None
+
+
+@dataclass(frozen=True)
+class UpstreamRequest:
+    body: Json
+    reading: Reading
+    route: str = CHAT
+    #: How its prompt ends, where building it has shown that.
+    prompt: Prompt | None = None
+
+
+def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
+    """`sent` is the request as it goes upstream, and `more` what only its source knows."""
+    body, adapter = job.body, job.adapter
+    constraint, stop_tokens = constraint_of(body), sent.get("stop_token_ids")
+    grammar: Constraint | None = constraint or ("json" if fields.forces_call(sent) else None)
+    return Reading(
+        source=source,
+        streams=bool(sent.get("stream")),
+        choices=sent["n"] if type(sent.get("n")) is int else 1,
+        max_tokens=fields.max_tokens_of(sent),
+        prefill=job.prefill,
+        grammar=grammar,
+        grammar_waits=bool(grammar) and source is not Source.COMPLETION and adapter.delays_grammar(body),
+        has_format=constraint is not None,
+        stop_strings=tuple(filter(None, fields.stop_strings(sent))),
+        stop_tokens=tuple(stop_tokens) if isinstance(stop_tokens, list) else (),
+        stop_key=adapter.traits.stop_key,
+        usage_per_choice=adapter.traits.usage_per_choice,
+        **more,
+    )
