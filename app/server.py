@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable
 from fastapi import FastAPI
 from starlette.types import Receive, Scope, Send
 
-from .api import service
 from .api.access import guard, may_enter
 from .api.admission import Admission
 from .api.client_request import ClientRequest, reply_headers
 from .api.records import Records
 from .api.routes import Router
+from .api.service import routes as service
 from .errors import SetupError, as_api_error
 from .generation.reloading import reload
 from .generation.runtime import Runtime

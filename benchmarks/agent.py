@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=20, help="of the tool loop, at about 1.7 kB each")
     args = parser.parse_args()
     sys.path.append(str(TESTS))
-    from rigs import vllm
+    from support.rigs import vllm
 
     env = {"RIG_DELAY": str(SECONDS_PER_TOKEN), "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}
     with contextlib.ExitStack() as stack:

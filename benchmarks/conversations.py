@@ -6,7 +6,7 @@ from typing import Any
 Json = dict[str, Any]
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
-TEMPLATE = TESTS / "templates/tools.jinja"
+TEMPLATE = TESTS / "support/tools.jinja"
 ROUTES = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string", "description": "What to act on. " * 10}}}
 TOOLS = [{"name": f"tool_{number}", "description": "Does one thing to the project. " * 15} for number in range(12)]

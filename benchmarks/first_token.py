@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--proxy", default="thinkproxy", help="the command under test")
     command, port = parser.parse_args().proxy, free_port()
     sys.path.append(str(TESTS))
-    from rigs import llama
+    from support.rigs import llama
 
     print("|Direct + added, ms|1 kB|400 kB|\n|-|-|-|")
     with running([*BENCH, "upstream", "--port", str(port)], port):

@@ -14,11 +14,11 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from .dialects import Dialect, candidates
-from .doubts import Doubt, Drafts
 from .markdown import NOTABLE, Markdown
 from .markers import BLANK, MAX_BLANK, Markers, back_over_blank, skip_blank
 from .pieces import ANSWER, CALL, REASONING, RETRACTION, Kind, Piece
 from .prompt import PromptState
+from .provisional import Drafts, Provisional
 
 __all__ = ["ANSWER", "CALL", "REASONING", "RETRACTION", "Constraint", "Kind", "Piece", "Splitter"]
 
@@ -93,7 +93,7 @@ class Splitter:
         self._is_undecided = False  # what is held begins with an end marker that may be quoted
         self._drafts = Drafts()
         self._promotable = promote and self._open and not self._dialects[0].channels
-        self._doubt: Doubt | None = None
+        self._provisional: Provisional | None = None
 
     @property
     def thinking(self) -> bool:
@@ -123,11 +123,11 @@ class Splitter:
             return None
         if not self._open:
             return ANSWER
-        if (doubt := self._doubt) is not None:
-            if doubt.size + len(text) > MAX_RETRACTED:
+        if (provisional := self._provisional) is not None:
+            if provisional.size + len(text) > MAX_RETRACTED:
                 return None
-            doubt.data += text.encode("utf-8", "surrogatepass")
-            doubt.size += len(text)
+            provisional.data += text.encode("utf-8", "surrogatepass")
+            provisional.size += len(text)
         return REASONING
 
     def call(self, call: Any) -> list[Piece]:
@@ -160,9 +160,10 @@ class Splitter:
         had the model written one, would have been fed.
         """
         self._read("", final=True)
-        doubt, blank, self._held = self._doubt, self._held, ""
-        if doubt and markers_visible and doubt.is_answer(complete=complete, called=bool(self._drafts.calls)):
-            self._retract(doubt, blank)
+        provisional, blank, self._held = self._provisional, self._held, ""
+        called = bool(self._drafts.calls)
+        if provisional and markers_visible and provisional.is_answer(complete=complete, called=called):
+            self._retract(provisional, blank)
         else:
             self._settle()
             self._out += self._drafts.finish(complete=complete)
@@ -193,7 +194,7 @@ class Splitter:
             return None
         if self._step == self._answer:
             return self._in_answer.initials + (rf"|[{BLANK}]\Z" if self._watched.closers else "")
-        waiting = self._drafts.waiting or (self._doubt and self._doubt.deferring)
+        waiting = self._drafts.waiting or (self._provisional and self._provisional.deferring)
         if self._step == self._thought and self._markdown.at_rest and not waiting:
             return f"{self._watched.thought.initials}|{NOTABLE}"
         return None
@@ -219,14 +220,16 @@ class Splitter:
                 return self._hold(text, position)
             if bare:
                 self._open = True
-                self._begin_thought(Doubt(Doubt.UNOPENED, lead=text[position:after]))
+                self._begin_thought(Provisional(Provisional.UNOPENED, lead=text[position:after]))
                 return after
         if self._after_marker:
             if body == len(text) or (self._open and text[body] in BLANK):
                 return body
             position = max(position, text.rfind("\n", position, body) + 1)
         if self._open and not (self._constraint and text[body] in "{["):
-            self._begin_thought(Doubt(Doubt.UNCLOSED, lead=text[position:body]) if self._promotable else None)
+            self._begin_thought(
+                Provisional(Provisional.UNCLOSED, lead=text[position:body]) if self._promotable else None
+            )
             return body
         self._begin_answer()
         return position
@@ -245,7 +248,7 @@ class Splitter:
             return self._hold(text, stop)
         self._settle()
         if quoted:
-            self._doubt = Doubt(Doubt.QUOTED, drafts=len(self._drafts.calls))
+            self._provisional = Provisional(Provisional.QUOTED, drafts=len(self._drafts.calls))
             self._think(text[stop:after])
             return after
         self._step, self._open, self._markdown = self._between, False, Markdown()
@@ -297,10 +300,10 @@ class Splitter:
             self._wrapped |= marker in dialect.answer_starts
             self._out += self._drafts.close()
 
-    def _begin_thought(self, doubt: Doubt | None) -> None:
+    def _begin_thought(self, provisional: Provisional | None) -> None:
         self._out += self._drafts.reject_closed()
         self._step, self._constraint, self._untouched = self._thought, None, False
-        self._markdown, self._doubt = Markdown(), doubt
+        self._markdown, self._provisional = Markdown(), provisional
         self._join(REASONING)
         self._joints[REASONING] = "\n"
 
@@ -337,11 +340,11 @@ class Splitter:
 
     def _think(self, text: str) -> None:
         self._markdown.feed(text)
-        if (doubt := self._doubt) is not None:
-            doubt.add(text)
-            text = doubt.release(text)
-            if doubt.size > MAX_RETRACTED:
-                self._doubt = None
+        if (provisional := self._provisional) is not None:
+            provisional.add(text)
+            text = provisional.release(text)
+            if provisional.size > MAX_RETRACTED:
+                self._provisional = None
         self._reason(text)
 
     def _reason(self, text: str) -> None:
@@ -352,18 +355,18 @@ class Splitter:
 
     def _settle(self) -> None:
         """What was in doubt is reasoning after all."""
-        if self._doubt and self._doubt.deferring:
-            self._reason(str(self._doubt))
-        self._doubt = None
+        if self._provisional and self._provisional.deferring:
+            self._reason(str(self._provisional))
+        self._provisional = None
 
-    def _retract(self, doubt: Doubt, blank: str) -> None:
+    def _retract(self, provisional: Provisional, blank: str) -> None:
         """Read what was in doubt again, with the thought closed."""
-        text, calls = str(doubt), self._drafts.calls[doubt.drafts :]
+        text, calls = str(provisional), self._drafts.calls[provisional.drafts :]
         self._out += self._drafts.reject()
-        if not doubt.deferring:
+        if not provisional.deferring:
             self._out.append(Piece(RETRACTION, text))
-        self._step, self._doubt, self._open, self._promotable = self._between, None, False, False
-        self._read(doubt.lead + text + blank, final=True)
+        self._step, self._provisional, self._open, self._promotable = self._between, None, False, False
+        self._read(provisional.lead + text + blank, final=True)
         self._settle()
         self._out += self._drafts.finish(complete=True) + calls
         self._held = ""

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import support
-from rigs import standin, valkey
+from support.rigs import standin, valkey
 
 
 def pytest_collection_finish():

@@ -3,9 +3,9 @@
 import httpx
 import pytest
 
-from differential.harms import harms
-from differential.matrix import THOUGHT, Case
-from differential.replies import read
+from support.differential.harms import harms
+from support.differential.matrix import THOUGHT, Case
+from support.differential.replies import read
 
 CASE = Case({"logprobs": True}, "[thought, call]", alters_prompt=False)
 CALLED = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}

@@ -45,10 +45,10 @@ def test_what_the_source_imports_is_declared():
 
 
 def test_what_the_tests_import_is_declared():
-    """Rigs are left out, since some run in a server's own environment."""
+    """Rigs and clients are left out, since some run in an environment of their own."""
     tests = ROOT / "tests"
-    own = {path.stem for path in tests.iterdir()}
-    assert undeclared(imported(tests.glob("*.py")) - own, NEEDED + OPTIONAL + EXTRAS["dev"]) == set()
+    files = [path for path in tests.rglob("*.py") if path.parent.name not in ("rigs", "clients")]
+    assert undeclared(imported(files) - {"support"}, NEEDED + OPTIONAL + EXTRAS["dev"]) == set()
 
 
 def test_what_is_declared_is_pinned():

@@ -12,8 +12,6 @@ import pytest
 import trustme
 from tokenizers import ByteLevelBPETokenizer
 
-from rigs import standin
-from rigs.standin import Script
 from support import (
     CALL,
     CHAT,
@@ -32,6 +30,8 @@ from support import (
     proxy_process,
     source_of,
 )
+from support.rigs import standin
+from support.rigs.standin import Script
 from thinkproxy.app import create_app
 from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read_prompt
 

@@ -1,1 +1,1 @@
-"""What clients speak: one module per format, over the same turn and events."""
+"""What clients speak: one folder per format, over the same turn and events."""

@@ -29,11 +29,11 @@ async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format, lo
 
 async def _count(turn: Turn, plan: Plan) -> int:
     adapter = turn.model.adapter
-    tokens = await adapter.prompt_tokens(turn.ask, plan.body)
+    tokens = await adapter.prompt_tokens(turn.lookups, plan.body)
     if tokens and plan.prefill and (written := plan.prefill.reasoning + plan.prefill.answer):
-        tokens += await adapter.encode(turn.ask, written) or []
-    if tokens is None and turn.model.setback:
-        raise turn.model.setback
+        tokens += await adapter.encode(turn.lookups, written) or []
+    if tokens is None and turn.model.failure:
+        raise turn.model.failure
     if tokens is None:
         raise Untranslatable("model", "has no tokenizer to count with")
     return len(tokens)

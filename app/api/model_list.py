@@ -12,7 +12,7 @@ from ..jsonio import Json, dig, loads
 from ..models.upstreams import LIST_SECONDS, Upstream
 from ..transport.general import READ_ERRORS
 from .client_request import ClientRequest, reply_headers
-from .messages import Messages
+from .messages.reply import Messages
 from .passthrough import headers_of, relay
 
 _PATH = b"/v1/models"

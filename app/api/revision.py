@@ -14,7 +14,7 @@ from ..generation.pipeline import Pipeline
 from ..generation.turn import Sink
 from ..jsonio import Json
 from ..memory.locker import Locker
-from ..memory.thoughts import Call, Thoughts
+from ..memory.thoughts import PastCall, Thoughts
 from ..models.model import Model
 from ..planning.intent import Intent
 from ..settings import Settings
@@ -103,7 +103,7 @@ class _ThoughtKeeper:
         for choice in self._pipeline.choices:
             if choice.ending in _ENDED and choice.record.calls and choice not in self._kept:
                 self._kept.add(choice)
-                calls = [Call(call.id, call.name, "".join(call.arguments)) for call in choice.record.calls.values()]
+                calls = [PastCall(call.id, call.name, "".join(call.arguments)) for call in choice.record.calls.values()]
                 await self._thoughts.keep(calls, str(choice.record.thought))
         await self._sink.send(data)
 

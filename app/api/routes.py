@@ -12,16 +12,16 @@ from ..memory.locker import Locker
 from ..memory.responses import StoredResponses
 from . import model_list
 from .admission import Admission
-from .chat import Chat
+from .chat.reply import Chat
 from .client_request import ClientRequest
 from .counting import count_tokens
 from .exchange import Exchange
 from .format import Format
-from .messages import Messages
+from .messages.reply import Messages
 from .passthrough import Unserved, relay
-from .responses import Responses
-from .service import PREFIX
-from .stored import serve_stored
+from .responses.reply import Responses
+from .responses.stored import serve_stored
+from .service.routes import PREFIX
 from .translation import LostId, Untranslatable
 
 _GENERATIONS: dict[str, type[Format]] = {
@@ -124,7 +124,7 @@ class Router:
         await client.respond(200, kind | reply, [])
 
     async def _inspect(self, client: ClientRequest) -> ApiError | None:
-        from .inspector import Inspection  # importing sse-starlette patches uvicorn, so only where it is used
+        from .service.inspector import Inspection  # importing sse-starlette patches uvicorn, so only where it is used
 
         inspection = Inspection(self._runtime, client, await self._body_of(client))
         client.forget_body(keep_for_capture=bool(self._runtime.settings.capture))

@@ -113,7 +113,7 @@ class FastPath:
         if (notable := choice.notable(kind)) is None:
             return
         self._allowance, self._is_notable, self._spelling = allowance, _search(notable), choice.reader.spelling
-        self._pass = in_call.put_off if (in_call := decoder.in_call) else decoder.splitter.pass_plain
+        self._pass = in_call.defer if (in_call := decoder.in_call) else decoder.splitter.pass_plain
         self._shape, silent = shape, self._known.get(False)
         if silent and silent.choice is choice and (silent.envelope, silent.entry) == (shape.envelope, shape.entry):
             self._silent = silent

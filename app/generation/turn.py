@@ -54,7 +54,7 @@ class Turn:
     """`prepare`, then `run`. `headers` and `query` go upstream, and `verbatim` if nothing in it has to change."""
 
     model: Model
-    ask: Lookups
+    lookups: Lookups
     plan: Plan
     #: The model's adapter as it was when the plan was made. Requests are prepared and read by the same facts.
     adapter: Adapter
@@ -93,12 +93,12 @@ class Turn:
         """`intent_for` has the last word on the intent, once the model is known."""
         name = self.intent.request.get("model")
         self._servers = self._servers or await self._upstreams.serving(name, self._headers)
-        ask = self._servers[0].lookups_for(self._headers)
-        self.model = await self._servers[0].catalog.model(name, ask)
-        self.ask = ask.under(self.model.facts.prefix)
+        lookups = self._servers[0].lookups_for(self._headers)
+        self.model = await self._servers[0].catalog.model(name, lookups)
+        self.lookups = lookups.under(self.model.facts.prefix)
         if intent_for:
             self.intent = await intent_for(self.model)
-        self.plan = await make_plan(self.intent, self.model, self.ask, self._runtime.settings, self._ruled_out)
+        self.plan = await make_plan(self.intent, self.model, self.lookups, self._runtime.settings, self._ruled_out)
         self.adapter = self.model.adapter
         return self.plan
 
@@ -160,7 +160,7 @@ class Turn:
         await self._generate(pipeline, sink, job, request, choice)
 
     def _job(self, body: Json, prefill: Prefill | None) -> Job:
-        return Job(self.plan, self.adapter, self.ask, body, prefill)
+        return Job(self.plan, self.adapter, self.lookups, body, prefill)
 
     async def _request_for(self, job: Job, *refused: str) -> UpstreamRequest | None:
         refusals = self.model.refusals
@@ -173,7 +173,7 @@ class Turn:
     ) -> None:
         rendering, reply = None, None
         if request.prompt is None and request.reading.prompt_key is None:
-            rendering = asyncio.create_task(self.model.prompt(self.ask, job.body))  # beside the generation
+            rendering = asyncio.create_task(self.model.prompt(self.lookups, job.body))  # beside the generation
             if self.adapter.traits.serves_one_at_a_time and not self.adapter.template:
                 await rendering  # it may take a probe
         try:
@@ -291,13 +291,13 @@ class Turn:
         try:
             match question:
                 case FindPrompt():
-                    return await self.model.prompt(self.ask, self.plan.body)
+                    return await self.model.prompt(self.lookups, self.plan.body)
                 case Spell(tokens):
-                    return await adapter.spelling.learn(tokens, partial(adapter.decode, self.ask))
+                    return await adapter.spelling.learn(tokens, partial(adapter.decode, self.lookups))
                 case Decode(runs):
-                    return await adapter.decode(self.ask, runs)
+                    return await adapter.decode(self.lookups, runs)
                 case Count(text):
-                    return None if (found := await adapter.encode(self.ask, text)) is None else len(found)
+                    return None if (found := await adapter.encode(self.lookups, text)) is None else len(found)
         except Unavailable:
             return None
 

@@ -33,7 +33,7 @@ _decode = json.JSONDecoder(parse_int=float).decode  # JavaScript writes 1.0 back
 _encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
-class Call(NamedTuple):
+class PastCall(NamedTuple):
     id: Any
     name: Any
     arguments: Any
@@ -71,7 +71,7 @@ class Thoughts:
                 changed[place] = messages[place] | {"reasoning_content": thought}
         return [changed.get(place, message) for place, message in enumerate(messages)] if changed else None
 
-    async def keep(self, calls: list[Call], thought: str) -> None:
+    async def keep(self, calls: list[PastCall], thought: str) -> None:
         """For the reply to the messages. An empty thought is kept too, or an earlier try's would stand in for it."""
         place = len(self._messages)
         name = self._name(place, calls)
@@ -92,7 +92,7 @@ class Thoughts:
         unknown = [place for place in missing if place not in targets]
         return found | await self._find_in_format_1({place: calls[place] for place in unknown})
 
-    async def _find_in_format_1(self, calls: dict[int, list[Call]]) -> dict[int, bytes]:
+    async def _find_in_format_1(self, calls: dict[int, list[PastCall]]) -> dict[int, bytes]:
         """Those names have no end user, so a request that has one gets only what its calls' ids prove to be its own."""
         found = await self._get({place: self._turn(place, calls[place]) for place in calls})
         if self._locker.end_user:
@@ -104,17 +104,17 @@ class Thoughts:
         found = await self._locker.get(Shelf.THOUGHTS, list(names.values()))
         return {place: value for place, value in zip(names, found, strict=True) if value is not None}
 
-    def _name(self, place: int, calls: list[Call]) -> str:
+    def _name(self, place: int, calls: list[PastCall]) -> str:
         return self._for_end_user("thought", self._turn(place, calls))
 
-    def _alias(self, place: int, calls: list[Call]) -> str:
+    def _alias(self, place: int, calls: list[PastCall]) -> str:
         return self._for_end_user("alias", f"{self._all_seen[place]} {calls[0].canonical()}")
 
     def _for_end_user(self, kind: str, text: str) -> str:
         data = self._locker.end_user + b"\0" + text.encode(errors="surrogatepass")
         return f"{kind} {hashlib.sha256(data).hexdigest()}"
 
-    def _turn(self, place: int, calls: list[Call]) -> str:
+    def _turn(self, place: int, calls: list[PastCall]) -> str:
         return " ".join((self._digests[place], *sorted(f"{call.canonical()} {call.id!r}" for call in calls)))
 
     @cached_property
@@ -147,10 +147,10 @@ class Thoughts:
         return digests
 
 
-def _calls_in(message: Json) -> list[Call]:
+def _calls_in(message: Json) -> list[PastCall]:
     calls = message.get("tool_calls")
     return [
-        Call(dig(call, "id"), dig(call, "function", "name"), dig(call, "function", "arguments"))
+        PastCall(dig(call, "id"), dig(call, "function", "name"), dig(call, "function", "arguments"))
         for call in (calls if isinstance(calls, list) else ())
     ]
 

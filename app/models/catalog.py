@@ -83,27 +83,27 @@ class Catalog:
         if is_same_kind:
             self.kind, self._predecessors = earlier.kind, earlier._predecessors | earlier._fully_known
 
-    async def model(self, name: object, ask: Lookups) -> Model:
-        """The model that a request names. Look-ups that it needs are made with `ask`, the client's own."""
+    async def model(self, name: object, lookups: Lookups) -> Model:
+        """The model that a request names. Look-ups that it needs are made with the client's own `lookups`."""
         name = name if isinstance(name, str) else ""
         if not self.cards or (name not in self.cards and len(self.cards) > 1):
-            await self._refresh_now(ask)  # the request itself is about to disturb the server as much
+            await self._refresh_now(lookups)  # the request itself is about to disturb the server as much
         key, _ = self._resolve(name)
         if entry := self._entries.get(key):
-            self._check_if_due(key, entry, ask)
+            self._check_if_due(key, entry, lookups)
             if entry.check and not entry.check.done():
                 await asyncio.wait([entry.check], timeout=max(0.0, entry.checked + _FRESH - time.monotonic()))
-        model = await self._known(name, ask)
+        model = await self._known(name, lookups)
         return self._or_predecessor(self._resolve(name)[0], model)
 
-    async def refresh(self, ask: Lookups) -> None:
+    async def refresh(self, lookups: Lookups) -> None:
         if not self._must_keep_quiet:
-            await self._refresh_now(ask)
+            await self._refresh_now(lookups)
 
-    async def _refresh_now(self, ask: Lookups) -> None:
+    async def _refresh_now(self, lookups: Lookups) -> None:
         # A refusal is quick to ask about again, and the next request should not be served blind.
         if time.monotonic() - self._listed_at > _FRESH or (self.problem and not self.problem.slow):
-            await asyncio.shield(self._shared(("list", ask.key), lambda: self._list(ask)))
+            await asyncio.shield(self._shared(("list", lookups.key), lambda: self._list(lookups)))
 
     async def is_up(self) -> bool:
         await self.refresh(self.background)
@@ -121,7 +121,7 @@ class Catalog:
         if card.on_demand or (self._lacks_key and card.id in self._entries):
             return None
         model = await self._known(card.id, self.background)
-        problem, entry = model.files_setback or model.study.problem, self._entries.get(card.id)
+        problem, entry = model.files_failure or model.study.problem, self._entries.get(card.id)
         self._lacks_key = bool(problem and problem.needs_key)
         if self._or_predecessor(card.id, model) is not model and problem and problem.status == 429:
             return None  # it is only busy, and the model is known
@@ -160,13 +160,13 @@ class Catalog:
 
     @property
     def _fully_known(self) -> dict[str, Model]:
-        return {key: entry.model for key, entry in self._entries.items() if entry.model.setback is None}
+        return {key: entry.model for key, entry in self._entries.items() if entry.model.failure is None}
 
     async def _is_healthy(self) -> bool:
         if self.health.is_due and not self._must_keep_quiet:
             # Given its key, a gateway such as LiteLLM answers by calling every model that it has.
-            ask = replace(self.background, credentials=[]) if self.kind is Plain else self.background
-            await asyncio.wait([self._shared("health", lambda: self.health.check(ask))], timeout=_WAIT_FOR_HEALTH)
+            lookups = replace(self.background, credentials=[]) if self.kind is Plain else self.background
+            await asyncio.wait([self._shared("health", lambda: self.health.check(lookups))], timeout=_WAIT_FOR_HEALTH)
         return not self.health.is_bad
 
     def _resolve(self, name: str) -> tuple[str, Card]:
@@ -186,59 +186,61 @@ class Catalog:
                     return path.name, Card(name)
         return _UNLISTED + name[:256], Card(name)  # what is learned under a mistyped name must not serve the right one
 
-    async def _known(self, name: str, ask: Lookups) -> Model:
+    async def _known(self, name: str, lookups: Lookups) -> Model:
         key, card = self._resolve(name)
         entry = self._entries.get(key)
         if entry and entry.stale:
-            await self.refresh(ask)
+            await self.refresh(lookups)
             key, card = self._resolve(name)
-        if entry is None or entry.stale or _is_quick_to_retry(entry.model.files_setback):
-            model = await asyncio.shield(self._shared(("study", key, ask.key), lambda: self._study(key, card, ask)))
+        if entry is None or entry.stale or _is_quick_to_retry(entry.model.files_failure):
+            model = await asyncio.shield(
+                self._shared(("study", key, lookups.key), lambda: self._study(key, card, lookups))
+            )
         else:
             model = entry.model
-            if model.files_setback and entry.backoff.is_due:
-                self._shared(("study", key, ask.key), lambda: self._study(key, card, ask))
-        if model.study.problem and not _is_quick_to_retry(model.files_setback):
-            await model.wait_for(model.study, ask.under(model.facts.prefix))
+            if model.files_failure and entry.backoff.is_due:
+                self._shared(("study", key, lookups.key), lambda: self._study(key, card, lookups))
+        if model.study.problem and not _is_quick_to_retry(model.files_failure):
+            await model.wait_for(model.study, lookups.under(model.facts.prefix))
         return model
 
     def _or_predecessor(self, key: str, model: Model) -> Model:
         if (predecessor := self._predecessors.get(key)) is None:
             return model
-        setback = model.setback
-        is_another = model.files_setback is None and model.identity != predecessor.identity
-        is_for_good = setback and setback.status in _LASTING and model.study.backoff.is_lasting
-        if setback and not (is_another or is_for_good):
+        failure = model.failure
+        is_another = model.files_failure is None and model.identity != predecessor.identity
+        is_for_good = failure and failure.status in _LASTING and model.study.backoff.is_lasting
+        if failure and not (is_another or is_for_good):
             return predecessor
         del self._predecessors[key]
         return model
 
-    async def _study(self, key: str, card: Card, ask: Lookups) -> Model:
+    async def _study(self, key: str, card: Card, lookups: Lookups) -> Model:
         listed = card.id in self.cards
         try:
-            model = await self._discovery.describe(self.kind, card, self.cards.get(card.parent), ask, listed=listed)
+            model = await self._discovery.describe(self.kind, card, self.cards.get(card.parent), lookups, listed=listed)
         except Exception:  # templates and servers come in more shapes than we know; their requests are still served
             log.exception("a model could not be studied, so only well-known markers are split")
             model = Model(card.id if listed else "(unlisted)", self.kind(Facts(card)))
         if self.problem and not self.cards and self.problem.status not in _LASTING:
             # A key may be good for chat alone. With a template at hand, the probes will show whether it is.
             can_do_without = self.problem.needs_key and model.profile.rendered
-            model.files_setback = model.files_setback or (None if can_do_without else self.problem)
-        before, setback = self._entries.get(key), model.files_setback
-        if setback and before and not _is_quick_to_retry(setback):
+            model.files_failure = model.files_failure or (None if can_do_without else self.problem)
+        before, failure = self._entries.get(key), model.files_failure
+        if failure and before and not _is_quick_to_retry(failure):
             before.backoff.failed()
-            if not _is_quick_to_retry(before.model.files_setback):
+            if not _is_quick_to_retry(before.model.files_failure):
                 before.stale = False
                 return before.model  # with what its probes have shown meanwhile
-        elif setback and before and before.model.files_setback is None:
+        elif failure and before and before.model.files_failure is None:
             return before.model  # old knowledge beats none
-        self._keep(key, _Entry(model, before.backoff if before and setback else Backoff()))
-        if setback is None:
+        self._keep(key, _Entry(model, before.backoff if before and failure else Backoff()))
+        if failure is None:
             self._say(key, model.summary)
         return model
 
     def _keep(self, key: str, entry: _Entry) -> None:
-        if (before := self._entries.get(key)) and before.model.setback is None:
+        if (before := self._entries.get(key)) and before.model.failure is None:
             self._predecessors[key] = before.model
         self._entries[key] = entry
         unlisted = [name for name in self._entries if name.startswith(_UNLISTED)]
@@ -248,7 +250,7 @@ class Catalog:
             self._said.pop(oldest, None)
             self._predecessors.pop(oldest, None)
 
-    def _check_if_due(self, key: str, entry: _Entry, ask: Lookups) -> None:
+    def _check_if_due(self, key: str, entry: _Entry, lookups: Lookups) -> None:
         """After a pause the upstream may have restarted unseen, so requests wait. Under traffic they need not."""
         now = time.monotonic()
         was_idle, entry.used = now - entry.used > _FRESH, now
@@ -256,19 +258,19 @@ class Catalog:
             return
         if was_idle or not self.kind.traits.serves_one_at_a_time:
             entry.checked = now
-            check = self._shared(("check", key, ask.key), lambda: self._check(entry, ask))
+            check = self._shared(("check", key, lookups.key), lambda: self._check(entry, lookups))
             entry.check = check if was_idle else None
 
-    async def _check(self, entry: _Entry, ask: Lookups) -> None:
+    async def _check(self, entry: _Entry, lookups: Lookups) -> None:
         model = entry.model
-        await self.refresh(ask)
+        await self.refresh(lookups)
         with contextlib.suppress(Unavailable):
-            identity = await model.adapter.identity(ask.under(model.facts.prefix))
+            identity = await model.adapter.identity(lookups.under(model.facts.prefix))
             entry.stale |= identity != model.identity
 
-    async def _list(self, ask: Lookups) -> None:
+    async def _list(self, lookups: Lookups) -> None:
         try:
-            response = await ask.fetch("GET", "/v1/models")
+            response = await lookups.fetch("GET", "/v1/models")
         except Unavailable as problem:
             if not (problem.slow or 400 <= problem.status <= 500):
                 self.doubt()
@@ -306,6 +308,6 @@ class Catalog:
             log.info("%s", line)
 
 
-def _is_quick_to_retry(setback: Unavailable | None) -> bool:
+def _is_quick_to_retry(failure: Unavailable | None) -> bool:
     """A server that is down, loading or locked says so at once, and the next request may find it otherwise."""
-    return setback is not None and not setback.slow and setback.status in (0, 401, 403, 502, 503)
+    return failure is not None and not failure.slow and failure.status in (0, 401, 403, 502, 503)

@@ -51,9 +51,9 @@ class Discovery:
         return name in self._config.models
 
     async def describe(
-        self, kind: type[Adapter], card: Card, base: Card | None, ask: Lookups, *, listed: bool
+        self, kind: type[Adapter], card: Card, base: Card | None, lookups: Lookups, *, listed: bool
     ) -> Model:
-        """Generates nothing. What could not be had leaves a `files_setback`. `base` is a LoRA adapter's model."""
+        """Generates nothing. What could not be had leaves a `files_failure`. `base` is a LoRA adapter's model."""
         cards = [card, base] if base else [card]
         names = [name for c in cards for name in (c.id, *c.aliases, c.id.rpartition("/")[2])]
         config = next((self._config.models[name] for name in names if self.knows(name)), ModelConfig())
@@ -62,20 +62,22 @@ class Discovery:
         model.tool_calls = config.tool_calls or self._settings.tool_calls
         own, places = None, [place for c in cards for place in (c.root, c.id) if place and listed]
         try:
-            adapter = model.adapter = await adapter_for(kind, card, ask)
-            ask = ask.under(adapter.facts.prefix)
-            own = await adapter.own_template(ask)
-            model.identity = await adapter.identity(ask)
-            model.adapter = adapter.knowing({Ability.RENDERS: await adapter.render(ask, adapter.probe()) is not None})
-            places[:0] = filter(None, [await adapter.tokenizer_place(ask)])
-        except Unavailable as setback:
-            model.files_setback = setback
+            adapter = model.adapter = await adapter_for(kind, card, lookups)
+            lookups = lookups.under(adapter.facts.prefix)
+            own = await adapter.own_template(lookups)
+            model.identity = await adapter.identity(lookups)
+            model.adapter = adapter.knowing(
+                {Ability.RENDERS: await adapter.render(lookups, adapter.probe()) is not None}
+            )
+            places[:0] = filter(None, [await adapter.tokenizer_place(lookups)])
+        except Unavailable as failure:
+            model.files_failure = failure
         await self._find_files(model, config, own, cards, places)
         try:
-            if model.adapter.renders and not await _template_is_trusted(model.adapter, own, ask):
-                await _discover_through_upstream(model, config, ask)
-        except Unavailable as setback:
-            model.files_setback = setback
+            if model.adapter.renders and not await _template_is_trusted(model.adapter, own, lookups):
+                await _discover_through_upstream(model, config, lookups)
+        except Unavailable as failure:
+            model.files_failure = failure
         return model
 
     async def _find_files(
@@ -122,34 +124,34 @@ class Discovery:
         try:
             return await asyncio.wait_for(work, _HUB_PATIENCE)
         except (SourceError, OSError) as error:
-            if not model.adapter.renders and model.files_setback is None:
+            if not model.adapter.renders and model.files_failure is None:
                 model.warn_once(str(error), str(error) or "reading its files took too long")
                 if isinstance(error, TimeoutError):  # the download goes on, and a later study finds it
-                    model.files_setback = Unavailable("The model's files are still loading.", slow=True)
+                    model.files_failure = Unavailable("The model's files are still loading.", slow=True)
             return None
 
 
-async def _template_is_trusted(adapter: Adapter, own: Checkpoint | None, ask: Lookups) -> bool:
+async def _template_is_trusted(adapter: Adapter, own: Checkpoint | None, lookups: Lookups) -> bool:
     """The upstream's rendering is the authority, so a local template serves only as far as the two agree."""
     if not (adapter.profile.rendered and adapter.template):
         return False
     if own and adapter.template.checkpoint.template == own.template:
         return True
-    if adapter.profile.dialect is None or await disagreements(adapter, ask):
+    if adapter.profile.dialect is None or await disagreements(adapter, lookups):
         return False
     # Serving templates often differ from the checkpoint's own in how they write tool calls alone.
     loop = adapter.probe(tools=probes.TOOLS)
     loop["messages"] += probes.tool_turn(probes.assistant(""))
-    prompts = await adapter.render(ask, loop), await adapter.template.render(loop)
+    prompts = await adapter.render(lookups, loop), await adapter.template.render(loop)
     calls = {(prompt or "").partition(probes.QUESTION)[2].partition(probes.RESULT)[0] for prompt in prompts}
     return len(calls) == 1
 
 
-async def _discover_through_upstream(model: Model, config: ModelConfig, ask: Lookups) -> None:
+async def _discover_through_upstream(model: Model, config: ModelConfig, lookups: Lookups) -> None:
     adapter, local, loop = model.adapter, model.profile, asyncio.get_running_loop()
 
     def render(request: Json) -> str | None:
-        return asyncio.run_coroutine_threadsafe(adapter.render(ask, request), loop).result(8 * ask.timeout)
+        return asyncio.run_coroutine_threadsafe(adapter.render(lookups, request), loop).result(8 * lookups.timeout)
 
     metadata = adapter.template and adapter.template.checkpoint.response_template
     probe = partial(discover, render, response_template=metadata, calls=config.call_syntax)
@@ -159,7 +161,7 @@ async def _discover_through_upstream(model: Model, config: ModelConfig, ask: Loo
     model.adapter, model.origin = adapter.knowing({"profile": found}), "rendered by the upstream"
 
 
-async def disagreements(adapter: Adapter, ask: Lookups, *, with_default: bool = False) -> list[str]:
+async def disagreements(adapter: Adapter, lookups: Lookups, *, with_default: bool = False) -> list[str]:
     """The settings under which the local template's prompt ends otherwise than the upstream's."""
     if not (adapter.renders and adapter.template):
         return []
@@ -171,7 +173,7 @@ async def disagreements(adapter: Adapter, ask: Lookups, *, with_default: bool = 
     differing = []
     for name, setting in settings.items():
         request = adapter.probe(setting)
-        prompts = await adapter.render(ask, request), await adapter.template.render(request)
+        prompts = await adapter.render(lookups, request), await adapter.template.render(request)
         # Special tokens before the last marker may be unknown to a lone template file.
         if len({(read_prompt(text or "", profile.dialect)[0], last_piece(text or "")) for text in prompts}) > 1:
             differing.append(name)

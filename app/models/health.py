@@ -23,9 +23,9 @@ class Health:
     def is_due(self) -> bool:
         return self.is_bad or time.monotonic() >= self._due_at
 
-    async def check(self, ask: Lookups) -> None:
+    async def check(self, lookups: Lookups) -> None:
         began = time.monotonic()
-        status = await _status_of_health(ask)
+        status = await _status_of_health(lookups)
         self._was_ever_good |= status == 200
         if status:  # a gateway may answer 500 or 502 for every route that it does not know
             self.is_bad = status == 503 or (status >= 500 and self._was_ever_good)
@@ -33,11 +33,11 @@ class Health:
         self._due_at = now + max(_FRESH, _REST_FACTOR * (now - began) if status == 200 else 0)
 
 
-async def _status_of_health(ask: Lookups) -> int:
+async def _status_of_health(lookups: Lookups) -> int:
     """On a new connection: an old one may lead to a process that gets no new requests. 0 if there is no answer."""
-    transport = GeneralTransport(ask.transport.endpoint)
+    transport = GeneralTransport(lookups.transport.endpoint)
     try:
-        return (await replace(ask, transport=transport, timeout=_PATIENCE).fetch("GET", "/health")).status_code
+        return (await replace(lookups, transport=transport, timeout=_PATIENCE).fetch("GET", "/health")).status_code
     except Unavailable as problem:
         return problem.status
     finally:

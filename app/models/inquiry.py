@@ -44,28 +44,28 @@ class Inquiry:
         self._party: object = None
         self._deadline: float | None = None
 
-    async def wait(self, ask: Lookups, *, goes_first: bool = False) -> None:
+    async def wait(self, lookups: Lookups, *, goes_first: bool = False) -> None:
         """Returns with or without the answer. With `goes_first`, no try is begun to run beside this request."""
         if self.problem is None:
             return
         if self._task is None and self.backoff.is_due:
-            self._task, self._party = asyncio.create_task(self._run(ask)), ask.key
+            self._task, self._party = asyncio.create_task(self._run(lookups)), lookups.key
             if self._deadline is None or goes_first:
                 self._deadline = time.monotonic() + PATIENCE
         if self._task and self._deadline and (left := self._deadline - time.monotonic()) > 0:
-            was_anothers = self._party != ask.key
+            was_anothers = self._party != lookups.key
             await asyncio.wait([self._task], timeout=left)
             if was_anothers and self.problem and self.problem.needs_key:
-                await self.wait(ask, goes_first=goes_first)
+                await self.wait(lookups, goes_first=goes_first)
 
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()
 
-    async def _run(self, ask: Lookups) -> None:
+    async def _run(self, lookups: Lookups) -> None:
         request_id.set(None)
         try:
-            await self._work(ask)
+            await self._work(lookups)
             self.problem = None
         except Unavailable as problem:
             self.problem = problem

@@ -36,7 +36,7 @@ class Model:
     template_is_servers: bool = False
     identity: object = None
     #: What kept its template and tokenizer from being found, if anything.
-    files_setback: Unavailable | None = None
+    files_failure: Unavailable | None = None
 
     def __post_init__(self) -> None:
         #: Finds out what the server does with this model's output.
@@ -57,10 +57,10 @@ class Model:
         return self.adapter.facts.profile
 
     @property
-    def setback(self) -> Unavailable | None:
+    def failure(self) -> Unavailable | None:
         """Why the facts are not all in. A probe that was refused is made again too, but may be refused for good."""
         problem = self.study.problem
-        return self.files_setback or (None if problem and problem.status == 400 else problem)
+        return self.files_failure or (None if problem and problem.status == 400 else problem)
 
     @property
     def summary(self) -> str:
@@ -114,7 +114,7 @@ class Model:
             pass  # the generation request will report it, or the local template will do
         if adapter.template and (text := await adapter.template.render(drawn)) is not None:
             return Prompt.of(text, dialect, "local")
-        if self.files_setback is None and not adapter.has_own_switch:
+        if self.files_failure is None and not adapter.has_own_switch:
             self.warn_once("prompt", "its template failed on a request, so a prefilled marker goes unseen")
         return Prompt(PromptState.UNDECIDED, dialect, "none")
 
@@ -156,7 +156,7 @@ class Model:
         return Prompt(shown.state, shown.dialect or self.profile.dialect, source, setting=key)
 
     def _may_probe(self, key: str) -> bool:
-        if key in self.facts.probed_states or self.setback:
+        if key in self.facts.probed_states or self.failure:
             return False
         return key in self._inquiries or len(self._inquiries) < _MAX_SETTINGS
 

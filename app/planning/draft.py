@@ -14,9 +14,9 @@ from .plan import CallPlan, Expectation, Means, Plan
 
 
 class Draft:
-    def __init__(self, intent: Intent, model: Model, ask: Lookups, settings: Settings, ruled_out: Means) -> None:
+    def __init__(self, intent: Intent, model: Model, lookups: Lookups, settings: Settings, ruled_out: Means) -> None:
         self.ruled_out = ruled_out
-        self.intent, self.model, self.ask, self.settings = intent, model, ask, settings
+        self.intent, self.model, self.lookups, self.settings = intent, model, lookups, settings
         self.controls, self.profile = intent.controls, model.profile
         self.body = dict(intent.request)
         for name in CONTROL_FIELDS.intersection(self.body).difference(self.controls.unreadable):
@@ -78,7 +78,7 @@ class Draft:
 
     async def add_kwargs(self, kwargs: Json) -> bool:
         """False if the server takes none."""
-        if not await self.model.can(self.ask, Ability.TAKES_KWARGS):
+        if not await self.model.can(self.lookups, Ability.TAKES_KWARGS):
             return False
         self.body["chat_template_kwargs"] = (self.body.get("chat_template_kwargs") or {}) | kwargs
         self._prompt = None
@@ -87,7 +87,7 @@ class Draft:
     async def prompt_state(self) -> PromptState:
         """Renders the prompt before the generation, so ask only when the plan depends on it."""
         if self._prompt is None:
-            self._prompt = await self.model.prompt(self.ask, self.body)
+            self._prompt = await self.model.prompt(self.lookups, self.body)
         return self._prompt.state
 
     async def can_cut_in(self) -> bool:
@@ -95,7 +95,7 @@ class Draft:
         server_continues_turn = fields.ends_with_assistant(self.body)
         if server_continues_turn or Means.PREFILL in self.ruled_out or not self.adapter.can_stream(self.body):
             return False
-        return await self.model.can_continue(self.ask, self.body)
+        return await self.model.can_continue(self.lookups, self.body)
 
     def finish(self) -> Plan:
         intent = self.intent

@@ -42,7 +42,7 @@ async def drop_unread_constraints(draft: Draft) -> None:
     """A reply that is taken to be under a grammar is the answer from its first word, which would leak the thought."""
     if draft.body.keys().isdisjoint(constraints.GUIDED_FIELDS):
         return
-    if not await draft.model.can(draft.ask, Ability.READS_GUIDED_FIELDS):
+    if not await draft.model.can(draft.lookups, Ability.READS_GUIDED_FIELDS):
         for name in constraints.GUIDED_FIELDS:
             if draft.body.pop(name, None) is not None:
                 draft.ignore(name)

@@ -27,9 +27,9 @@ _STEPS_WITHOUT_WISHES = tuple((step, wishes) for step, wishes in _STEPS if not w
 
 
 async def make_plan(
-    intent: Intent, model: Model, ask: Lookups, settings: Settings, ruled_out: Means = Means.NONE
+    intent: Intent, model: Model, lookups: Lookups, settings: Settings, ruled_out: Means = Means.NONE
 ) -> Plan:
-    draft = Draft(intent.for_template(model.profile), model, ask, settings, ruled_out)
+    draft = Draft(intent.for_template(model.profile), model, lookups, settings, ruled_out)
     prefills.take_paused_turn(draft)
     switching.decide(draft, budget := interventions.wanted_budget(draft))
     for step, wishes in _STEPS if budget or draft.has_wishes else _STEPS_WITHOUT_WISHES:

@@ -32,7 +32,7 @@ async def choose_prefill(draft: Draft) -> None:
         else:
             draft.ignore(draft.think_field)
     if draft.prefill:
-        await draft.model.can(draft.ask, Ability.TAKES_TOKEN_IDS)
+        await draft.model.can(draft.lookups, Ability.TAKES_TOKEN_IDS)
 
 
 def _forced_state(draft: Draft) -> Prefill | None:

@@ -30,7 +30,7 @@ def decide(draft: Draft, budget: int | None) -> None:
 async def set_switch(draft: Draft) -> None:
     switch, think = draft.profile.switch, draft.think
     if draft.is_switched_by(draft.body.get("chat_template_kwargs") or {}):
-        await draft.model.can(draft.ask, Ability.TAKES_KWARGS)  # that probe also shows how its parser reacts
+        await draft.model.can(draft.lookups, Ability.TAKES_KWARGS)  # that probe also shows how its parser reacts
     if draft.is_switched_by(draft.own_kwargs):
         return
     if draft.resumes_thought:  # that turn began with thinking on, whatever is wanted now

@@ -40,7 +40,7 @@ async def read_calls(draft: Draft) -> None:
     )
     if draft.calls.only and all(dig(tool, "function", "name") != named for tool in body["tools"]):
         draft.calls = None  # the server will say what is wrong with that
-    elif not await draft.model.can(draft.ask, Ability.PARSES_CALLS):
+    elif not await draft.model.can(draft.lookups, Ability.PARSES_CALLS):
         draft.calls = replace(draft.calls, needs_server=False)
         draft.adapter.leave_calls_in_text(body)
     else:
@@ -54,7 +54,7 @@ async def force_call(draft: Draft) -> None:
     if not (calls and calls.is_forced):
         return
     ability = Ability.FORCES_NAMED_CALL if calls.only else Ability.FORCES_A_CALL
-    if fields.forces_call(body) and await draft.model.can(draft.ask, ability):
+    if fields.forces_call(body) and await draft.model.can(draft.lookups, ability):
         draft.calls = replace(calls, needs_server=True)
         adapter.enforce_tool_choice(body)
         return

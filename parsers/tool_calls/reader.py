@@ -21,7 +21,7 @@ _ANOTHER_MEMBER = Pattern(SPACE + literal(",") + SPACE + run(r"""["'\w.$-]{1,128
 _ROLES = ("assistant", "user", "self", "all")  # a message to one of these is no call
 
 
-class Reader:
+class CallReader:
     """Run `steps`. It calls `accept` whenever the text so far has proved to be markup, and `calls` are whole.
 
     It raises `NoCall` where the text since then has proved not to be. `closing_marks` are the quotation marks that

@@ -24,7 +24,7 @@ from .cursor import Cursor, NoCall
 from .delimiters import delimiters_of
 from .known import with_relatives
 from .parsed_draft import ParsedDraft, text_in
-from .reader import Reader, Starts
+from .reader import CallReader, Starts
 from .schema import Tools
 from .syntax import CallSyntax
 
@@ -92,7 +92,7 @@ class CallSplitter(Splitter):
         self._bound = bound
         #: How many calls began with a marker and were lost, because they could not be read.
         self.unreadable_calls = 0
-        self._reader: Reader | None = None
+        self._reader: CallReader | None = None
         self._ahead = "", False  # text that `Splitter` may look at and has not been given, and whether it is the last
         self._unread = ""
         self._parsed_draft: ParsedDraft | None = None
@@ -112,7 +112,7 @@ class CallSplitter(Splitter):
     def is_in_value(self) -> bool:
         return self._reader is not None and self._reader.cursor.goes_on is not None
 
-    def put_off(self, text: str) -> bool:
+    def defer(self, text: str) -> bool:
         """Take `text` if it only makes a value longer, to read it with what follows. On False nothing has changed."""
         if not (text and self._reader and (cursor := self._reader.cursor).goes_on):
             return False
@@ -148,7 +148,7 @@ class CallSplitter(Splitter):
 
     def _read(self, text: str, final: bool) -> None:
         if self._reader:
-            if not final and self.put_off(text):
+            if not final and self.defer(text):
                 return
             self._reader.cursor.extend(self._unread + text)
             self._unread = ""
@@ -183,7 +183,7 @@ class CallSplitter(Splitter):
         if is_quoted:
             return self._pass_one(text, found)
         marks = self._markdown.closing_marks(self._blank)
-        self._reader = Reader(Cursor(text, found), starts, self._tools, self._accept, marks)
+        self._reader = CallReader(Cursor(text, found), starts, self._tools, self._accept, marks)
         return self._markup(self._reader, final)
 
     def _wait(self, text: str, position: int) -> tuple[str, int]:
@@ -202,7 +202,7 @@ class CallSplitter(Splitter):
         self._ahead = "", False
         return not self._is_undecided
 
-    def _markup(self, reader: Reader, final: bool) -> tuple[str, int]:
+    def _markup(self, reader: CallReader, final: bool) -> tuple[str, int]:
         cursor = reader.cursor
         cursor.final, cursor.complete = final, final and self._complete
         try:
@@ -258,7 +258,7 @@ class CallSplitter(Splitter):
         self._settle()
         self._drafts.add(calls, markup)
 
-    def _stream(self, reader: Reader) -> bool:
+    def _stream(self, reader: CallReader) -> bool:
         """Deliver what there is of a long call. Whether it streams."""
         if reader.closing_marks or not (self._streams and reader.calls):
             return False
@@ -276,7 +276,7 @@ class CallSplitter(Splitter):
             self._deliver([Piece(CALL, "", call.news(ended=False))])
         return True
 
-    def _reject(self, reader: Reader) -> tuple[str, int]:
+    def _reject(self, reader: CallReader) -> tuple[str, int]:
         """The markup has broken, so it is text. No call is looked for inside it."""
         cursor = reader.cursor
         is_cut_off = cursor.final and not cursor.complete

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from rigs import vllm
 from support import command, proxy_process, source_of
+from support.rigs import vllm
 
 CLIENTS = Path(os.environ["TEST_CLIENTS"])
 HERE = Path(__file__).parent

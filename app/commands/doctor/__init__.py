@@ -112,15 +112,15 @@ async def _studied(catalog: Catalog, name: str | None, patience: float) -> Model
     while True:
         model = await catalog.model(name, catalog.background)
         try:
-            if model.setback:
-                raise model.setback.anew()
+            if model.failure:
+                raise model.failure.anew()
             for ability in Ability.TAKES_KWARGS, Ability.PARSES_CALLS:
                 await model.can(catalog.background.under(model.facts.prefix), ability)
             return model
         except Unavailable as problem:
             if problem.slow and time.monotonic() < deadline:
                 await asyncio.sleep(0.2)
-            elif model.setback:
+            elif model.failure:
                 raise
             else:
                 return model  # the trials will show what is wrong

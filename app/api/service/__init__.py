@@ -1,0 +1,1 @@
+"""The proxy's own routes, with the inspector and its page."""

@@ -1,0 +1,61 @@
+"""The inspector page's view of --capture. The operator sees every capture, and any other caller its own."""
+
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from ...captures.reports import NoCapture, explain, recent
+from ...errors import ApiError
+from ...generation.runtime import Runtime
+from ...jsonio import Json, dumps
+from ...settings import is_loopback
+from ..access import is_operator, owner_of
+
+_LISTED = 50
+_SHOWN = ("id", "model", "server", "status", "error", "prompt", "usage", "decisions", "repairs", "changed")
+_SHOWN_OF_REPLY = ("raw_fields", "reasoning", "content", "tool_calls", "finish")
+_SIGNS_OF_A_PROXY = ("forwarded", "via", "x-real-ip", "x-forwarded-")
+_ONLY_LOCAL = (
+    "Without --api-key, captures are shown only on the proxy's own machine, and not through another proxy. "
+    "The key of --admin-key opens them from anywhere."
+)
+
+
+def capture_routes(folder: Path, runtime: Runtime) -> APIRouter:
+    """The caller checks the API key, if there is one."""
+    router, settings = APIRouter(), runtime.settings
+
+    @router.get("/captures")
+    def captures(request: Request, request_id: Annotated[str | None, Query(alias="id")] = None) -> Response:
+        """It reads files, so it is not async, and runs in a thread."""
+        if is_operator(request.headers.raw, settings):
+            owner = None
+        elif settings.api_key or (is_loopback(settings.host) and _is_local(request)):
+            owner = owner_of(request.headers.raw, runtime)
+        else:
+            return _reply(403, ApiError(403, _ONLY_LOCAL, "not_local").body)
+        try:
+            if request_id is None:
+                return _reply(200, {"recent": recent(folder, _LISTED, owner), "only_own": owner is not None})
+            report = explain(folder, request_id, owner)
+        except (NoCapture, OSError) as error:
+            return _reply(404, ApiError(404, str(error), "no_capture").body)
+        return _reply(200, {key: report[key] for key in _SHOWN + _SHOWN_OF_REPLY})
+
+    return router
+
+
+def _is_local(request: Request) -> bool:
+    """A web site can point its own name at 127.0.0.1, and a proxy in front makes every visitor a local one."""
+    if not (request.client and is_loopback(request.client.host)):
+        return False
+    # By default, nginx shows itself only by speaking HTTP/1.0.
+    if request.scope["http_version"] == "1.0" or any(name.startswith(_SIGNS_OF_A_PROXY) for name in request.headers):
+        return False
+    host = request.headers.get("host", "")
+    return is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0])
+
+
+def _reply(status: int, body: Json) -> Response:
+    return Response(dumps(body), status, {"cache-control": "no-store"}, "application/json")

@@ -1,0 +1,194 @@
+"""A real llama-server with a scripted model."""
+
+import anthropic
+import pytest
+
+from support import CALL, OFF, SCHEMA, TOOLS, both_ways, differential, long_runs, proxy, source_of
+from support.rigs import llama
+
+CITY = '{"city": "Oslo"}'
+SCRIPTS = {
+    "[sum]": "Add.\n</think>\n\nIt is 4.",
+    "[plain]": "It is 4.",
+    "[silent]": "Add.</think>",
+    "[call]": f"Look.\n</think>\n\n{CALL}",
+    "[json]": f"Norway.\n</think>\n\n{CITY}",
+    "[long]": "hm " * 300 + "</think>It is 4.",
+    "[stop]": "Say END.</think>4 END and more",
+    "[rest]": " add.</think>It is 4.",
+    # These cues reach the prompt only where the proxy continues the turn.
+    "hm hm hm": "It is 4.",
+    "Norway.": CITY,
+}
+ALWAYS_OPEN = source_of().replace("enable_thinking is defined", "false")
+# With no trace of past reasoning in it, the server's parser does not recognise a template.
+UNRECOGNISED = source_of("demo-text-switch")
+
+
+@pytest.fixture(scope="module", params=[source_of(), UNRECOGNISED], ids=["recognised", "unrecognised"])
+def client(request):
+    with llama.serve(SCRIPTS, request.param) as url, proxy(url) as client:
+        client.recognised = request.param is not UNRECOGNISED
+        yield client
+
+
+@pytest.mark.parametrize("template", [source_of(), UNRECOGNISED], ids=["recognised", "unrecognised"])
+def test_no_ordinary_request_comes_out_worse(template):
+    with llama.serve(differential.SCRIPTS, template) as url, proxy(url) as client:
+        differential.compare(url, client.url, "llama-server", parses=template is not UNRECOGNISED)
+
+
+def test_a_continued_answer_is_not_repeated_where_the_server_cannot_stream(client):
+    messages = [{"role": "user", "content": "[sum]"}, {"role": "assistant", "content": "Well,"}]
+    fields = {"messages": messages, "tools": TOOLS, "continue_final_message": True, "add_generation_prompt": False}
+    assert client.ask(logprobs=True, **fields).fields == client.ask(**fields).fields
+
+
+@both_ways
+def test_thinking_on_and_off(client, stream):
+    reply = client.ask(stream, "[sum]")
+    assert reply.fields == ("Add.", "It is 4.")
+    assert 4 <= reply.completion.usage.completion_tokens_details.reasoning_tokens <= 6
+    assert client.ask(stream, "[plain]", reasoning_effort="none").fields == ("", "It is 4.")
+
+
+@both_ways
+def test_a_tool_call(client, stream):
+    if client.recognised:
+        reply = client.ask(stream, "[call]", tools=TOOLS)
+        assert (reply.reasoning, reply.calls) == ("Look.", [("weather", {"city": "Oslo"})])
+    else:
+        assert client.ask(stream, "[sum]", tools=TOOLS, tool_choice="none").fields == ("Add.", "It is 4.")
+
+
+@both_ways
+def test_with_tools_an_answer_that_was_never_closed_is_told_from_a_thought_with_no_answer(client, stream):
+    assert client.ask(stream, "[plain]", tools=TOOLS).content == "It is 4."
+    assert client.ask(stream, "[plain]", tools=TOOLS, stop="END").content == "It is 4."
+    assert client.ask(stream, "[silent]", tools=TOOLS).fields == ("Add.", "")
+
+
+@both_ways
+def test_thinking_before_a_schema(client, stream):
+    assert client.ask(stream, "[json]", response_format=SCHEMA, think=True).fields == ("Norway.", CITY)
+
+
+@both_ways
+def test_a_grammar_binds_at_once(client, stream):
+    assert client.ask(stream, "[plain]", grammar='root ::= "It is 4."').fields == ("", "It is 4.")
+
+
+@both_ways
+def test_a_budget(client, stream):
+    reply = client.ask(stream, "[long]", reasoning={"max_tokens": 12})
+    assert (reply.content, reply.finish, reply.ignored) == ("It is 4.", "stop", None)
+    assert 10 <= len(reply.reasoning) <= 14
+
+
+@both_ways
+def test_stop_strings(client, stream):
+    reply = client.ask(stream, "[stop]", stop=["END"])
+    assert (reply.fields, reply.completion.usage.completion_tokens) == (("Say END.", "4 "), 14)
+
+
+@both_ways
+def test_a_paused_thought(client, stream):
+    messages = [{"role": "user", "content": "[rest]"}, {"role": "assistant", "reasoning": "First we"}]
+    assert client.ask(stream, messages=messages, continue_final_message=True).fields == (" add.", "It is 4.")
+
+
+def test_usage_of_several_choices_is_one_sum(client):
+    one, two = (client.ask(True, "[sum]", n=n).completion.usage.completion_tokens for n in (1, 2))
+    assert two == 2 * one
+
+
+@both_ways
+def test_an_overflow_is_told_in_each_apis_words(client, stream):
+    long_runs.check_overflow(client, stream)
+
+
+def test_a_broken_call_and_an_image_end_no_conversation(client):
+    long_runs.check_awkward_history(client, "[sum]")
+
+
+def test_counting_tokens(client):
+    api, request = (
+        anthropic.Anthropic(base_url=client.url, api_key="k").messages,
+        [{"role": "user", "content": "[sum]"}],
+    )
+    assert (
+        api.count_tokens(model="m", messages=request).input_tokens
+        == client.ask(False, "[sum]").completion.usage.prompt_tokens
+    )
+
+
+@both_ways
+def test_forcing_by_prefill_and_the_answer_reserve(stream):
+    with llama.serve(SCRIPTS, ALWAYS_OPEN) as url, proxy(url, answer_reserve=20) as client:
+        reply = client.ask(stream, "[plain]", think=False)
+        assert (reply.fields, reply.ignored) == (("", "It is 4."), None)
+        assert client.ask(stream, "[long]", max_tokens=40).content == "It is 4."
+    with llama.serve(SCRIPTS, ALWAYS_OPEN.replace('{{- "<think>\\n" -}}', "")) as url, proxy(url) as client:
+        assert client.ask(stream, "[sum]", thinking_forced_open=True).fields == ("Add.", "It is 4.")
+
+
+def test_its_own_defaults_and_its_key_are_respected():
+    flags = ("--reasoning", "off", "--api-key", "client-key")
+    with llama.serve(SCRIPTS, source_of(), *flags) as url, proxy(url) as client:
+        assert client.ask(True, "[plain]").fields == client.ask(True, "[plain]", **OFF).fields == ("", "It is 4.")
+        assert client.ask(True, "[sum]", think=True).fields == ("Add.", "It is 4.")
+
+
+def test_messages_name_their_stop_sequence_count_a_prefill_and_force_a_tool():
+    with llama.serve(SCRIPTS, source_of()) as url, proxy(url) as client:
+        api, off = anthropic.Anthropic(base_url=client.url, api_key="k").messages, {"type": "disabled"}
+        request = {"model": "m", "messages": [{"role": "user", "content": "[plain]"}], "thinking": off}
+        assert api.create(**request, max_tokens=50, stop_sequences=[" 4"]).stop_sequence == " 4"
+        longer = request | {"messages": [*request["messages"], {"role": "assistant", "content": "x" * 50}]}
+        assert api.count_tokens(**longer).input_tokens == api.count_tokens(**request).input_tokens + 50
+        forced = {"tools": [{"name": "weather", "input_schema": {"type": "object"}}], "max_tokens": 40}
+        assert (
+            api.create(**request, **forced, tool_choice={"type": "tool", "name": "weather"}).stop_reason != "end_turn"
+        )
+
+
+def paused(cue, **said):
+    return {
+        "messages": [{"role": "user", "content": cue}, {"role": "assistant", **said}],
+        "continue_final_message": True,
+    }
+
+
+@both_ways
+@pytest.mark.parametrize("ending", ["</think>", "\n</think>\n\n"])
+def test_what_follows_a_final_message_that_closes_the_thought_is_the_answer(client, stream, ending):
+    messages = [{"role": "user", "content": "[plain]"}, {"role": "assistant", "content": f"<think>Add.{ending}"}]
+    reply = client.ask(stream, messages=messages)
+    assert (reply.content.endswith("It is 4."), "It is 4." in reply.reasoning) == (True, False)
+
+
+@both_ways
+def test_a_continued_answer_is_echoed_without_markers_to_a_client_that_asks(client, stream):
+    assert client.ask(stream, echo=True, **paused("[plain]", content="Well,")).fields == ("", "Well,It is 4.")
+
+
+@both_ways
+def test_a_budget_counts_only_the_new_part_of_a_paused_thought(client, stream):
+    reply = client.ask(stream, thinking_token_budget=12, **paused("[long]", reasoning="x" * 30))
+    assert (reply.content, 10 <= len(reply.reasoning) <= 14) == ("It is 4.", True)
+
+
+@both_ways
+def test_a_channel_format_is_continued_exactly(stream):
+    template = (
+        "{% for m in messages %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endfor %}<|start|>assistant"
+    )
+    scripts = {"[rest]": " add.<|end|><|start|>assistant<|channel|>final<|message|>4", "[stop]": "4 END more"}
+    # Without the last two, the server takes <|end|> for the end of the turn.
+    tokens = ("<|start|>", "<|end|>", "<|message|>", "<|channel|>", "<|return|>", "<|call|>")
+    with (
+        llama.serve(scripts, "{# <|channel|>analysis #}" + template, markers=(), control=tokens) as url,
+        proxy(url) as client,
+    ):
+        assert client.ask(stream, **paused("[rest]", reasoning="First we")).fields == (" add.", "4")
+        assert client.ask(stream, "[stop]", think=False, stop="END").fields == ("", "4 ")
