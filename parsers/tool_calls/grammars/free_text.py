@@ -1,0 +1,168 @@
+"""Text that is free but for some markers. A grammar has no "not", so each is an automaton, with a rule for a state.
+
+xgrammar tries the whole vocabulary on every such state when it compiles, so their number is worth keeping small.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+from .rules import ANY, EMPTY, NEVER, Expression, Ranges, Rules, choice, holds, one_of, ranges_of, sequence, without
+
+#: In a marker, any whitespace or none.
+SPACING = "\0"
+#: So much of a marker is watched for where a false alarm does little harm.
+HINT = 4
+
+_WHITESPACE = " \t\r\n"
+_OTHER = "\uffff"  # stands for every character that a state does not name
+_FENCE = 3
+_State = TypeVar("_State", bound=Hashable)
+_Rests = frozenset[str]
+
+
+class _Automaton(Generic[_State]):
+    """`named` gives the characters that matter in a state, `step` the next state, and `leave` what may come instead."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        named: Callable[[_State], Iterable[str]],
+        step: Callable[[_State, str], _State | None],
+        leave: Callable[[_State], Expression],
+        alphabet: Ranges = ANY,
+    ) -> None:
+        self._rules, self._named, self._step, self._leave, self._alphabet = rules, named, step, leave, alphabet
+        self._names: dict[_State, str] = {}
+        self._unwritten: list[_State] = []
+
+    def rule(self, start: _State) -> Expression:
+        name = self._name(start)
+        while self._unwritten:
+            self._write(self._unwritten.pop())
+        return name
+
+    def _name(self, state: _State) -> str:
+        if state not in self._names:
+            self._names[state] = self._rules.reserve()
+            self._unwritten.append(state)
+        return self._names[state]
+
+    def _write(self, state: _State) -> None:
+        usual = self._step(state, _OTHER)
+        unusual: dict[_State | None, str] = defaultdict(str)
+        for character in sorted(set(self._named(state))):
+            if holds(self._alphabet, character) and (target := self._step(state, character)) != usual:
+                unusual[target] += character
+        moves = {usual: without(self._alphabet, ranges_of("".join(unusual.values())))}
+        moves |= {target: ranges_of(characters) for target, characters in unusual.items()}
+        options = [sequence(one_of(ranges), self._name(to)) for to, ranges in moves.items() if to is not None]
+        self._rules.define(self._names[state], choice([*options, self._leave(state)]))
+
+
+class _Watch:
+    """Looks for markers. Its state is what each marker that has begun still lacks."""
+
+    def __init__(self, markers: Iterable[str]) -> None:
+        self._by_first: dict[str, list[str]] = defaultdict(list)
+        for marker in markers:
+            self._by_first[marker[0]].append(marker[1:])
+
+    def named(self, rests: _Rests) -> list[str]:
+        return [*self._by_first, *(rest.lstrip(SPACING)[0] for rest in rests), *_WHITESPACE]
+
+    def step(self, rests: _Rests, character: str) -> _Rests | None:
+        """None once a marker is whole."""
+        after = set(self._by_first.get(character, ()))
+        for rest in rests:
+            if rest[0] == SPACING and character in _WHITESPACE:
+                after.add(rest)
+            if (due := rest.lstrip(SPACING))[0] == character:
+                after.add(due[1:])
+        return None if "" in after else frozenset(after)
+
+
+def text_without(rules: Rules, markers: Iterable[str]) -> Expression:
+    watch = _Watch(markers)
+    return _Automaton(rules, watch.named, watch.step, lambda _: EMPTY).rule(frozenset())
+
+
+def word_other_than(rules: Rules, words: Collection[str], alphabet: Ranges) -> Expression:
+    def step(rests: _Rests, character: str) -> _Rests:
+        return frozenset(rest[1:] for rest in rests if rest[:1] == character)
+
+    def named(rests: _Rests) -> list[str]:
+        return [rest[0] for rest in rests if rest]
+
+    automaton = _Automaton(rules, named, step, lambda rests: NEVER if "" in rests else EMPTY, alphabet)
+    return automaton.rule(frozenset(["", *words]))
+
+
+class _Place(NamedTuple):
+    rests: _Rests = frozenset()
+    code: str = ""  # "span" or "fence"
+    ticks: int = 0  # just read, and not yet acted on
+    begins_line: bool = False
+    quotes_marker: bool = False  # so the code has to be closed
+    is_first: bool = False
+
+
+class Prose:
+    """Markdown in which a marker stands only inside code that is closed again.
+
+    Outside code the text may give way to `onward`. Inside, it may give way to `last`, since the code may never close.
+    """
+
+    def __init__(self, rules: Rules, markers: Collection[str], onward: Expression, last: Expression) -> None:
+        self._onward, self._last = onward, last
+        self._outside, self._inside = _Watch(markers), _Watch(hint_of(marker) for marker in markers)
+        self._has_code = not any("`" in marker for marker in markers)
+        self._automaton = _Automaton(rules, self._named, self._step, self._leave)
+
+    def anywhere(self) -> Expression:
+        return self._automaton.rule(_Place())
+
+    def from_first_word(self, not_first: Iterable[str]) -> Expression:
+        """Not empty. It begins neither with whitespace nor with one of `not_first`."""
+        return self._automaton.rule(_Place(frozenset(not_first), begins_line=True, is_first=True))
+
+    def _named(self, place: _Place) -> list[str]:
+        return ["`", *self._outside.named(place.rests)]
+
+    def _leave(self, place: _Place) -> Expression:
+        place = _after_ticks(place)
+        if place.is_first or place.quotes_marker:
+            return NEVER
+        return self._last if place.code else self._onward
+
+    def _step(self, place: _Place, character: str) -> _Place | None:
+        if place.is_first and character in _WHITESPACE:
+            return None
+        if character == "`" and self._has_code:
+            ticks = min(place.ticks + 1, _FENCE) if place.begins_line else 1
+            return place._replace(rests=frozenset(), ticks=ticks, is_first=False)
+        place = _after_ticks(place)
+        code, quotes_marker = place.code, place.quotes_marker
+        if character == "\n" and code == "span" and not quotes_marker:
+            code = ""
+        rests = (self._inside if code else self._outside).step(place.rests, character)
+        if rests is None and not code:
+            return None
+        if rests is None or quotes_marker:
+            rests, quotes_marker = frozenset(), True
+        begins_line = character == "\n" or (place.begins_line and character in _WHITESPACE)
+        return _Place(rests, code, 0, begins_line and code != "span", quotes_marker)
+
+
+def _after_ticks(place: _Place) -> _Place:
+    if not place.ticks:
+        return place
+    if not place.code:
+        return _Place(code="fence" if place.ticks == _FENCE else "span")
+    if place.code == "span" or place.ticks == _FENCE:
+        return _Place()
+    return place._replace(ticks=0, begins_line=False)
+
+
+def hint_of(marker: str) -> str:
+    return marker[:HINT].rstrip(SPACING)

@@ -1,0 +1,150 @@
+"""Expressions and rules, in the notation that llama.cpp (GBNF) and xgrammar (EBNF) both read."""
+
+import re
+from collections.abc import Iterable
+
+Expression = str
+#: Characters, as sorted ranges of code points with both ends included.
+Ranges = tuple[tuple[int, int], ...]
+
+EMPTY: Expression = '""'
+#: Matches nothing. It is never written: it swallows a sequence, and drops out of a choice.
+NEVER: Expression = "<never>"
+#: llama.cpp refuses a grammar that counts to 2,000.
+MAX_COUNT = 1000
+
+#: Whitespace is bounded, or a model that is denied its next word could write it for ever.
+BLANK: Expression = "blank"  # between markers
+GAP: Expression = "gap"  # inside JSON
+_WHITESPACE = {BLANK: r"[ \t\r\n]{0,12}", GAP: r'"" | " " | "\n" [ \t]{0,32}'}
+
+_LAST = 0x10FFFF
+ANY: Ranges = ((1, 0xD7FF), (0xE000, _LAST))  # neither engine takes NUL or half of a surrogate pair
+_UNWRITABLE = re.compile("[\0\ud800-\udfff]")
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f-\x9f\u2028\u2029]')
+_SHORT_ESCAPES = {'"': r"\"", "\\": r"\\", "\n": r"\n"}
+_NAME = re.compile(r"[a-z]+\d*")
+
+
+class Rules:
+    """A grammar in the making. Equal expressions share a rule."""
+
+    def __init__(self) -> None:
+        self._bodies = dict(_WHITESPACE)
+        self._names: dict[Expression, str] = {}
+
+    def reserve(self) -> str:
+        """The name of a rule that is defined later, so that it can refer to itself."""
+        name = f"r{len(self._bodies)}"
+        self._bodies[name] = NEVER
+        return name
+
+    def define(self, name: str, body: Expression) -> str:
+        self._bodies[name] = body
+        return name
+
+    def share(self, body: Expression) -> Expression:
+        if body in (EMPTY, NEVER) or _NAME.fullmatch(body):
+            return body
+        if body not in self._names:
+            self._names[body] = self.define(self.reserve(), body)
+        return self._names[body]
+
+    def repeat(self, item: Expression, least: int = 0, most: int | None = None) -> Expression:
+        """`item` must not match the empty text. A count past `MAX_COUNT` is not kept to."""
+        if item == NEVER or most == 0:
+            return NEVER if least else EMPTY
+        if least == most == 1:
+            return item
+        is_class = item.startswith("[") and item.index("]") == len(item) - 1
+        item = item if is_class else self.share(item)  # llama.cpp multiplies the counts of nested groups
+        if most is None or most > MAX_COUNT:
+            return f"{item}{{{min(least, MAX_COUNT)},}}" if least else f"{item}*"
+        return f"{item}{{{least},{most}}}"
+
+    def text(self, root: Expression) -> str:
+        lines = (f"{name} ::= {body}\n" for name, body in self._bodies.items())
+        return f"root ::= {root}\n{''.join(lines)}"
+
+
+def sequence(*parts: Expression) -> Expression:
+    if NEVER in parts:
+        return NEVER
+    kept: list[Expression] = []
+    for part in parts:
+        if part != EMPTY and not (part == BLANK and kept[-1:] == [BLANK]):
+            kept.append(part)
+    return " ".join(kept) or EMPTY
+
+
+def choice(options: Iterable[Expression]) -> Expression:
+    kept = [option for option in dict.fromkeys(options) if option != NEVER]
+    if len(kept) > 1:
+        return f"({' | '.join(sorted(kept, key=lambda option: option != EMPTY))})"
+    return kept[0] if kept else NEVER
+
+
+def either(*options: Expression) -> Expression:
+    return choice(options)
+
+
+def optional(*parts: Expression) -> Expression:
+    return either(EMPTY, sequence(*parts))
+
+
+def literal(text: str) -> Expression:
+    """Every name, key and value of the client's enters the grammar here."""
+    if _UNWRITABLE.search(text):
+        return NEVER
+    return '"' + _NEEDS_ESCAPE.sub(lambda found: _SHORT_ESCAPES.get(found[0]) or _code(ord(found[0])), text) + '"'
+
+
+def any_of(texts: Iterable[str]) -> Expression:
+    return choice(map(literal, texts))
+
+
+def one_of(ranges: Ranges) -> Expression:
+    """One character."""
+    if not ranges:
+        return NEVER
+    others = without(ANY, ranges)
+    is_negated = bool(others) and others[-1][1] < 0x80  # xgrammar cannot negate beyond ASCII
+    spans = (_code(low) + (f"-{_code(high)}" if high > low else "") for low, high in (others if is_negated else ranges))
+    return f"[{'^' * is_negated}{''.join(spans)}]"
+
+
+def ranges_of(characters: Iterable[str]) -> Ranges:
+    return merged((ord(character), ord(character)) for character in characters)
+
+
+def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    result: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if result and low <= result[-1][1] + 1:
+            result[-1] = result[-1][0], max(high, result[-1][1])
+        else:
+            result.append((low, high))
+    return tuple(result)
+
+
+def without(ranges: Ranges, removed: Ranges) -> Ranges:
+    result = []
+    for low, high in ranges:
+        for start, end in removed:
+            if start <= high and end >= low:
+                if start > low:
+                    result.append((low, start - 1))
+                low = end + 1
+        if low <= high:
+            result.append((low, high))
+    return tuple(result)
+
+
+def holds(ranges: Ranges, character: str) -> bool:
+    return any(low <= ord(character) <= high for low, high in ranges)
+
+
+def _code(point: int) -> str:
+    if point < 0x80 and chr(point).isalnum():
+        return chr(point)
+    return f"\\u{point:04x}" if point <= 0xFFFF else f"\\U{point:08x}"
