@@ -6,7 +6,7 @@
     values    a schema's values as JSON, and `tagged` as tags                  schemas, members, strings, numbers
     rules     the notation
 
-One grammar serves llama.cpp and xgrammar. No engine ever sees the client's schema, so none can refuse it.
+One notation serves llama.cpp and xgrammar. No engine ever sees the client's schema, so none can refuse it.
 """
 
 from .binding import ANY_OBJECT, Binding, Grammar, grammar_for, only_text

@@ -10,7 +10,7 @@ from ...prompt import PromptState
 from ..syntax import CallSyntax
 from .calls import Calls
 from .regexes import Regexes
-from .rules import NEVER, Expression, Rules, any_of, literal, one_of
+from .rules import NEVER, Engine, Expression, Rules, any_of, literal, one_of
 from .schemas import Schemas
 from .turn import Turn
 from .values import JsonValues
@@ -23,6 +23,7 @@ _LARGE = 256 * 1024  # bytes of tools and schema
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:
+    engine: Engine = "xgrammar"
     #: Without one, a thought is in think tags.
     dialect: Dialect | None = None
     #: Where generation begins. CLOSED allows no thought.
@@ -72,7 +73,7 @@ def only_text(text: str) -> Grammar:
 
 
 def _build(binding: Binding) -> Grammar | None:
-    rules, schemas = Rules(), Schemas()
+    rules, schemas = Rules(binding.engine), Schemas()
     tools = _tools(binding)
     if (tools and not binding.syntax) or (binding.must_call and not tools):
         return None
@@ -109,7 +110,7 @@ def _answer(rules: Rules, schemas: Schemas, binding: Binding) -> Expression | No
         schemas.root = _parsed(binding.schema)
         return JsonValues(rules, schemas).value((schemas.root,))
     if binding.regex is not None:
-        return Regexes(rules, one_of).matching(binding.regex)
+        return Regexes(rules, lambda ranges: [(one_of(ranges), 1)] if ranges else []).matching(binding.regex)
     return any_of(binding.choices) if binding.choices else None
 
 

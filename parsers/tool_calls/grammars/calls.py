@@ -1,6 +1,5 @@
 """The markup of calls, around the arguments of each tool."""
 
-import json
 import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -9,10 +8,11 @@ from typing import Any
 from ..syntax import PLACEHOLDER, CallSyntax
 from .forms import form, lead_of
 from .free_text import SPACING
-from .rules import BLANK, EMPTY, GAP, NEVER, Expression, Rules, choice, either, literal, sequence
+from .members import members
+from .rules import BLANK, EMPTY, GAP, NEVER, Expression, Rules, choice, either, literal, optional, sequence
 from .schemas import Branch, Schemas
 from .tagged import TaggedValues
-from .values import JsonValues, Keywords
+from .values import JsonValues, Keywords, Values
 
 _FIRST_TAG = re.compile(r".{2,}?[>\]]")
 _MARKER = re.compile(r"(?!```(json|python)?\Z)[^\w\s].{2,}")  # prose has no use for it
@@ -24,9 +24,12 @@ class Calls:
 
     def __init__(self, rules: Rules, schemas: Schemas, syntax: CallSyntax, tools: Mapping[str, Any]) -> None:
         self._rules, self._schemas, self._syntax = rules, schemas, syntax
-        self._json = JsonValues(rules, schemas, is_python=syntax.strings == "python", string_quote=syntax.string_quote)
-        self._tagged = TaggedValues(rules, schemas, syntax)
-        self._keywords = Keywords(rules, schemas)
+        self._json = JsonValues(rules, schemas, syntax)
+        self._values: Values = self._json
+        if syntax.shape == "tagged":
+            self._values = TaggedValues(rules, schemas, syntax)
+        elif syntax.shape == "pythonic":
+            self._values = Keywords(rules, schemas, syntax)
         self._may_be_empty: set[str] = set()
         self._arguments = {name: self._arguments_of(name, schema) for name, schema in tools.items()}
         self._starts = [syntax.section_start + syntax.call_start, *syntax.other_starts]
@@ -44,7 +47,10 @@ class Calls:
         if syntax.section_per_call or not syntax.section_start:
             further = sequence(BLANK, first)
         more = self._rules.repeat(sequence(form(syntax.separator), further)) if parallel else EMPTY
-        return self._rules.share(sequence(first, more, EMPTY if syntax.section_per_call else form(syntax.section_end)))
+        end = EMPTY if syntax.section_per_call else form(syntax.section_end)
+        if self._slips and syntax.call_end.strip() and syntax.shape != "tagged":  # some templates forget it
+            end = optional(end)
+        return self._rules.share(sequence(first, more, end))
 
     def markers(self, others: Collection[str]) -> dict[str, bool]:
         """The markers that begin a call, each with whether a word may follow it there. None is part of `others`."""
@@ -60,18 +66,24 @@ class Calls:
     @cached_property
     def unmarked_openings(self) -> list[str]:
         """Where no marker begins a call, it takes a tool's name to tell one from text."""
-        syntax, openings = self._syntax, []
-        for start in self._starts:
-            if not _is_marked(start):
-                head = SPACING.join(start.split()) + SPACING
-                if syntax.shape == "json":
-                    key = [json.dumps(syntax.name_key), ":"] if syntax.name_key else []
-                    head += SPACING.join(["{", *key, '"{name}"'])
-                head += {"name-json": "{", "pythonic": "("}.get(syntax.shape, "")
-                before, *after = head.split("{name}")
-                for name in self._arguments:
-                    openings.append(name.join(PLACEHOLDER.split(part)[0] for part in (before, *after)).strip(SPACING))
+        heads = [
+            SPACING.join([*start.split(), *body])
+            for start in self._starts
+            if not _is_marked(start)
+            for body in self._bodies
+        ]
+        openings = (_up_to_placeholder(head, name).strip(SPACING) for head in heads for name in self._arguments)
         return list(filter(None, openings))
+
+    @property
+    def _bodies(self) -> list[list[str]]:
+        """The ways for a body to begin, each in the parts that whitespace may stand between."""
+        syntax = self._syntax
+        if syntax.shape != "json":
+            return [{"name-json": ["{"], "pythonic": ["("], "tagged": []}[syntax.shape]]
+        name = [f'"{syntax.name_key}"', ":", '"{name}"'] if syntax.name_key else ['"{name}"']
+        extras = [[f'"{key}"', ":", f'"{value}"', ","] for key, value in self._extra_keys.items()]
+        return [["{", *extra, *name] for extra in ([], *extras)]
 
     def _arguments_of(self, name: str, schema: Any) -> Expression:
         self._schemas.root = schema
@@ -79,14 +91,7 @@ class Calls:
         branches = [branch for branch in branches if not branch.values] or [Branch("object")]
         if not all(branch.required for branch in branches):
             self._may_be_empty.add(name)
-        match self._syntax.shape:
-            case "tagged":
-                options = [self._tagged.typed(branch) for branch in branches]
-            case "pythonic":
-                options = [self._keywords.typed(branch) for branch in branches]
-            case _:
-                options = [self._json.typed(branch) for branch in branches]
-        return self._rules.share(choice(options))
+        return self._rules.share(choice(map(self._values.typed, branches)))
 
     def _call(self, start: str) -> Expression:
         """The text before the name is shared, so that an engine follows one path there and not one for each tool."""
@@ -117,26 +122,47 @@ class Calls:
 
     def _end(self, name: str) -> Expression:
         syntax = self._syntax
-        is_exact = syntax.shape == "tagged" and self._tagged.is_exact
+        is_exact = syntax.shape == "tagged" and not syntax.argument_end.strip()
         call_end = form(syntax.call_end, is_exact=is_exact, name=literal(name))
         section_end = form(syntax.section_end, name=literal(name)) if syntax.section_per_call else EMPTY
         return self._rules.share(sequence(call_end, section_end))
 
     def _object(self, names: Collection[str]) -> Expression:
         """The shape json: an object that holds the name and the arguments."""
-        syntax, rules, spell = self._syntax, self._rules, self._json
-        extra = choice(sequence(spell.key(key), form(f'"{value}"', is_exact=True)) for key, value in syntax.extra_keys)
-        leading = rules.repeat(sequence(extra, _COMMA), 0, len(syntax.extra_keys))
-        trailing = rules.repeat(sequence(_COMMA, extra), 0, len(syntax.extra_keys))
+        syntax, spell = self._syntax, self._json
+        extras = {
+            key: sequence(spell.key(key), form(f'"{value}"', is_exact=True)) for key, value in self._extra_keys.items()
+        }
         if syntax.name_key:
-            name_key, arguments_key = spell.key(syntax.name_key), spell.key(syntax.arguments_key)
-            to_arguments, to_name = (rules.share(sequence(_COMMA, leading, key)) for key in (arguments_key, name_key))
-            name_first = choice(sequence(spell.text(name), to_arguments, self._arguments[name]) for name in names)
-            name_last = choice(sequence(self._arguments[name], to_name, spell.text(name)) for name in names)
-            core = either(sequence(name_key, name_first), sequence(arguments_key, name_last))
+            core = self._name_and_arguments(names, _COMMA)
         else:
             core = choice(sequence(spell.key(name), self._arguments[name]) for name in names)
-        return sequence(BLANK, rules.share(sequence('"{"', GAP, leading, core, trailing, GAP, '"}"')))
+        inside = members(self._rules, extras | {"": self._rules.share(core)}, {""}, NEVER, _COMMA)
+        if syntax.name_key and syntax.extra_keys:
+            between = sequence(_COMMA, members(self._rules, extras, (), NEVER, _COMMA), _COMMA)
+            inside = either(inside, self._name_and_arguments(names, between))
+        return sequence(BLANK, self._rules.share(sequence('"{"', GAP, inside, GAP, '"}"')))
+
+    def _name_and_arguments(self, names: Collection[str], between: Expression) -> Expression:
+        spell, arguments = self._json, self._arguments
+        name_key, arguments_key = spell.key(self._syntax.name_key), spell.key(self._syntax.arguments_key)
+        to_arguments, to_name = (self._rules.share(sequence(between, key)) for key in (arguments_key, name_key))
+        name_first = choice(sequence(spell.text(name), to_arguments, arguments[name]) for name in names)
+        name_last = choice(sequence(arguments[name], to_name, spell.text(name)) for name in names)
+        return either(sequence(name_key, name_first), sequence(arguments_key, name_last))
+
+    @property
+    def _extra_keys(self) -> dict[str, str]:
+        """A model that has no marker for a call often says what it is, as in a tool's definition."""
+        syntax = self._syntax
+        says_type = syntax.name_key and not _is_marked(self._starts[0])
+        return dict(syntax.extra_keys) or ({"type": "function"} if says_type else {})
+
+
+def _up_to_placeholder(text: str, name: str) -> str:
+    """A form with its name filled in, as far as it is then known."""
+    known = next((text[: found.start()] for found in PLACEHOLDER.finditer(text) if found[1] != "name"), text)
+    return known.replace("{name}", name)
 
 
 def _is_marked(start: str) -> bool:

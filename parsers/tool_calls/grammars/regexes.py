@@ -5,7 +5,7 @@ from collections.abc import Callable
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from .rules import ANY, EMPTY, NEVER, Expression, Ranges, Rules, choice, merged, ranges_of, sequence, without
+from .rules import ANY, EMPTY, NEVER, Expression, Ranges, Rules, Units, choice, merged, ranges_of, sequence, without
 
 MAX_PATTERN = 2000  # characters
 _MAX_NESTING = 32
@@ -16,6 +16,7 @@ _CATEGORIES = {
     "SPACE": ranges_of(" \t\n\r\f\v"),
 }
 _NAMED_GROUP = re.compile(r"\(\?<(?=\w)")  # as JavaScript spells it
+_CHARACTERS = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
 _STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
 
@@ -25,10 +26,10 @@ class _Inexpressible(Exception):
 
 
 class Regexes:
-    """`character` spells one character out of some ranges."""
+    """`units` spells the characters of some ranges."""
 
-    def __init__(self, rules: Rules, character: Callable[[Ranges], Expression]) -> None:
-        self._rules, self._character = rules, character
+    def __init__(self, rules: Rules, units: Callable[[Ranges], Units]) -> None:
+        self._rules, self._units = rules, units
 
     def matching(
         self, pattern: str, around: Expression = EMPTY, lengths: tuple[int, int | None] = (0, None)
@@ -71,13 +72,17 @@ class Regexes:
         if operation == "SUBPATTERN" and not value[1]:
             return self._sequence(list(value[3]), before, after, depth)
         if operation in _REPEATS:
-            least, most, body = value
-            if body.getwidth()[0] == 0 and most > 1:  # llama.cpp takes that for left recursion
-                raise _Inexpressible
-            core = self._rules.repeat(self._sequence(list(body), None, None, depth), least, most)
+            core = self._repeat(*value, depth)
         else:
-            core = self._character(_ranges(operation, value))
+            core = choice(unit for unit, _ in self._units(_ranges(operation, value)))
         return sequence(before or EMPTY, core, after or EMPTY)
+
+    def _repeat(self, least: int, most: int, body: Any, depth: int) -> Expression:
+        if len(body) == 1 and str(body[0][0]) in _CHARACTERS:
+            return self._rules.run(self._units(_ranges(str(body[0][0]), body[0][1])), least, most)
+        if body.getwidth()[0] == 0 and most > 1:  # llama.cpp takes that for left recursion
+            raise _Inexpressible
+        return self._rules.repeat(self._sequence(list(body), None, None, depth), least, most)
 
 
 def _within(items: list[Any], shortest: int, longest: int | None) -> list[Any]:

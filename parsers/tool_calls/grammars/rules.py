@@ -2,16 +2,22 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
+Engine = Literal["xgrammar", "llama.cpp"]
 Expression = str
 #: Characters, as sorted ranges of code points with both ends included.
 Ranges = tuple[tuple[int, int], ...]
+#: Ways to write characters, each with how many it stands for.
+Units = list[tuple[Expression, int]]
 
 EMPTY: Expression = '""'
 #: Matches nothing. It is never written: it swallows a sequence, and drops out of a choice.
 NEVER: Expression = "<never>"
 #: llama.cpp refuses a grammar that counts to 2,000.
 MAX_COUNT = 1000
+#: The length up to which a string with escapes is counted exactly. xgrammar tries its whole vocabulary on each count.
+_MAX_COUNTED: dict[Engine, int] = {"xgrammar": 8, "llama.cpp": MAX_COUNT}
 
 #: Whitespace is bounded, or a model that is denied its next word could write it for ever.
 BLANK: Expression = "blank"  # between markers
@@ -29,9 +35,11 @@ _NAME = re.compile(r"[a-z]+\d*")
 class Rules:
     """A grammar in the making. Equal expressions share a rule."""
 
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self._max_counted = _MAX_COUNTED[engine]
         self._bodies = dict(_WHITESPACE)
         self._names: dict[Expression, str] = {}
+        self._loops: dict[tuple[tuple[Expression, int], ...], str] = {}
 
     def reserve(self) -> str:
         """The name of a rule that is defined later, so that it can refer to itself."""
@@ -62,6 +70,31 @@ class Rules:
             return f"{item}{{{min(least, MAX_COUNT)},}}" if least else f"{item}*"
         return f"{item}{{{least},{most}}}"
 
+    def run(self, units: Units, least: int = 0, most: int | None = None, then: Expression = EMPTY) -> Expression:
+        """So many characters, and `then`. The first unit is the usual one, and the others are escapes and the like."""
+        least, most = min(least, MAX_COUNT), None if most is None or most > MAX_COUNT else most
+        if len(units) < 2:
+            return sequence(self.repeat(units[0][0] if units else NEVER, least, most), then)
+        total = least if most is None else most
+        if total > self._max_counted:
+            # Only the usual unit is counted. xgrammar is quick on a repeated class if a literal directly follows.
+            usual, loop = units[0][0], self._loop(tuple(units))
+            uncounted = (sequence(self.repeat(usual, 0, most), unit, loop, then) for unit, _ in units[1:])
+            return either(sequence(self.repeat(usual, least, most), then), *uncounted)
+        # A rule for each count, since xgrammar is slow on tokens that reach past the end of a rule.
+        rests = [self._loop(tuple(units)) if most is None else EMPTY]
+        for left in range(1, total + 1):
+            fitting = [(unit, max(left - size, 0)) for unit, size in units if most is None or size <= left]
+            ending = EMPTY if total - left >= least else NEVER
+            rests.append(self.share(either(ending, *(sequence(unit, rests[rest]) for unit, rest in fitting))))
+        return sequence(rests[-1], then)
+
+    def _loop(self, units: tuple[tuple[Expression, int], ...]) -> Expression:
+        if units not in self._loops:
+            name = self._loops[units] = self.reserve()
+            self.define(name, either(EMPTY, *(sequence(unit, name) for unit, _ in units)))
+        return self._loops[units]
+
     def text(self, root: Expression) -> str:
         lines = (f"{name} ::= {body}\n" for name, body in self._bodies.items())
         return f"root ::= {root}\n{''.join(lines)}"
@@ -72,7 +105,9 @@ def sequence(*parts: Expression) -> Expression:
         return NEVER
     kept: list[Expression] = []
     for part in parts:
-        if part != EMPTY and not (part == BLANK and kept[-1:] == [BLANK]):
+        if kept and kept[-1].rpartition(" ")[2] == BLANK == part.partition(" ")[0]:
+            part = part.partition(" ")[2] or EMPTY
+        if part != EMPTY:
             kept.append(part)
     return " ".join(kept) or EMPTY
 

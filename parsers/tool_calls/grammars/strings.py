@@ -1,5 +1,6 @@
 """The two ways to write a string: in quotation marks with escapes, and as it is up to a closer."""
 
+import html
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from .rules import (
     Expression,
     Ranges,
     Rules,
+    Units,
     any_of,
     choice,
     either,
@@ -28,6 +30,11 @@ from .rules import (
 from .schemas import Branch
 
 CONTROLS: Ranges = ((0, 0x1F),)
+_CLOSER_WATCHED = 6  # characters
+
+_HEX = "[0-9a-fA-F]"
+_SURROGATES = rf'[dD] [89abAB] {_HEX}{{2}} "\\u" [dD] [c-fC-F] {_HEX}{{2}}'  # half of a pair is no character
+_CODE_POINT = f'"u" ([0-9a-cefA-CEF] {_HEX}{{3}} | [dD] [0-7] {_HEX}{{2}} | {_SURROGATES})'
 
 _DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
 _LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)"
@@ -58,22 +65,23 @@ class Strings(ABC):
     def exactly(self, text: str) -> Expression: ...
 
     @abstractmethod
-    def character(self, ranges: Ranges) -> Expression: ...
+    def units(self, ranges: Ranges) -> Units: ...
 
-    def of(self, branch: Branch) -> Expression:
-        bound = choice(map(self.exactly, branch.values)) if branch.values else self._shaped(branch)
-        return self.free if bound == NEVER else bound
+    def of(self, branch: Branch, closer: Expression) -> Expression:
+        least, most = branch.counts("minLength", "maxLength")
+        spelled = choice(map(self.exactly, branch.values)) if branch.values else self._matching(branch, (least, most))
+        if spelled != NEVER:
+            return sequence(spelled, closer)
+        if least or (most is not None and most <= MAX_COUNT):
+            return self._rules.run(self.units(ANY), least, most, closer)
+        return sequence(self.free, closer)
 
-    def _shaped(self, branch: Branch) -> Expression:
-        least, most = lengths = branch.counts("minLength", "maxLength")
+    def _matching(self, branch: Branch, lengths: tuple[int, int | None]) -> Expression:
         formats = [f"^{_FORMATS[name]}$" for name in branch.all("format", str) if name in _FORMATS]
         for pattern in branch.all("pattern", str) + formats:
-            if (matching := Regexes(self._rules, self.character).matching(pattern, self.free, lengths)) != NEVER:
+            if (matching := Regexes(self._rules, self.units).matching(pattern, self.free, lengths)) != NEVER:
                 return matching
-        if most is None or most > MAX_COUNT:
-            least = min(least, MAX_COUNT)
-            return sequence(self._rules.repeat(self.character(ANY), least, least) if least else EMPTY, self.free)
-        return self._rules.repeat(self.character(ANY), least, most)
+        return NEVER
 
 
 class Escaped(Strings):
@@ -87,10 +95,7 @@ class Escaped(Strings):
 
     @cached_property
     def free(self) -> Expression:
-        name = self._rules.reserve()  # xgrammar is quickest with a rule that calls itself
-        return self._rules.define(
-            name, either(EMPTY, sequence(one_of(self.plain), name), sequence(self._any_escape, name))
-        )
+        return self._rules.run(self.units(ANY))
 
     def exactly(self, text: str) -> Expression:
         spellings = [json.dumps(text, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True)]
@@ -98,15 +103,37 @@ class Escaped(Strings):
             spellings = [spelling.replace('\\"', '"').replace(self._mark, "\\" + self._mark) for spelling in spellings]
         return any_of(spellings)
 
-    def character(self, ranges: Ranges) -> Expression:
+    def units(self, ranges: Ranges) -> Units:
         escapes = any_of("\\" + letter for meant, letter in self._escapes.items() if holds(ranges, meant))
         plain = one_of(without(ranges, without(ANY, self.plain)))
-        return either(plain, self._any_escape if ranges == ANY else escapes)
+        escaped = self._any_escape if ranges == ANY else escapes
+        return [(unit, 1) for unit in (plain, escaped) if unit != NEVER]
 
     @property
     def _any_escape(self) -> Expression:
         letters = one_of(ranges_of([*self._escapes.values(), "/"]))
-        return self._rules.share(sequence(literal("\\"), either(letters, '"u" [0-9a-fA-F]{4}')))
+        return sequence(literal("\\"), self._rules.share(either(letters, _CODE_POINT)))
+
+
+class WithEntities(Escaped):
+    """JSON inside XML."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__(rules, '"')
+        self.plain = without(self.plain, ranges_of("&<"))
+
+    def exactly(self, text: str) -> Expression:
+        return with_entities(json.dumps(text, ensure_ascii=False)[1:-1])
+
+    @property
+    def _any_escape(self) -> Expression:
+        return either(super()._any_escape, *map(with_entities, ("&", "<", ">", "'", '\\"')))
+
+
+def with_entities(text: str) -> Expression:
+    escaped = html.escape(text)
+    numeric = escaped.replace("&quot;", "&#34;").replace("&#x27;", "&#39;")  # as Jinja writes them
+    return any_of((escaped, numeric, html.escape(text, quote=False)))
 
 
 class Raw(Strings):
@@ -123,10 +150,11 @@ class Raw(Strings):
     def exactly(self, text: str) -> Expression:
         return NEVER if any(stop.partition(SPACING)[0] in text for stop in self._stops) else literal(text)
 
-    def character(self, ranges: Ranges) -> Expression:
-        """Counting cannot watch for a whole closer, so its first character comes with one that rules it out."""
-        first, second = self._stops[0][0], self._stops[0][1:2]
-        if not holds(ranges, first) or (second and not holds(ranges, second)):
-            return one_of(ranges)
-        pair = sequence(literal(first), one_of(without(ranges, ranges_of(first + second)))) if second else NEVER
-        return either(one_of(without(ranges, ranges_of(first))), pair)
+    def units(self, ranges: Ranges) -> Units:
+        """Counting cannot watch for a closer, so what begins like one comes with the character that rules it out."""
+        closer = self._stops[0].partition(SPACING)[0][:_CLOSER_WATCHED]
+        if not all(holds(ranges, character) for character in closer):
+            return [(one_of(ranges), 1)] if ranges else []
+        others = (without(ranges, ranges_of(closer[0] + due)) for due in closer)
+        units = [sequence(literal(closer[:size]) if size else EMPTY, one_of(rest)) for size, rest in enumerate(others)]
+        return [(unit, size + 1) for size, unit in enumerate(units) if unit != NEVER]

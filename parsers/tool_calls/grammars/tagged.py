@@ -1,6 +1,5 @@
 """Arguments as tagged keys and values."""
 
-import html
 from collections.abc import Sequence
 
 from ..syntax import CallSyntax, fill, indent_of
@@ -21,7 +20,7 @@ from .rules import (
     without,
 )
 from .schemas import Branch, Schema, Schemas
-from .strings import CONTROLS, Raw
+from .strings import CONTROLS, Raw, with_entities
 from .values import JsonValues, Values
 
 _CDATA_START, _CDATA_END = "<![CDATA[", "]]>"
@@ -35,14 +34,15 @@ class TaggedValues(Values):
     def __init__(self, rules: Rules, schemas: Schemas, syntax: CallSyntax) -> None:
         super().__init__(rules, schemas)
         self._syntax, self._type_names = syntax, dict(syntax.type_names)
-        self._json = JsonValues(rules, schemas, is_python=syntax.strings == "python")
+        self._json = JsonValues(rules, schemas, syntax)
         self._raws: dict[tuple[str, ...], Raw] = {}
         #: Without a closer, whitespace before the next delimiter would belong to the value.
-        self.is_exact = not syntax.argument_end.strip()
-        self.separator = form(syntax.argument_separator, is_exact=self.is_exact)
+        self._is_exact = not syntax.argument_end.strip()
+        self.separator = form(syntax.argument_separator, is_exact=self._is_exact)
 
     def _member(self, key: str, schema: Schema, depth: int) -> Expression:
-        return self._argument(self._spelled(key), key, schema, depth)
+        spelled = with_entities(key) if self._syntax.strings == "xml" else literal(key)
+        return self._argument(spelled, key, schema, depth)
 
     def _other_member(self, declared: Sequence[str], schema: Schema, depth: int) -> Expression:
         following = self._syntax.argument_start.partition("{key}")[2]
@@ -59,55 +59,46 @@ class TaggedValues(Values):
     def _argument(self, key: Expression, name: str, schema: Schema, depth: int) -> Expression:
         by_type: dict[str, list[Branch]] = {}
         for branch in self._branches(schema, depth):
-            by_type.setdefault(self._type_names.get(branch.type, branch.type if self._type_names else ""), []).append(
-                branch
-            )
+            type_name = self._type_names.get(branch.type, branch.type) if self._type_names else ""
+            by_type.setdefault(type_name, []).append(branch)
+        start, end = self._syntax.argument_start.rstrip(), self._syntax.argument_end.lstrip()
         options = []
         for type_name, branches in by_type.items():
-            start = form(self._syntax.argument_start.rstrip(), is_exact=self.is_exact, key=key, type=literal(type_name))
-            end = form(self._syntax.argument_end.lstrip(), is_exact=True, key=key, type=literal(type_name))
-            options.append(sequence(start, self._padded(branches, name, depth), end))
+            opener = form(start, is_exact=self._is_exact, key=key, type=literal(type_name))
+            closer = form(end, is_exact=True, key=key, type=literal(type_name))
+            options.append(sequence(opener, self._closed(branches, name, closer, depth)))
         return choice(options)
 
-    def _padded(self, branches: list[Branch], key: str, depth: int) -> Expression:
+    def _closed(self, branches: list[Branch], key: str, closer: Expression, depth: int) -> Expression:
+        """A value with its padding and its closer."""
         syntax = self._syntax
         before = literal(syntax.argument_start[len(syntax.argument_start.rstrip()) :])
         after = literal(indent_of(syntax.argument_end))
-        if syntax.quotes_strings:
-            return sequence(before, choice(self._json.typed(branch, depth) for branch in branches), after)
-        if _FREE_STRING in branches and not syntax.item_key:  # any other value is such a text too
-            text = self._text(_FREE_STRING, key)
-            return sequence(before, text, after) if self.is_exact else sequence(optional(before), text, optional(after))
-        options = (self._unquoted(branch, key, depth) for branch in branches)
-        return sequence(before, choice(options), after)
+        if _FREE_STRING in branches and not (syntax.quotes_strings or syntax.item_key):  # any value is such a text
+            if not self._is_exact:
+                before, after = optional(before), optional(after)
+            return sequence(before, self._text(_FREE_STRING, key, sequence(after, closer)))
+        return sequence(before, choice(self._value(branch, key, sequence(after, closer), depth) for branch in branches))
 
-    def _unquoted(self, branch: Branch, key: str, depth: int) -> Expression:
+    def _value(self, branch: Branch, key: str, closer: Expression, depth: int) -> Expression:
+        is_json = branch.type in ("object", "array") and not self._syntax.item_key
+        if is_json or self._syntax.quotes_strings:
+            return sequence(self._json.typed(branch, depth), closer)
         if branch.type == "string":
-            return self._text(branch, key)
-        if branch.type not in ("object", "array") or self._syntax.item_key:
-            return self.typed(branch, depth)
-        if self._syntax.strings == "xml":  # JSON with entities, which is left open
-            return either(self._json.typed(branch, depth), sequence(r"[\u005b\u007b]", self._raw(key).free))
-        return self._json.typed(branch, depth)
+            return self._text(branch, key, closer)
+        return sequence(self.typed(branch, depth), closer)
 
     def _string(self, branch: Branch) -> Expression:
-        return self._text(branch, "{key}")
+        return self._text(branch, "{key}", EMPTY)
 
-    def _text(self, branch: Branch, key: str) -> Expression:
+    def _text(self, branch: Branch, key: str, closer: Expression) -> Expression:
         if self._syntax.strings == "xml" and branch.values:
-            return choice(map(self._spelled, branch.values))
-        text = self._raw(key).of(branch)
+            return sequence(choice(map(with_entities, branch.values)), closer)
+        text = self._raw(key).of(branch, closer)
         if self._syntax.strings == "cdata":
-            section = sequence(literal(_CDATA_START), self._raw_until(_CDATA_END).of(branch), literal(_CDATA_END))
-            text = either(text, section)
+            section = self._raw_until(_CDATA_END).of(branch, sequence(literal(_CDATA_END), closer))
+            text = either(text, sequence(literal(_CDATA_START), section))
         return self._rules.share(text)
-
-    def _spelled(self, text: str) -> Expression:
-        if self._syntax.strings != "xml":
-            return literal(text)
-        escaped = html.escape(text)
-        numeric = escaped.replace("&quot;", "&#34;").replace("&#x27;", "&#39;")  # as Jinja writes them
-        return choice(map(literal, (escaped, numeric, html.escape(text, quote=False))))
 
     def _raw(self, key: str) -> Raw:
         syntax = self._syntax

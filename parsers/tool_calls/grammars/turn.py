@@ -11,7 +11,7 @@ from .rules import BLANK, EMPTY, NEVER, Expression, Rules, any_of, choice, eithe
 
 #: Characters of the openings of calls that have no marker. Each is a state of the free text.
 MAX_UNMARKED = 2000
-_MAX_AT_START = 64  # the same where only the answer's start is watched, and the openings can be cut short
+_MAX_AT_START = 128  # the same where only the answer's start is watched, and the openings can be cut short
 _QUOTATION_MARKS = (("`", "`"), ('"', '"'), ("'", "'"), ("“", "”"))
 _WORDS_GO_ON = '(" " [a-z] | [.,])'
 
@@ -90,7 +90,7 @@ class Turn:
         if self._is_closed:
             return NEVER
         ends = self._dialect.ends
-        text = text_without(self._rules, [*ends, *map(hint_of, openers)])
+        text = text_without(self._rules, map(hint_of, [*ends, *openers]))
         return sequence(self._into_thought, text, optional(markup), optional(BLANK, any_of(ends)), self._ending)
 
     @property

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ..syntax import CallSyntax
 from .free_text import word_other_than
 from .members import members
 from .numbers import number
@@ -26,7 +27,7 @@ from .rules import (
     without,
 )
 from .schemas import ANYTHING, MAX_DEPTH, Branch, Schema, Schemas, schema_of
-from .strings import CONTROLS, Escaped, Raw, Strings
+from .strings import CONTROLS, Escaped, Raw, Strings, WithEntities
 
 _MAX_KEYS_TO_AVOID = 256  # characters. An object that declares more gets no other keys
 _PYTHON_KEY: Ranges = ((36, 36), (45, 46), (48, 57), (65, 90), (95, 95), (97, 122), (0xC0, 0xD7FF))
@@ -135,14 +136,20 @@ class Values(ABC):
 
 
 class JsonValues(Values):
-    """JSON and its relatives. With `string_quote`, that stands around strings and keys are bare."""
+    """JSON and its relatives. `syntax` says how strings and keys are quoted, where that is not as in JSON."""
 
-    def __init__(self, rules: Rules, schemas: Schemas, *, is_python: bool = False, string_quote: str = "") -> None:
+    def __init__(self, rules: Rules, schemas: Schemas, syntax: CallSyntax | None = None) -> None:
         super().__init__(rules, schemas)
-        self.has_python_words, self._has_bare_keys = is_python, bool(string_quote)
-        self._quoted: dict[str, Strings] = {mark: Escaped(rules, mark) for mark in ("\"'" if is_python else '"')}
-        if string_quote not in ("", '"'):
-            self._quoted = {string_quote: Raw(rules, [string_quote])}
+        self.has_python_words = bool(syntax and _takes_python(syntax))
+        self._has_bare_keys = bool(syntax and syntax.string_quote)
+        #: By the mark that stands on both sides.
+        self._quoted: dict[str, Strings] = {'"': Escaped(rules, '"')}
+        if self.has_python_words:
+            self._quoted["'"] = Escaped(rules, "'")
+        if syntax and syntax.string_quote not in ("", '"'):
+            self._quoted = {syntax.string_quote: Raw(rules, [syntax.string_quote])}
+        if syntax and syntax.strings == "xml":
+            self._quoted = dict.fromkeys(('"', "&quot;", "&#34;"), WithEntities(rules))
 
     def text(self, text: str) -> Expression:
         return self._string(Branch("string", values=(text,)))
@@ -153,18 +160,17 @@ class JsonValues(Values):
 
     def _string(self, branch: Branch) -> Expression:
         quoted = self._quoted.items()
-        return choice(sequence(literal(mark), strings.of(branch), literal(mark)) for mark, strings in quoted)
+        return choice(sequence(literal(mark), strings.of(branch, literal(mark))) for mark, strings in quoted)
 
     def _member(self, key: str, schema: Schema, depth: int) -> Expression:
         return sequence(self.key(key), self.value(schema, depth))
 
     def _other_member(self, declared: Sequence[str], schema: Schema, depth: int) -> Expression:
-        printable = without(ANY, CONTROLS)
+        printable, marks = without(ANY, CONTROLS), "".join(mark[0] for mark in self._quoted)
         if self._has_bare_keys:
-            reserved = ":,{}[] " + "".join(mark[0] for mark in self._quoted)
-            key = self._other_key(declared, without(printable, ranges_of(reserved)))
+            key = self._other_key(declared, without(printable, ranges_of(":,{}[] " + marks)))
         elif declared:
-            word = self._other_key(declared, without(printable, ranges_of(["\\", *self._quoted])))
+            word = self._other_key(declared, without(printable, ranges_of("\\" + marks)))
             key = choice(sequence(literal(mark), word, literal(mark)) for mark in self._quoted)
         else:
             key = self.typed(Branch("string"))
@@ -181,9 +187,9 @@ class JsonValues(Values):
 class Keywords(JsonValues):
     """The arguments of a Python call. Only `object` is of use."""
 
-    def __init__(self, rules: Rules, schemas: Schemas) -> None:
-        super().__init__(rules, schemas, is_python=True)
-        self._values = JsonValues(rules, schemas, is_python=True)
+    def __init__(self, rules: Rules, schemas: Schemas, syntax: CallSyntax) -> None:
+        super().__init__(rules, schemas, syntax)
+        self._values = JsonValues(rules, schemas, syntax)
 
     def _member(self, key: str, schema: Schema, depth: int) -> Expression:
         return sequence(literal(key + "="), self._values.value(schema, depth))
@@ -193,3 +199,10 @@ class Keywords(JsonValues):
 
     def _enclosed(self, brackets: str, content: Expression, may_be_empty: bool) -> Expression:
         return super()._enclosed("()", content, may_be_empty)
+
+
+def _takes_python(syntax: CallSyntax) -> bool:
+    """Some templates print a tagged list or object as Python does."""
+    if syntax.shape == "tagged":
+        return syntax.strings != "json"
+    return syntax.shape == "pythonic" or syntax.strings == "python"
