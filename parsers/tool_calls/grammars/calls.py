@@ -97,7 +97,9 @@ class Calls:
         """The text before the name is shared, so that an engine follows one path there and not one for each tool."""
         before, hole, after = start.partition("{name}")
         if not hole and "{name}" not in self._syntax.call_end:
-            return sequence(self._opening(start), self._object(self._arguments), self._end(""))
+            return sequence(
+                self._opening(start), BLANK if start else EMPTY, self._object(self._arguments), self._end("")
+            )
         options = []
         for name in self._arguments:
             head = sequence(literal(name), self._rules.share(form(after, name=literal(name)))) if hole else EMPTY
@@ -117,7 +119,7 @@ class Calls:
 
     def _body(self, name: str) -> Expression:
         if self._syntax.shape == "json":
-            return self._object([name])
+            return sequence(BLANK, self._object([name]))
         return sequence(GAP if self._syntax.shape == "name-json" else EMPTY, self._arguments[name])
 
     def _end(self, name: str) -> Expression:
@@ -141,7 +143,7 @@ class Calls:
         if syntax.name_key and syntax.extra_keys:
             between = sequence(_COMMA, members(self._rules, extras, (), NEVER, _COMMA), _COMMA)
             inside = either(inside, self._name_and_arguments(names, between))
-        return sequence(BLANK, self._rules.share(sequence('"{"', GAP, inside, GAP, '"}"')))
+        return self._rules.share(sequence('"{"', GAP, inside, GAP, '"}"'))
 
     def _name_and_arguments(self, names: Collection[str], between: Expression) -> Expression:
         spell, arguments = self._json, self._arguments

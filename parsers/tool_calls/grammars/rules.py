@@ -22,7 +22,12 @@ _MAX_COUNTED: dict[Engine, int] = {"xgrammar": 8, "llama.cpp": MAX_COUNT}
 #: Whitespace is bounded, or a model that is denied its next word could write it for ever.
 BLANK: Expression = "blank"  # between markers
 GAP: Expression = "gap"  # inside JSON
-_WHITESPACE = {BLANK: r"[ \t\r\n]{0,12}", GAP: r'"" | " " | "\n" [ \t]{0,32}'}
+MARGIN: Expression = "margin"  # before a call, which Markdown would take for code if it were indented
+_WHITESPACE = {
+    BLANK: r"[ \t\r\n]{0,12}",
+    GAP: r'"" | " " | "\n" [ \t]{0,32}',
+    MARGIN: r'("" | [ \t\r\n]{0,8} "\n") ("" | " ")',
+}
 
 _LAST = 0x10FFFF
 ANY: Ranges = ((1, 0xD7FF), (0xE000, _LAST))  # neither engine takes NUL or half of a surrogate pair

@@ -155,6 +155,8 @@ class Raw(Strings):
         closer = self._stops[0].partition(SPACING)[0][:_CLOSER_WATCHED]
         if not all(holds(ranges, character) for character in closer):
             return [(one_of(ranges), 1)] if ranges else []
-        others = (without(ranges, ranges_of(closer[0] + due)) for due in closer)
+        others = [without(ranges, ranges_of(closer[0] + due)) for due in closer]
+        others[0] = without(others[0], ranges_of("\n"))  # a unit of its own, since it may be the closer's padding
         units = [sequence(literal(closer[:size]) if size else EMPTY, one_of(rest)) for size, rest in enumerate(others)]
-        return [(unit, size + 1) for size, unit in enumerate(units) if unit != NEVER]
+        line_break = [(literal("\n"), 1)] if holds(ranges, "\n") and closer[0] != "\n" else []
+        return [(unit, size + 1) for size, unit in enumerate(units) if unit != NEVER] + line_break

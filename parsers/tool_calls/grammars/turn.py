@@ -7,7 +7,7 @@ from ...prompt import PromptState
 from ..syntax import CallSyntax
 from .calls import Calls
 from .free_text import SPACING, Prose, hint_of, text_without
-from .rules import BLANK, EMPTY, NEVER, Expression, Rules, any_of, choice, either, literal, optional, sequence
+from .rules import BLANK, EMPTY, MARGIN, NEVER, Expression, Rules, any_of, choice, either, literal, optional, sequence
 
 #: Characters of the openings of calls that have no marker. Each is a state of the free text.
 MAX_UNMARKED = 2000
@@ -24,8 +24,8 @@ class Turn:
         """After the thought come `calls` or `answer`, and nothing else."""
         dialect = self._dialect
         wrapper_ends = [*dialect.answer_ends, self._syntax.prefill_lead.strip() if self._syntax else ""]
-        empty_answer = sequence(optional(self._answer_start, BLANK), any_of(filter(None, wrapper_ends)), self._header)
-        calling = sequence(either(EMPTY, empty_answer, sequence(self._answer_start, BLANK)), calls, self._ending)
+        empty_answer = sequence(optional(self._answer_start, MARGIN), any_of(filter(None, wrapper_ends)), self._header)
+        calling = sequence(either(EMPTY, empty_answer, sequence(self._answer_start, MARGIN)), calls, self._ending)
         answer = self._rules.share(sequence(answer, self._ending if is_json else self._closers))
         wrapped = sequence(self._answer_start, BLANK, answer)
         needs_header = dialect.channels and self._state is not PromptState.CLOSED
@@ -69,7 +69,7 @@ class Turn:
             words = prose.from_first_word(_shortened(unmarked) if is_whole_answer else ())
             rules.define(answer, either(calling, resumed, words))
             at_once = sequence(BLANK, optional(answer))
-        answered = self._after_thoughts(at_once, sequence(self._header, answer))
+        answered = self._after_thoughts(at_once, sequence(self._header if dialect.headers else BLANK, answer))
         return either(answered, self._only_a_thought(openers, markup))
 
     @property
@@ -125,7 +125,7 @@ class Turn:
     @property
     def _header(self) -> Expression:
         """What stands between two blocks."""
-        return self._rules.share(sequence(BLANK, optional(any_of(self._dialect.headers), BLANK)))
+        return self._rules.share(sequence(MARGIN, optional(any_of(self._dialect.headers), MARGIN)))
 
     @property
     def _closers(self) -> Expression:

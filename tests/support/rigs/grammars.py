@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from support import real_server
+from support.rigs import llama
 
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\[[^\]]*\]|\{[\d,]+\}|[\w]+|[()|*]')
 _CHARACTER = r"\\u....|\\U........|\\.|."
@@ -32,10 +33,10 @@ class Interpreter:
             stacks = {expanded for stack in moved for expanded in self._expand(stack)}
         return () in stacks
 
-    def sample(self, random, words, begun=""):
+    def sample(self, random, words):
         """A text that the grammar allows. Where it can, it often goes on with one of `words`."""
         while True:
-            stacks, text, due = self._expand((("name", "root"),)), "", begun
+            stacks, text, due = self._expand((("name", "root"),)), "", ""
             while len(text) < 1500:
                 options = sorted(stacks)
                 if not due and () in stacks and (len(stacks) == 1 or random.random() < 0.5):
@@ -134,7 +135,5 @@ def engine(name):
 
 
 def _vocabulary(folder):
-    from rigs import llama
-
     llama.write_model(path := Path(folder, "bytes.gguf"), {"cue": "x"})
     return str(path)

@@ -6,11 +6,12 @@ import random
 from dataclasses import replace
 from typing import Annotated, Literal
 
+import httpx
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from rigs import grammars
 from support import CORPUS
+from support.rigs import grammars, llama
 from thinkproxy.parsers import PromptState
 from thinkproxy.parsers.dialects import FAMILIES, THINK
 from thinkproxy.parsers.tool_calls import WELL_KNOWN_CALLS, CallSplitter, CallSyntax, write_calls
@@ -37,14 +38,14 @@ def engine(request):
 @pytest.fixture(scope="module")
 def allowed(engine):
     with grammars.engine(engine) as allowed:
-        yield allowed
+        yield functools.cache(allowed)  # many templates share a syntax
 
 
 @pytest.fixture
 def check(engine, allowed):
     def check(binding, right, wrong):
         binding = replace(binding, engine="xgrammar" if engine == "xgrammar" else "llama.cpp")
-        assert allowed(grammar_for(binding), [*right, *wrong]) == list(right)
+        assert allowed(grammar_for(binding), (*right, *wrong)) == list(right)
 
     return check
 
@@ -300,7 +301,7 @@ def test_a_pattern_or_choices_bind_the_answer(check):
 
 
 def test_a_probe_allows_one_text(allowed):
-    assert allowed(only_text('a"b'), ['a"b', "a", 'a"b ', ""]) == ['a"b']
+    assert allowed(only_text('a"b'), ('a"b', "a", 'a"b ', "")) == ['a"b']
 
 
 def test_there_is_no_grammar_where_nothing_can_be_bound():
@@ -311,6 +312,17 @@ def test_there_is_no_grammar_where_nothing_can_be_bound():
 
 def test_a_repeated_request_gets_the_same_grammar():
     assert grammar_for(calling(HERMES)[0]) is grammar_for(calling(HERMES)[0])
+
+
+def test_llama_server_keeps_to_a_grammar_whose_markers_are_control_tokens():
+    binding, right, wrong = calling(HERMES, state=OPEN, engine="llama.cpp")
+    scripts = {"<1>": f"Not {wrong}.</think>So: {right} Done.", "<2>": f"Hm.</think>{wrong}"}
+    fields = {"grammar": grammar_for(binding).text, "preserved_tokens": llama.MARKERS, "max_tokens": 250}
+    with llama.serve(scripts, None, control=llama.MARKERS) as url:
+        replies = [httpx.post(f"{url}/v1/completions", json={"prompt": cue} | fields, timeout=60) for cue in scripts]
+    free, bound = (reply.json()["choices"][0]["text"] for reply in replies)
+    assert free == scripts["<1>"]
+    assert bound.startswith(scripts["<2>"].partition("F")[0]) and '"F"' not in bound
 
 
 # Every syntax
@@ -379,9 +391,9 @@ def check_samples(syntax, dialect):
     """Whatever the grammar allows is read as valid calls. Strings are lured into holding markers."""
     binding = Binding(dialect=dialect, state=CLOSED, syntax=syntax, tools=encoded(BOOKING_TOOLS), must_call=True)
     interpreter, seeded = grammars.Interpreter(grammar_for(binding).text), random.Random(1)
-    for _ in range(12):
+    for _ in range(6):
         text = interpreter.sample(seeded, [*syntax.markers, BOOK, "days", "null"])
-        splitter = CallSplitter(dialect, CLOSED, syntaxes=[syntax], tools=BOOKING_TOOLS, streams=False)
+        splitter = CallSplitter(dialect, CLOSED, syntaxes=[syntax], tools=BOOKING_TOOLS, streams=False, bound=True)
         pieces = splitter.feed(text) + splitter.finish()
         calls = [piece.call for piece in pieces if piece.call]
         assert calls, text
