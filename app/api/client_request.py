@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..errors import ApiError, Headers
 from ..generation.turn import Turn
 from ..jsonio import Json, TooDeep, Verbatim, dumps, loads
+from .format import Format
 from .wire import WIRE, Wire
 
 _HOP_BY_HOP = frozenset(
@@ -66,6 +67,7 @@ class ClientRequest:
 
         # For the log line and the capture.
         self.turn: Turn | None = None
+        self.form: Format | None = None
         self.ignored: list[str] = []
         self.kept_body = b""
         #: The id that the client was told, where the upstream gave one of its own.

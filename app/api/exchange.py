@@ -41,7 +41,7 @@ class Exchange:
 
     def __init__(self, runtime: Runtime, client: ClientRequest, form: Format, locker: Locker) -> None:
         self._client, self._form = client, form
-        self.turn = turn_for(runtime, client, form)
+        self.turn, client.form = turn_for(runtime, client, form), form
         self._revision = Revision(self.turn.intent, locker, runtime.settings)
         self._streams = self.turn.intent.streams
         self._opening = form.begin() if self._streams else b""

@@ -28,6 +28,8 @@ class Format(Encoder, ABC):
         self.settings = settings
         #: What the translation had to leave out.
         self.ignored: list[str] = []
+        #: The id in the reply's body, once it has one.
+        self.reply_id: object = None
 
     @classmethod
     async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:

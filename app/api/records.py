@@ -53,6 +53,8 @@ class Records:
     def _generation(self, client: ClientRequest, api: str, error: ApiError | None, fields: Json) -> Generation:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         summary: Json = {"id": client.id, "time": time, "api": api, "model": None, "repairs": []} | fields
+        if client.form and isinstance(reply_id := client.form.reply_id, str):
+            summary["reply_id"] = reply_id[:_MAX_NAME]
         summary.pop("upstream", None)  # a capture may be handed to strangers
         keys = [*keys_in(client.headers, client.query), *self._runtime.keys]
         return Generation(summary, client.kept_body, client.turn.recording if client.turn else None, error, keys)

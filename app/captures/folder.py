@@ -27,14 +27,14 @@ class Folder:
         if not os.access(path, os.W_OK | os.X_OK):
             raise SetupError(f"--capture: this user may not write in {path}")
 
-    def add(self, request_id: str, data: bytes, owner: str, upstreams_id: str | None = None) -> None:
-        """Blocks, and raises OSError. The file appears whole or not at all, and either id finds it."""
+    def add(self, request_id: str, data: bytes, owner: str, *other_ids: str) -> None:
+        """Blocks, and raises OSError. The file appears whole or not at all, and each id finds it."""
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)  # someone may have cleared it away
         self._room -= _on_disk(len(data))
         if self._room < 0:
             self._prune(self._size - self._size // _SLACK - _on_disk(len(data)))
             self._room = self._share
-        path = self._path / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{_name_for(request_id, upstreams_id)}.{owner}.json"
+        path = self._path / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{_name_for(request_id, *other_ids)}.{owner}.json"
         part = path.with_suffix(".part")
         try:
             with open(part, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -69,10 +69,10 @@ def _names(folder: Path) -> list[str]:
         return []
 
 
-def _name_for(request_id: str, upstreams_id: str | None) -> str:
+def _name_for(request_id: str, *other_ids: str) -> str:
     """Others choose the ids, so the name only hints at one, and hashes tell them apart."""
     hint = re.sub(r"[^\w-]", "_", request_id[:64], flags=re.ASCII)
-    return "-".join([hint, *map(_hash, filter(None, (upstreams_id, request_id)))])
+    return "-".join([hint, *map(_hash, (*other_ids, request_id))])
 
 
 def _hash(request_id: str) -> str:

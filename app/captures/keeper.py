@@ -39,8 +39,9 @@ class Keeper:
 
     def _write(self, generation: Generation, owner: str) -> None:
         summary = generation.summary
+        other_ids = filter(None, map(summary.get, ("upstream_request_id", "reply_id")))
         try:
-            self._folder.add(summary["id"], encode(generation, self._limit), owner, summary["upstream_request_id"])
+            self._folder.add(summary["id"], encode(generation, self._limit), owner, *other_ids)
         except OSError as error:
             self._complain(error.strerror or str(error))
         except (ValueError, RecursionError) as error:

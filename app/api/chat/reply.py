@@ -53,6 +53,7 @@ class Chat(Format):
 
     def whole(self, completion: Completion) -> Json:
         envelope = completion.envelope
+        self.reply_id = envelope.get("id")
         assembled = envelope.get("object") in (_CHUNK, "text_completion")
         if assembled:
             envelope["object"] = "chat.completion"
@@ -136,7 +137,8 @@ class Chat(Format):
 
     def _identify(self, envelope: Json) -> Json:
         """What every chunk of the stream has in common, also across upstream requests."""
-        self._identity = {"id": envelope.get("id") or new_id("chatcmpl-"), "object": _CHUNK}
+        self.reply_id = envelope.get("id") or new_id("chatcmpl-")
+        self._identity = {"id": self.reply_id, "object": _CHUNK}
         self._identity |= {"model": self._alias} if self._alias else {}
         return self._identity
 

@@ -36,7 +36,7 @@ class Messages(BlockFormat):
         super().__init__(body, settings, sealing=locker if dig(body, "thinking", "display") == "omitted" else None)
         translated = MessagesRequest(body, locker)
         self.request, self.ignored = translated.chat, translated.ignored
-        self._id = new_id("msg_")
+        self.reply_id = new_id("msg_")
         self._content: list[Json] = []
         self._has_broken_call = False
 
@@ -78,7 +78,7 @@ class Messages(BlockFormat):
         return self.emitted()
 
     def result(self) -> Json:
-        head = {"id": self._id, "type": "message", "role": "assistant", "model": self.model}
+        head = {"id": self.reply_id, "type": "message", "role": "assistant", "model": self.model}
         return head | {"content": self._content, **self._ending(), "usage": self._usage()}
 
     def opened(self, block: Block) -> None:

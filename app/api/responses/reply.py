@@ -50,8 +50,9 @@ class Responses(BlockFormat):
         self._as_summary = asked not in (None, "none")
         self._items: list[Json] = []
         self._sequence = 0
+        self.reply_id = new_id("resp_")
         self._head = {
-            "id": new_id("resp_"),
+            "id": self.reply_id,
             "object": "response",
             "created_at": int(time.time()),
             "parallel_tool_calls": body.get("parallel_tool_calls") is not False,

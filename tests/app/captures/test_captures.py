@@ -118,6 +118,17 @@ def test_the_id_that_an_upstream_gives_the_client_opens_the_capture_too(capturin
     assert [explain(folder, name)["content"] for name in ("ours", "theirs")] == ["Hi", "Hi"]
 
 
+@both_ways
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [(CHAT, {}), ("/v1/messages", {"messages": HELLO, "max_tokens": 99}), ("/v1/responses", {"input": "Hello"})],
+)
+def test_the_id_in_the_replys_body_opens_the_capture_too(capturing, folder, stream, route, fields):
+    reply = capturing().post(route, stream=stream, **fields)
+    only_file(folder)
+    assert explain(folder, re.search(r'"id":"(.+?)"', reply.text)[1])["id"] == reply.headers["x-request-id"]
+
+
 @pytest.mark.parametrize("route", [CHAT, "/v1/messages", "/v1/responses"])
 def test_capturing_changes_no_reply(start, capturing, upstream, folder, route):
     upstream.script = f"One two three.</think>Four five six.{CALL}"
