@@ -74,6 +74,7 @@ class PromptEnd(_Record):
     source: str = "none"
     ending: str = ""
     setting: str = ""
+    written: str = ""
 
 
 class Written(_Record):

@@ -65,6 +65,8 @@ class CallPart(NamedTuple):
 
     number: int
     fields: Json
+    #: In the last part of a call that the proxy has read: the kinds of flaw that it has forgiven.
+    repairs: tuple[str, ...] = ()
 
 
 def has_news(envelope: Json, choice: Json) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates.prefill import Prefill
+from ...templates.profile import Profile
 
 #: Characters of a prompt that are kept.
 PROMPT_ENDING = 4096
@@ -21,14 +22,19 @@ class Prompt:
     ending: str = ""
     #: Where nobody can render it: the key of the request's `PromptSetting`, under which its state is learned.
     setting: str = ""
+    #: The part of `ending` that the proxy wrote.
+    written: str = ""
 
     @classmethod
     def of(cls, text: str, dialect: Dialect | None, source: PromptSource) -> Self:
         return cls(*read_prompt(text, dialect), source, text[-PROMPT_ENDING:])
 
     @classmethod
-    def after(cls, prefill: Prefill, dialect: Dialect | None, text: str = "") -> Self:
-        return cls(prefill.state, dialect, "prefill", text[-PROMPT_ENDING:])
+    def after(cls, prefill: Prefill, profile: Profile, before: str) -> Self:
+        """`before` is what the template wrote, as far as that is known."""
+        written = prefill.text(before, profile)[-PROMPT_ENDING:]
+        ending = (before[-PROMPT_ENDING:] + written)[-PROMPT_ENDING:]
+        return cls(prefill.state, profile.dialect, "prefill", ending, written=written)
 
     @property
     def may_be_wrong(self) -> bool:

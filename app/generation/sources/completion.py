@@ -19,8 +19,8 @@ async def build(job: Job) -> UpstreamRequest | None:
     if not (text := await adapter.whole_prompt(job.lookups, job.body)):
         return None
     if prefill:
+        prompt = Prompt.after(prefill, profile, text)
         text += prefill.text(text, profile)
-        prompt = Prompt.after(prefill, profile.dialect, text)
     else:
         prompt = Prompt.of(text, profile.dialect, "upstream" if adapter.renders else "local")
     return with_additions(job, body | {"prompt": text}, Source.COMPLETION, COMPLETIONS, prompt)

@@ -11,4 +11,4 @@ async def build(job: Job) -> UpstreamRequest | None:
         return None  # only ids tell a special token from the same text, spelled out by the model
     if (body := await adapter.raw_request(job.lookups, job.body, reads_all_calls=job.reads_all_calls)) is None:
         return None
-    return with_additions(job, body, Source.RAW, echoes=adapter.traits.repeats_prefill)
+    return with_additions(job, body, Source.RAW, echoes=adapter.traits.repeats_prefill and not job.prefill)

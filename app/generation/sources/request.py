@@ -47,7 +47,10 @@ class Job:
     @property
     def prompt(self) -> Prompt | None:
         """How the prompt ends, where that is known without rendering it."""
-        return Prompt.after(self.prefill, self.plan.dialect) if self.prefill else self.plan.prompt
+        planned = self.plan.prompt
+        if self.prefill is None:
+            return planned
+        return Prompt.after(self.prefill, self.adapter.profile, planned.ending if planned else "")
 
     @property
     def noise(self) -> Noise:

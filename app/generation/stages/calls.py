@@ -52,7 +52,8 @@ class Calls(Stage):
 
     def _numbered(self, call: ReadCall | Json) -> Piece | None:
         number, fields = self._from_text(call) if isinstance(call, ReadCall) else self._from_server(call)
-        return None if number is None else Piece(CALL, "", CallPart(number, fields))
+        repairs = call.repairs if isinstance(call, ReadCall) else ()
+        return None if number is None else Piece(CALL, "", CallPart(number, fields, repairs))
 
     def _from_text(self, call: ReadCall) -> tuple[int | None, Json]:
         assert self._plan
