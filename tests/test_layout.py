@@ -1,6 +1,8 @@
 """The code keeps the shape that docs/architecture.md describes."""
 
 import ast
+from functools import cache
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 from support import ROOT
@@ -10,21 +12,53 @@ LAYERS = ["commands", "api", "captures", "generation", "planning", "memory", "mo
 LAYERS += ["templates", "parsers"]
 
 
-def layer_of(parts):
-    return next((LAYERS.index(part) for part in parts[:2] if part in LAYERS), None)
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_by(path):
+    """Every dotted name that the file imports, also in a function or for type checking alone."""
+    package = name_of(ROOT / "thinkproxy" / path.relative_to(ROOT).parent)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.removeprefix("thinkproxy.") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{source}.{alias.name}".removeprefix("thinkproxy.") for alias in node.names)
+
+
+@cache
+def import_graph():
+    """Each module of the product, with those that it imports."""
+    paths = {name_of(path): path for top in ("app", "templates", "parsers") for path in (ROOT / top).rglob("*.py")}
+
+    def module_of(name):
+        return name if name in paths else name.rpartition(".")[0]
+
+    return {name: set(map(module_of, imported_by(path))) & paths.keys() for name, path in paths.items()}
+
+
+def layer_of(module):
+    return next((LAYERS.index(part) for part in module.split(".")[:2] if part in LAYERS), None)
 
 
 def test_imports_run_downwards():
-    checked = 0
-    for path in (path for folder in ("app", "templates", "parsers") for path in (ROOT / folder).rglob("*.py")):
-        package = path.relative_to(ROOT).parent.parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level and (own := layer_of(package)) is not None:
-                target = resolve_name("." * node.level + (node.module or ""), ".".join(("root", *package)))
-                if (other := layer_of(target.split(".")[1:])) is not None:
-                    assert other >= own, f"{path} imports {target}"
-                    checked += 1
-    assert checked > 100
+    pairs = [(module, target) for module, targets in import_graph().items() for target in targets]
+    layered = [pair for pair in pairs if None not in map(layer_of, pair)]
+    assert len(layered) > 100
+    assert [(module, target) for module, target in layered if layer_of(target) < layer_of(module)] == []
+
+
+def test_imports_form_no_circle():
+    order = list(TopologicalSorter(import_graph()).static_order())  # its CycleError names the circle
+    assert order.index("parsers.splitter") < order.index("app.server")
+
+
+def test_no_test_imports_another():
+    imports = [(path.name, name) for path in (ROOT / "tests").rglob("*.py") for name in imported_by(path)]
+    assert ("test_layout.py", "support.ROOT") in imports
+    tests = {path.stem for path in (ROOT / "tests").rglob("test_*.py")} | {"conftest"}
+    assert [(file, name) for file, name in imports if tests.intersection(name.split("."))] == []
 
 
 def test_the_top_of_app_stays_small():
