@@ -83,13 +83,25 @@ def demo(
 
 @cli.command("inspect")
 def inspect_template(
-    template: Annotated[str, typer.Argument(help=Settings.model_fields["template"].description)],
+    template: Annotated[
+        str, typer.Argument(help=f"{Settings.model_fields['template'].description} Or a model of the config file.")
+    ],
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", envvar=f"{ENV_PREFIX}CONFIG", help="A config file, for its overrides."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The model whose overrides apply.", show_default="the one with this template"
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what the proxy learns from a chat template. Needs no server."""
     from .commands.inspect import inspect_template
 
-    inspect_template(template, as_json=as_json)
+    inspect_template(template, config, model, as_json=as_json)
 
 
 @cli.command()

@@ -3,6 +3,8 @@
 import asyncio
 import dataclasses
 import json
+import os
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -17,6 +19,7 @@ from ...templates.errors import RenderError, SourceError
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
 from ...templates.switches import Setting
+from ..config import Config, ModelConfig, load_config
 from ..errors import SetupError
 from ..jsonio import Json
 from ..logs import printable
@@ -25,22 +28,46 @@ _ENDING = 48
 _VISIBLE = str.maketrans({"\n": "↵", " ": "·", "\t": "→"})
 
 
-def inspect_template(source: str, *, as_json: bool) -> None:
+def inspect_template(source: str, config_file: Path | None, model: str | None, *, as_json: bool) -> None:
+    config = load_config(config_file)
+    if overrides := _overrides_named(source, config):
+        source = overrides.template or source
+    if model and not (overrides := _overrides_named(model, config)):
+        raise SetupError(f"--model: {config_file} has no such model." if config_file else "--model needs --config.")
     try:
-        report = asyncio.run(describe(Renderer(sources.load(source))))
+        template = Renderer(sources.load(source))
     except SourceError as error:
         raise SetupError(str(error)) from None
+    report = asyncio.run(describe(template, overrides or _overrides_with_template(source, config)))
     if as_json:
         print(json.dumps(report, indent=2))
     else:
         _show(report)
 
 
-async def describe(template: Renderer) -> Json:
-    profile = await template.profile()
+def _overrides_named(name: str, config: Config) -> ModelConfig | None:
+    """As in serving, an alias stands for its model, and a table's name may leave out the owner."""
+    name = config.aliases[name].model if name in config.aliases else name
+    return config.models.get(name) or config.models.get(name.rpartition("/")[2])
+
+
+def _overrides_with_template(source: str, config: Config) -> ModelConfig | None:
+    place = _place_of(source)
+    users = {name: model for name, model in config.models.items() if _place_of(model.template or "") == place}
+    if len(users) > 1:
+        raise SetupError(f"Several models have this template. Choose one with --model: {', '.join(users)}")
+    return next(iter(users.values()), None)
+
+
+def _place_of(source: str) -> str:
+    return source and os.path.realpath(os.path.expanduser(source))
+
+
+async def describe(template: Renderer, overrides: ModelConfig | None = None) -> Json:
+    overrides = overrides or ModelConfig()
+    profile = await template.profile(overrides.markers, overrides.call_syntax)
     dialect, switch = profile.dialect, profile.switch
-    cases: dict[str, Setting | None] = {"default": None} | ({"on": switch.on, "off": switch.off} if switch else {})
-    prompts = [await _prompt(template, profile, name, setting) for name, setting in cases.items()]
+    requests = _requests(profile, overrides.template_kwargs)
     return {
         "source": template.checkpoint.origin,
         "start": dialect.start if dialect else None,
@@ -53,7 +80,7 @@ async def describe(template: Renderer) -> Json:
         "call_syntax": _as_table(profile.calls) if profile.calls else None,
         "call_syntax_found_by": profile.calls_found_by or None,
         "call_example": write_calls(profile.calls, [("NAME", {"KEY": "VALUE"})]) if profile.calls else None,
-        "prompts": [*prompts, await _prompt(template, profile, "after a tool result", None, after_tool=True)],
+        "prompts": [await _prompt(template, profile, case, request) for case, request in requests.items()],
     }
 
 
@@ -67,14 +94,21 @@ def _spelled(setting: Setting) -> Json:
     return {"kwargs": dict(setting.kwargs)} if setting.kwargs else {"text": setting.text}
 
 
-async def _prompt(
-    template: Renderer, profile: Profile, case: str, setting: Setting | None, after_tool: bool = False
-) -> Json:
-    question = probes.user(f"Hello {setting.text}".strip() if setting else "Hello")
-    request: Json = {"messages": [question], "chat_template_kwargs": dict(setting.kwargs) if setting else {}}
-    if after_tool:
-        thought = {profile.history: ""} if profile.needs_thought_field and profile.history else {}
-        request |= {"messages": [question, *probes.tool_turn(probes.assistant("") | thought)], "tools": probes.TOOLS}
+def _requests(profile: Profile, default_kwargs: Json) -> dict[str, Json]:
+    """A request for each case that the report shows."""
+
+    def request(setting: Setting) -> Json:
+        question = probes.user(f"Hello {setting.text}".strip())
+        return {"messages": [question], "chat_template_kwargs": {**default_kwargs, **setting.kwargs}}
+
+    plain, switch = request(Setting(profile.default)), profile.switch
+    switched = {"on": request(switch.on), "off": request(switch.off)} if switch else {}
+    thought = {profile.history: ""} if profile.needs_thought_field and profile.history else {}
+    loop = [*plain["messages"], *probes.tool_turn(probes.assistant("") | thought)]
+    return {"default": plain, **switched, "after a tool result": plain | {"messages": loop, "tools": probes.TOOLS}}
+
+
+async def _prompt(template: Renderer, profile: Profile, case: str, request: Json) -> Json:
     try:
         prompt = await template.render_or_raise(request)
     except RenderError as error:

@@ -2,9 +2,14 @@
 
 import json
 import re
+from pathlib import Path
+
+import pytest
 
 from support import CALL, TEMPLATE, THINKPROXY, command, eventually, free_port, http, process, source_of
+from thinkproxy.app.commands.inspect import inspect_template
 from thinkproxy.app.config import Config
+from thinkproxy.app.errors import SetupError
 from thinkproxy.parsers.tool_calls import write_calls
 
 
@@ -70,3 +75,50 @@ def test_inspect_renders_a_tool_turn_for_a_template_that_needs_a_thought_in_it(w
     source = source_of().replace(loop, loop + check + "{{ raise_exception('no thought') }}{%- endif -%}")
     report = json.loads(command("inspect", write("t.jinja", source), "--json").stdout)
     assert report["prompts"][-1]["state"] == "open"
+
+
+OVERRIDES = """
+[models.planner]
+template = "t.jinja"
+start = "[PLAN]"
+end = "[/PLAN]"
+call_syntax = { shape = "json", call_start = "[CALL]", call_end = "[/CALL]" }
+
+[models.quick]
+template_kwargs = { enable_thinking = false }
+
+[aliases.fast]
+model = "acme/quick"
+"""
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_inspect_applies_the_config_files_markers_and_call_syntax(write, by_name):
+    template, config = write("t.jinja", source_of()), write("c.toml", OVERRIDES)
+    result = command("inspect", "planner" if by_name else template, "--json", env={"THINKPROXY_CONFIG": str(config)})
+    report = json.loads(result.stdout)
+    assert (report["start"], report["found_by"]) == ("[PLAN]", "config file")
+    assert (report["call_syntax"]["call_start"], report["call_syntax_found_by"]) == ("[CALL]", "config file")
+
+
+def test_inspect_applies_the_kwargs_of_the_model_that_an_alias_names(write):
+    result = command("inspect", TEMPLATE, "--json", "--config", write("c.toml", OVERRIDES), "--model", "fast")
+    assert [prompt["state"] for prompt in json.loads(result.stdout)["prompts"]] == [
+        "closed",
+        "open",
+        "closed",
+        "closed",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "model", "message"),
+    [
+        (OVERRIDES, "other", "c.toml has no such model"),
+        (OVERRIDES + '[models.twin]\ntemplate = "t.jinja"', None, "Choose one with --model: planner, twin"),
+        ("[models.m]\nstrat = 1", None, "Did you mean start?"),
+    ],
+)
+def test_inspect_says_why_it_cannot_use_the_config_file(write, text, model, message):
+    with pytest.raises(SetupError, match=re.escape(message)):
+        inspect_template(str(write("t.jinja", source_of())), Path(write("c.toml", text)), model, as_json=True)
