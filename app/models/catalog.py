@@ -7,9 +7,11 @@ from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import httpx
+
 from ...templates.sources import match_in
 from ..adapters import KINDS, Adapter, Card, Facts, Plain, cards_in, detect
-from ..jsonio import loads
+from ..jsonio import Json, loads
 from ..logs import log, request_id
 from ..settings import Settings
 from ..transport.general import GeneralTransport
@@ -26,6 +28,7 @@ _RECHECK = 3.0
 _WAIT_FOR_HEALTH = 0.3  # a slower answer counts from the next look on
 _POLL_UP, _POLL_DOWN = 5.0, 0.5
 _LASTING = (403, 500)  # a model list that is forbidden or broken may stay so, while chat works
+_BAD_GATEWAY = 502
 _UNLISTED, _MAX_UNLISTED = "\0", 16  # the keys of names that only a client has given, and how many are kept
 
 
@@ -226,6 +229,8 @@ class Catalog:
             # A key may be good for chat alone. With a template at hand, the probes will show whether it is.
             can_do_without = self.problem.needs_key and model.profile.rendered
             model.files_failure = model.files_failure or (None if can_do_without else self.problem)
+        elif self.problem and self.problem.status == _BAD_GATEWAY:
+            model.files_failure = self.problem  # the gateway's answers say nothing of the model
         before, failure = self._entries.get(key), model.files_failure
         if failure and before and not _is_quick_to_retry(failure):
             before.backoff.failed()
@@ -271,14 +276,14 @@ class Catalog:
     async def _list(self, lookups: Lookups) -> None:
         try:
             response = await lookups.fetch("GET", "/v1/models")
+            if (listing := _listing_in(response)) is None and self.cards:  # a gateway whose server is away
+                raise Unavailable(f"The upstream's model list is gone (status {response.status_code}).", _BAD_GATEWAY)
         except Unavailable as problem:
             if not (problem.slow or 400 <= problem.status <= 500):
                 self.doubt()
             self.problem, self._listed_at = problem, time.monotonic()
             return
-        self.problem, self._listed_at, listing = None, time.monotonic(), None
-        with contextlib.suppress(ValueError):
-            listing = loads(response.content)
+        self.problem, self._listed_at = None, time.monotonic()
         cards = {card.id: card for card in cards_in(listing)}
         kind = KINDS.get(self._settings.backend) or detect(list(cards.values()), response.headers.get("server", ""))
         if (cards, kind) != (self.cards, self.kind):
@@ -306,6 +311,13 @@ class Catalog:
         if self._said.get(topic) != line:
             self._said[topic] = line
             log.info("%s", line)
+
+
+def _listing_in(response: httpx.Response) -> Json | None:
+    with contextlib.suppress(ValueError):
+        if response.status_code == 200 and isinstance(listing := loads(response.content), dict):
+            return listing
+    return None
 
 
 def _is_quick_to_retry(failure: Unavailable | None) -> bool:

@@ -49,6 +49,11 @@ class Upstream:
         return self.catalog.is_away or self.catalog.health.is_bad
 
     @property
+    def may_have_any_model(self) -> bool:
+        """It has never named its models, since it was not reached or would not."""
+        return self.catalog.problem is not None and not self.names
+
+    @property
     def is_locked(self) -> bool:
         """It has refused to name its models."""
         return bool(self.catalog.problem and self.catalog.problem.needs_key and not self.names)
@@ -161,7 +166,7 @@ class Upstreams:
         unlisted = [upstream for upstream in self.all if not upstream.names]
         if name and await self._search(name, headers, unlisted):
             return name
-        may_be_hidden = name and self.several and any(upstream.is_locked for upstream in unlisted)
+        may_be_hidden = name and self.several and any(upstream.may_have_any_model for upstream in unlisted)
         return name if may_be_hidden else self._default
 
     def _unknown(self, name: str) -> ApiError:
@@ -170,8 +175,8 @@ class Upstreams:
         message = f"No upstream lists the model `{name[:200]}`. The models are: {named or 'none so far'}."
         if any(upstream.is_locked for upstream in self.all):
             message += f" A server that will not list its models may have it. Give the proxy its key: {_LOOKUP_KEY}."
-        elif any(upstream.catalog.problem and not upstream.names for upstream in self.all):
-            message += " A server that has not been reached yet may have it."
+        elif any(upstream.may_have_any_model for upstream in self.all):
+            message += " A server that has not been reached yet may have it. If not, make it an alias in --config."
             return ApiError(503, message, "upstream_unreachable", headers=[(b"retry-after", b"1")])
         else:
             message += " --default-model would answer for other names."

@@ -40,6 +40,14 @@ class Inspection(Encoder, Observer):
 
     async def run(self) -> None:
         """Raises ApiError while that can still be the reply."""
+        running = asyncio.create_task(self._run_turn(await self._prepare()))
+        try:
+            response = EventSourceResponse(self._writes(), sep="\n", shutdown_grace_period=_FAREWELL_SECONDS)
+            await self._client.respond_with(response)
+        finally:
+            running.cancel()
+
+    async def _prepare(self) -> Pipeline:
         plan, model = await self.turn.prepare(), self.turn.model
         self._emit(
             "plan",
@@ -48,23 +56,27 @@ class Inspection(Encoder, Observer):
             hidden=plan.hidden,
             ignored=plan.ignored,
         )
-        running = asyncio.create_task(self._run_turn(self.turn.pipeline_for(encoder=self, observer=self)))
-        try:
-            response = EventSourceResponse(self._writes(), sep="\n", shutdown_grace_period=_FAREWELL_SECONDS)
-            await self._client.respond_with(response)
-        finally:
-            running.cancel()
+        return self.turn.pipeline_for(encoder=self, observer=self)
 
     async def _run_turn(self, pipeline: Pipeline) -> None:
         try:
-            await self.send()  # the plan, before the upstream has said a word
-            await self.turn.run(pipeline, self)
+            pipeline = await self._run_on_some_replica(pipeline)
             self._emit("done", repairs=sorted({kind for choice in pipeline.choices for kind in choice.repairs}))
         except Exception as error:
             self.error = as_api_error(error)
             self._emit("error", status=self.error.status, message=self.error.message)
         await self.send()
         await self._outbox.put(None)
+
+    async def _run_on_some_replica(self, pipeline: Pipeline) -> Pipeline:
+        await self.send()  # the plan, before the upstream has said a word
+        try:
+            await self.turn.run(pipeline, self)
+        except ApiError as error:
+            if not self.turn.fall_back(error):
+                raise
+            return await self._run_on_some_replica(await self._prepare())
+        return pipeline
 
     async def _writes(self) -> AsyncIterator[bytes]:
         while (data := await self._outbox.get()) is not None:

@@ -2,17 +2,19 @@
 
 import pytest
 
-from support import CHAT, TEMPLATE, answers, eventually, proxy
+from support import CHAT, OFF, TEMPLATE, answers, eventually, proxy
 from support.rigs import standin
 from support.rigs.standin import Script
 
 EMBED = "/v1/embeddings"
 HELLO = [{"role": "user", "content": "Hi"}]
+ANSWER_FILED_AS_THOUGHT = {"index": 0, "message": {"reasoning_content": "Hi."}, "finish_reason": "stop"}
 BODIES = {
     CHAT: {},
     "/v1/responses": {"input": "Hi"},
     "/v1/messages": {"messages": HELLO, "max_tokens": 99},
     EMBED: {},
+    "/thinkproxy/inspect": {"messages": HELLO},
 }
 
 
@@ -22,7 +24,7 @@ def replicas(stack):
     for server, word in (first, "first"), (second, "second"):
         server.script = f"Hm.</think>{word}"
         server.routes[EMBED] = lambda _, word=word: (200, {"by": word})
-    client = stack.enter_context(proxy([first.url, second.url], template=TEMPLATE))
+    client = stack.enter_context(proxy([first.url, second.url], template=TEMPLATE, inspector=True))
     eventually(lambda: client.ask().content == "first")
     return first, second, client
 
@@ -39,7 +41,7 @@ def refuse(server, status):
     return refused
 
 
-@pytest.mark.parametrize(("route", "status"), list(zip(BODIES, (429, 503, 429, 503), strict=True)))
+@pytest.mark.parametrize(("route", "status"), list(zip(BODIES, (429, 503, 429, 503, 429), strict=True)))
 def test_a_busy_replica_gives_way_and_is_left_alone(replicas, route, status):
     first, _, client = replicas
     refused = refuse(first, status)
@@ -64,6 +66,24 @@ def test_a_generation_that_may_have_begun_is_not_repeated(replicas):
     refuse(first, 500)
     assert [client.post(route).status_code for route in (CHAT, EMBED)] == [500, 500]
     assert not second.chats
+
+
+@pytest.mark.parametrize("page", [(404, b"404 page not found"), (200, b"<h1>Back soon</h1>")], ids=["404", "200"])
+def test_a_gateway_that_has_lost_its_server_is_an_outage(upstream, start, page):
+    upstream.parser, upstream.script = "starts-inside", "Hi."
+    client = start()
+    ready = f"{client.url}/thinkproxy/ready"
+    assert client.ask(**OFF).fields == ("", "Hi.")
+    upstream.routes = dict.fromkeys(("/v1/models", CHAT), lambda _: page)
+    eventually(lambda: answers(ready, 503))
+    assert client.post().is_error
+
+    def shed_probes(got):
+        return (429, {}) if standin.is_probe(got.body) else (200, {"choices": [ANSWER_FILED_AS_THOUGHT]})
+
+    upstream.routes = {CHAT: shed_probes}
+    eventually(lambda: answers(ready))
+    assert client.ask(**OFF).fields == ("", "Hi.")
 
 
 def test_a_request_without_a_model_may_go_to_either(replicas):

@@ -91,11 +91,13 @@ def test_an_unknown_model_is_told_the_known_ones(server, front):
     eventually(lambda: client.post(model="new").status_code == 200)
 
 
-def test_a_server_that_starts_late(server, front):
-    client = front(late := nowhere(), server("two", "b"))
+@pytest.mark.parametrize("default_model", [None, "b"])
+def test_a_server_that_starts_late(server, front, default_model):
+    client = front(late := nowhere(), server("two", "b"), default_model=default_model)
     assert client.ask(model="b").content == "two"
-    waiting = client.post(model="a")
-    assert (waiting.status_code, "The models are: b." in waiting.text) == (503, True)
+    for route in CHAT, EMBED:
+        waiting = client.post(route, model="a")
+        assert (waiting.status_code, "The models are: b." in waiting.text) == (503, True)
     server("one", "a", port=int(late.rpartition(":")[2]))
     assert client.ask(model="a").content == "one"
 
