@@ -19,7 +19,7 @@ class Locker:
     def __init__(self, store: Store | None, sealer: Sealer, headers: Headers, end_user: bytes = b"") -> None:
         self._store, self._sealer, self._headers = store, sealer, headers
         self.has_store = store is not None
-        #: Thoughts are an end user's own. Responses are not, since a request to fetch or delete one names nobody.
+        #: Empty if the request names none, as one that fetches or deletes a response cannot.
         self.end_user = end_user
         #: The names under which this request has stored thoughts.
         self.kept_thoughts: list[str] = []
@@ -52,8 +52,7 @@ class Locker:
             return False
         given = zip(self._keys(shelf, entries), entries.values(), strict=True)
         sealed = {key: self._sealer.seal(value, key.encode()) for key, value in given}
-        end_user = self._sealer.digest(b"end user" + self._owner + self.end_user).hex()
-        return await self._store.put(sealed, Holder(self._owner.hex(), end_user, f"{end_user} {shelf}"))
+        return await self._store.put(sealed, Holder(self._owner.hex(), self.pseudonym, f"{self.pseudonym} {shelf}"))
 
     async def delete(self, shelf: Shelf, names: Sequence[str]) -> None:
         if self._store and names:
@@ -62,6 +61,11 @@ class Locker:
     def _keys(self, shelf: Shelf, names: Iterable[str]) -> list[str]:
         digests = (self._sealer.digest(self._owner + name.encode(errors="surrogatepass")) for name in names)
         return [f"{_KEY_PREFIX}{shelf}:{digest.hex()}" for digest in digests]
+
+    @cached_property
+    def pseudonym(self) -> str:
+        """A name for this end user of these keys."""
+        return self._sealer.digest(b"end user" + self._owner + self.end_user).hex()
 
     @cached_property
     def _owner(self) -> bytes:

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError
@@ -24,9 +25,8 @@ _CONNECTIONS = 16
 # Whatever the URL says: values are not text, and redis-py's own timeouts would count this worker's delays.
 _CONNECTION_OPTIONS = {"decode_responses": False, "socket_timeout": None, "socket_connect_timeout": None}
 _PROBED_KEY = "thinkproxy:1:probe"
-# One command each: the client's own work for a thousand commands would hold up the event loop.
-_GET = "local r = {} for i, key in ipairs(KEYS) do r[i] = redis.call('GETEX', key, 'EX', ARGV[1]) end return r"
-_PUT = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'EX', ARGV[1]) end"
+# Each operation is one script: the client's own work for a thousand commands would hold up the event loop.
+_SCRIPT = Path(__file__).with_suffix(".lua").read_text()
 _FAILURES = (RedisError, OSError)  # TimeoutError is an OSError
 
 
@@ -50,18 +50,21 @@ class RedisStore:
         self._redis = Redis.from_pool(pool)
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return list(await self._ask("EVAL", _GET, len(keys), *keys, self._ttl))
+        return list(await self._ask("get", keys))
 
     async def put(self, entries: Mapping[str, bytes], holder: Holder) -> bool:
-        """The server decides what gives way."""
         try:
-            await self._ask("EVAL", _PUT, len(entries), *entries, self._ttl, *entries.values())
+            is_stored = bool(await self._ask("put", entries, *holder, *entries.values()))
         except _Full:
             return False
-        return True
+        if not is_stored:
+            log.warning(
+                "%d bytes are not stored, since the store's maxmemory leaves no room", sum(map(len, entries.values()))
+            )
+        return is_stored
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._ask("DEL", *keys)
+        await self._ask("delete", keys)
 
     async def close(self) -> None:
         if self._probing:
@@ -69,11 +72,11 @@ class RedisStore:
         with contextlib.suppress(*_FAILURES):
             await asyncio.wait_for(self._redis.aclose(), _TIMEOUT_SECONDS)
 
-    async def _ask(self, *command: Any) -> Any:
+    async def _ask(self, operation: str, keys: Collection[str], *arguments: str | bytes) -> Any:
         if self._probing:
             raise StoreDown
         try:
-            return await self._execute(*command)
+            return await self._execute(operation, keys, *arguments)
         except OutOfMemoryError:  # it is up, and what it holds can still be read and deleted
             if not self._said_full:
                 log.warning("the store is full, so nothing new is kept. Set its maxmemory-policy to allkeys-lru")
@@ -86,11 +89,11 @@ class RedisStore:
                 self._probing = asyncio.create_task(self._probe())
             raise StoreDown from None
 
-    async def _execute(self, *command: Any) -> Any:
-        size = sum(len(part) for part in command if isinstance(part, bytes))
+    async def _execute(self, operation: str, keys: Collection[str], *arguments: str | bytes) -> Any:
+        command = "EVAL", _SCRIPT, len(keys), *keys, operation, self._ttl, *arguments
         reply = asyncio.ensure_future(self._redis.execute_command(*command))  # type: ignore[no-untyped-call]
         try:
-            await _wait_idly(reply, _TIMEOUT_SECONDS + size / _BYTES_PER_SECOND)
+            await _wait_idly(reply, _TIMEOUT_SECONDS + sum(map(len, arguments)) / _BYTES_PER_SECOND)
             return reply.result()
         finally:
             reply.cancel()
@@ -99,7 +102,7 @@ class RedisStore:
         """It asks as `get` does, because a server that is read-only or forbids scripts still answers a ping."""
         while True:
             with contextlib.suppress(*_FAILURES):
-                await self._execute("EVAL", _GET, 1, _PROBED_KEY, 1)
+                await self._execute("get", [_PROBED_KEY])
                 break
             await asyncio.sleep(_RETRY_SECONDS)
         self._probing = None

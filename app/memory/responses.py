@@ -5,6 +5,7 @@
     link ID       a response's input and output, the names of its thoughts, and some of the responses before it
 
 An item that has an entry of its own stands elsewhere as its id. So each text is held once, and goes with its response.
+An entry that was written for an end user says so in `end_user`, and is hidden from requests that name another.
 These entries are a stored format: see tests/stored/.
 """
 
@@ -118,10 +119,16 @@ class StoredResponses:
         return links
 
     async def _read(self, names: list[str]) -> list[Any]:
-        return [loads(data) if data else None for data in await self._locker.get(Shelf.RESPONSES, names)]
+        return [self._if_ours(loads(data)) if data else None for data in await self._locker.get(Shelf.RESPONSES, names)]
+
+    def _if_ours(self, entry: Any) -> Any:
+        end_user = entry.pop("end_user", None) if isinstance(entry, dict) else None
+        is_anothers = end_user and self._locker.end_user and end_user != self._locker.pseudonym
+        return None if is_anothers else entry
 
     async def _write(self, entries: Json) -> bool:
-        return await self._locker.put(Shelf.RESPONSES, {name: dumps(entry) for name, entry in entries.items()})
+        mark = {"end_user": self._locker.pseudonym} if self._locker.end_user else {}
+        return await self._locker.put(Shelf.RESPONSES, {name: dumps(entry | mark) for name, entry in entries.items()})
 
 
 def _nearest(ids: list[str], depth: int) -> list[str]:

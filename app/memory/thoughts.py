@@ -38,6 +38,11 @@ class PastCall(NamedTuple):
     name: Any
     arguments: Any
 
+    @property
+    def has_predictable_id(self) -> bool:
+        """Some models read the tool's name from it, as in `functions.weather:0`. Then every caller gets the same."""
+        return f"{self.name}" in f"{self.id}"
+
     def canonical(self) -> str:
         """The same for the same call, however a client has written its arguments again. The id is left out."""
         arguments = self.arguments or "{}"
@@ -105,7 +110,9 @@ class Thoughts:
         return {place: value for place, value in zip(names, found, strict=True) if value is not None}
 
     def _name(self, place: int, calls: list[PastCall]) -> str:
-        return self._for_end_user("thought", self._turn(place, calls))
+        could_be_anothers = not self._locker.end_user and all(call.has_predictable_id for call in calls)
+        all_seen = self._all_seen[place] if could_be_anothers else ""
+        return self._for_end_user("thought", all_seen + self._turn(place, calls))
 
     def _alias(self, place: int, calls: list[PastCall]) -> str:
         return self._for_end_user("alias", f"{self._all_seen[place]} {calls[0].canonical()}")

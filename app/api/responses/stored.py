@@ -12,7 +12,7 @@ from ..client_request import ClientRequest
 from ..translation import LostId, Untranslatable, need
 from .request import input_items
 
-_UNKNOWN = "is not stored for this key, or has expired"
+_UNKNOWN = "is not stored for this key and end user, or has expired"
 
 
 async def resolve_input(body: Json, stored: StoredResponses) -> tuple[list[Json], Chain]:

@@ -22,6 +22,7 @@ from thinkproxy.app.memory.thoughts import PastCall, Thoughts
 
 SEALER = Sealer("a secret")
 ANN, BOB = Holder("ann", "ann/", "ann//"), Holder("bob", "bob/", "bob//")
+LEDGER = "thinkproxy:1:ledger:"
 run = asyncio.run
 
 
@@ -61,7 +62,7 @@ def test_a_full_store_drops_the_least_recently_used():
     assert held(store, "abc") == ["a", "c"]
 
 
-@pytest.mark.parametrize(
+flooders = pytest.mark.parametrize(
     "flooder",
     [
         lambda _: BOB,
@@ -71,6 +72,9 @@ def test_a_full_store_drops_the_least_recently_used():
     ],
     ids=["another key", "a key with many end users", "another end user", "another shelf"],
 )
+
+
+@flooders
 @pytest.mark.parametrize("size", [1_000, 50_000])
 def test_whoever_holds_most_gives_way(flooder, size):
     store = LocalStore(size=100_000, ttl=60)
@@ -165,7 +169,7 @@ def test_replicas_share_a_valkey_that_learns_nothing(start, upstream, shared):
     reply = one.post(ROUTE, input="Weather?").json()
     for name in (names := shared.client.keys()):
         assert name.startswith(b"thinkproxy:1:")
-        assert b"Look" not in shared.client.get(name)
+        assert b"Look" not in shared.client.dump(name)
         assert 0 < shared.client.ttl(name) <= 500
         shared.client.expire(name, 100)
     send(two, [ASKED, *turn()])
@@ -175,6 +179,45 @@ def test_replicas_share_a_valkey_that_learns_nothing(start, upstream, shared):
     assert http.get(two.url + address).json() == reply
     assert http.get(start(store=shared.url, secret="theirs").url + address).status_code == 404
     assert (http.delete(two.url + address).status_code, http.get(one.url + address).status_code) == (200, 404)
+
+
+@pytest.fixture
+def small_valkey(shared):
+    """Gives a way to use a store that has room for about 2 MB, as a function of an operation and its arguments."""
+    shared.client.config_set("maxmemory", 5_000_000, "maxmemory-policy", "allkeys-lru")
+    with asyncio.Runner() as runner:
+        store = redis_store.RedisStore(shared.url, 60)
+        yield lambda operation, *arguments: runner.run(getattr(store, operation)(*arguments))
+        runner.run(store.close())
+
+
+@flooders
+def test_in_valkey_too_whoever_holds_most_gives_way(shared, small_valkey, flooder):
+    small_valkey("put", {"mine": bytes(20_000)}, ANN)
+    for number in range(120):
+        assert small_valkey("put", {str(number): bytes(50_000 - number)}, flooder(number))
+    assert not small_valkey("put", {"large": bytes(200_000)}, BOB)
+    assert list(map(bool, small_valkey("get", ["mine", "0", "119", "large"]))) == [True, False, True, False]
+    assert shared.client.info()["evicted_keys"] == 0
+
+
+def test_valkeys_ledger_forgets_what_is_gone(shared, small_valkey):
+    for name in "deleted", "expired", "kept", "kept":
+        small_valkey("put", {name: bytes(500)}, Holder(name, f"{name}/", f"{name}//"))
+    small_valkey("delete", ["deleted"])
+    shared.client.zadd(f"{LEDGER}expiry", {"expired": 1})
+    small_valkey("put", {"new": bytes(500)}, ANN)
+    assert shared.client.zrange(f"{LEDGER}all", 0, -1, withscores=True) == [(b"ann", 1500), (b"kept", 1500)]
+    assert shared.client.hget(f"{LEDGER}records", "total") == b"3000"
+
+
+@pytest.mark.parametrize("part", ["records", "expiry", "all", *BOB])
+def test_valkey_goes_on_when_it_has_evicted_part_of_the_ledger(shared, small_valkey, part):
+    for number in range(100):
+        assert small_valkey("put", {str(number): bytes(50_000)}, BOB)
+        if number == 10:
+            assert shared.client.delete(LEDGER + part)
+    assert all(small_valkey("get", ["97", "98", "99"]))
 
 
 def test_a_store_that_hangs_is_waited_for_once_and_then_found_again(shared, monkeypatch):
@@ -231,7 +274,8 @@ def test_a_full_store_still_gives_and_deletes_what_it_holds(upstream, shared):
     with proxy_process(upstream.url, "--template", TEMPLATE, "--store", shared.url, "--secret", "hush") as client:
         send(client, [ASKED])
         address = f"{client.url}{ROUTE}/{client.post(ROUTE, input='Hi').json()['id']}"
-        shared.client.config_set("maxmemory", 1)
+        shared.client.set("another program's", bytes(5_000_000))
+        shared.client.config_set("maxmemory", 5_000_000)
         for turns in 1, 2:
             send(client, [ASKED, *turn() * turns])
         assert thoughts_sent(upstream) == [THOUGHT, None]

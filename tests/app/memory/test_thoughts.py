@@ -64,8 +64,12 @@ def test_a_thought_crosses_no_key_model_or_conversation(client, upstream, change
     assert thoughts_sent(upstream) == [THOUGHT]
 
 
+def calls_in(reply):
+    return reply.json()["choices"][0]["message"]["tool_calls"]
+
+
 def returned(reply):
-    [call] = reply.json()["choices"][0]["message"]["tool_calls"]
+    [call] = calls_in(reply)
     return turn(call["id"])
 
 
@@ -138,29 +142,48 @@ def test_a_seal_that_does_not_open_is_named(start, upstream, stream):
 
 
 def test_equal_conversations_are_told_apart_by_their_call_ids(client, upstream):
-    for name in "AB":
-        call = {"index": 0, "id": name, "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
-        ending = {"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
-        upstream.script = raw_replies.raw_reply({"delta": {"content": f"Plan {name}.</think>"}}, ending)
-        send(client, [ASKED], stream=True)
+    said = {}
+    for thought in "Plan A.", "Plan B.":
+        upstream.script = f"{thought}</think>{CALL}"  # the server says call_0 each time
+        said[thought] = returned(send(client, [ASKED]))
     upstream.script = "</think>Wet."
-    for name in "AB":
-        send(client, [ASKED, *turn(name)])
-        assert thoughts_sent(upstream) == [f"Plan {name}."]
-
-
-@both_ways
-def test_replies_with_the_same_ids_and_first_call_are_told_apart_by_their_other_calls(client, upstream, stream):
-    def calls_for(city):
-        return [turn()[0]["tool_calls"][0], turn("call_1", json.dumps({"city": city}))[0]["tool_calls"][0]]
-
-    for city in "Rome", "Bern":
-        upstream.script = f"And {city}.</think>{CALL}{CALL.replace('Oslo', city)}"
-        send(client, [ASKED], stream=stream)
-    upstream.script = "</think>Wet."
-    for calls, thought in (calls_for("Rome"), "And Rome."), (calls_for("Bern")[::-1], "And Bern."):
-        send(client, [ASKED, *turn(tool_calls=calls)])
+    for thought, messages in said.items():
+        send(client, [ASKED, *messages])
         assert thoughts_sent(upstream) == [thought]
+
+
+def test_ids_that_every_caller_gets_prove_nothing(client, upstream):
+    said = turn("functions.weather:0")
+    ending = {"delta": {"tool_calls": said[0]["tool_calls"]}, "finish_reason": "tool_calls"}
+    for name in "Ann", "Bob":
+        upstream.script = raw_replies.raw_reply({"delta": {"content": f"For {name}.</think>"}}, ending)
+        assert "functions.weather:0" in send(client, [ASKED], stream=True, chat_template_kwargs={"name": name}).text
+    upstream.script = "</think>Wet."
+    for name, thought in ("Ann", "For Ann."), ("Bob", "For Bob."), ("Eve", None):
+        send(client, [ASKED, *said], chat_template_kwargs={"name": name})
+        assert thoughts_sent(upstream) == [thought]
+
+
+def test_a_stored_response_is_hidden_from_the_keys_other_end_users(client, upstream):
+    def post(user, **fields):
+        return client.post("/v1/responses", **{"input": [ASKED], "user": user} | fields)
+
+    anns = post("ann").json()
+    unnamed = post(None, previous_response_id=anns["id"]).json()
+    for fields in (
+        {"previous_response_id": anns["id"]},
+        {"previous_response_id": unnamed["id"]},
+        {"input": [ASKED, {"type": "item_reference", "id": anns["output"][0]["id"]}, ASKED]},
+    ):
+        assert [post(user, **fields).status_code for user in ("bob", "ann", None)] == [400, 200, 200]
+    assert http.get(f"{client.url}/v1/responses/{anns['id']}").json() == anns
+
+
+def test_parallel_calls_may_come_back_in_another_order(client, upstream):
+    upstream.script += CALL.replace("Oslo", "Rome")
+    calls = calls_in(send(client, [ASKED]))
+    send(client, [ASKED, *turn(tool_calls=calls[::-1])])
+    assert thoughts_sent(upstream) == [THOUGHT]
 
 
 def test_parallel_calls_that_a_client_takes_apart_get_their_thought_once(client, upstream):
