@@ -18,8 +18,10 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 BENCH = [sys.executable, str(Path(__file__).with_name("relay.py"))]
+UPSTREAM = [sys.executable, str(Path(__file__).with_name("upstream.py"))]
 SCENARIOS = ("paced", "burst", "small", "large")
 LIGHTER = {  # for LiteLLM, which cannot keep up
     "paced": ["--streams=25", "--requests=25"],
@@ -85,8 +87,8 @@ def command(name: str, port: int, upstream: int, folder: Path, args: argparse.Na
 
 
 @contextlib.contextmanager
-def running(argv: list[str], port: int) -> Iterator[int]:
-    child = subprocess.Popen(argv, env=os.environ | QUIET, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+def running(argv: list[str], port: int, log: IO[bytes] | int = subprocess.DEVNULL) -> Iterator[int]:
+    child = subprocess.Popen(argv, env=os.environ | QUIET, stdout=subprocess.DEVNULL, stderr=log)
     probe = urllib.request.Request(
         f"http://127.0.0.1:{port}/v1/models", headers={"Authorization": "Bearer sk-relaybench"}
     )
@@ -106,6 +108,14 @@ def running(argv: list[str], port: int) -> Iterator[int]:
         child.wait(30)
 
 
+@contextlib.contextmanager
+def scripted(*flags: str) -> Iterator[str]:
+    """The URL of a scripted upstream."""
+    port = free_port()
+    with running([*UPSTREAM, "--port", str(port), *flags], port):
+        yield f"http://127.0.0.1:{port}"
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--proxy", default="thinkproxy", help="the command under test")
     parser.add_argument("--servers", type=Path, default=Path.home() / ".cache/thinkproxy-servers")
@@ -122,7 +132,7 @@ def main() -> None:
     runs: dict[str, dict[str, list[dict[str, float]]]] = {name: {s: [] for s in SCENARIOS} for name in args.only}
     with contextlib.ExitStack() as stack:
         folder, upstream = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
-        stack.enter_context(running([*BENCH, "upstream", "--port", str(upstream)], upstream))
+        stack.enter_context(running([*UPSTREAM, "--port", str(upstream)], upstream))
         ports = {name: free_port() for name in runs}
         pids = {
             name: stack.enter_context(running(command(name, port, upstream, folder, args), port))
@@ -131,7 +141,7 @@ def main() -> None:
         for scenario in ("small", *SCENARIOS * args.rounds):  # the first pass warms up
             for name, port in ports.items():
                 extra = {"thinkproxy": ["--split"], "litellm": LIGHTER[scenario]}.get(name, [])
-                load = [*BENCH, "load", f"http://127.0.0.1:{port}", scenario, "--pid", str(pids[name]), *extra]
+                load = [*BENCH, f"http://127.0.0.1:{port}", scenario, "--pid", str(pids[name]), *extra]
                 runs[name][scenario].append(json.loads(subprocess.run(load, stdout=subprocess.PIPE, check=True).stdout))
 
     medians = {

@@ -10,7 +10,7 @@ import sys
 import time
 
 import httpx
-from compare import BENCH, free_port, running
+from compare import scripted
 from conversations import ROUTES, TEMPLATE, TESTS
 from scaling import proxy
 
@@ -47,13 +47,12 @@ def report(name: str, command: str, upstream: str, *flags: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--proxy", default="thinkproxy", help="the command under test")
-    command, port = parser.parse_args().proxy, free_port()
+    command = parser.parse_args().proxy
     sys.path.append(str(TESTS))
     from support.rigs import llama
 
     print("|Direct + added, ms|1 kB|400 kB|\n|-|-|-|")
-    with running([*BENCH, "upstream", "--port", str(port)], port):
-        upstream = f"http://127.0.0.1:{port}"
+    with scripted() as upstream:
         report("the prompt comes with the reply", command, upstream)
         report("local rendering", command, upstream, "--backend=trtllm-serve", f"--template={TEMPLATE}")
     script = {"[[think]]": f"{FIRST_WORD} So.</think>Yes."}

@@ -21,7 +21,7 @@ from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 
 import httpx
-from compare import BENCH, free_port, running
+from compare import BENCH, free_port, running, scripted
 from conversations import RESULT, ROUTES, TEMPLATE, Json, tool_loop
 from relay import usage
 
@@ -85,7 +85,7 @@ def megabytes(pid: int, field: str) -> float:
 
 def relayed(scenario: str, knob: str, url: str, pid: int, size: int, **options: int) -> float:
     flags = [f"--{name}={value}" for name, value in (options | {knob: size}).items()]
-    command = [*BENCH, "load", url, scenario, "--split", "--pid", str(pid), "--timeout=300", *flags]
+    command = [*BENCH, url, scenario, "--split", "--pid", str(pid), "--timeout=300", *flags]
     result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     return float(result["cpu_us"] * result["units"] / 1e6)
 
@@ -163,13 +163,6 @@ async def soak(url: str, pid: int) -> None:
             print(f"|{done * SOAK_CLIENTS:,}|{megabytes(pid, 'VmRSS'):.0f}|{files}|", flush=True)
 
 
-@contextlib.contextmanager
-def scripted(model: str) -> Iterator[str]:
-    port = free_port()
-    with running([*BENCH, "upstream", "--port", str(port), "--model", model], port):
-        yield f"http://127.0.0.1:{port}"
-
-
 def measure(load: Load, url: str, pid: int, size: int) -> str:
     with neighbour(url) as gap:
         idle, seconds = megabytes(pid, "VmRSS"), load(url, pid, size)
@@ -183,7 +176,7 @@ def main() -> None:
     args = parser.parse_args()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 1 << 16), hard))
-    with scripted("bench") as upstream, scripted("neighbour") as neighbours:
+    with scripted() as upstream, scripted("--model=neighbour") as neighbours:
         print("|Load|Size|CPU, s|Peak memory above idle, MB|Longest gap in a neighbour, ms|\n|-|-|-|-|-|")
         for name, load, usual, flags in (row for row in GROWTH if args.only in row[0]):
             for size in usual, usual * 10:
