@@ -1,7 +1,7 @@
 """Notice a thought that has fallen into exact repetition.
 
 A loop is one passage, repeated without a difference up to the text's end. Only the last `WINDOW` characters are
-kept, and they are looked at once in `STRIDE`, so the cost per token is bounded.
+kept, and they are looked at no more than once in `STRIDE`, so the cost per token is bounded.
 """
 
 import re
@@ -13,6 +13,8 @@ WINDOW = 16_384
 STRIDE = 256
 
 _ANCHOR = 64  # characters at the text's end that are searched for earlier in it
+# After words that are new, no loop can be complete sooner, since they would be part of it.
+_LONG_STRIDE = MIN_SPAN - MIN_SPAN // MIN_REPEATS - _ANCHOR
 _MAX_PERIODS = 16  # that are tried in one look
 _LETTER = re.compile(r"[^\W\d_]")
 _DATA_LINE = re.compile(r"\n(?:[ \t]{2}|\t|\||[-*+] |\d+[.)] )|[{};\[\]]\n")
@@ -22,25 +24,23 @@ class LoopWatch:
     def __init__(self) -> None:
         self._text = ""
         self._new: list[str] = []
-        self._unseen = 0
+        #: In characters.
+        self.until_next_look = STRIDE
         self._in_fence = False
         self._ticks = ""  # backticks at the very end, which may yet become a fence
-
-    @property
-    def until_next_look(self) -> int:
-        """In characters."""
-        return STRIDE - self._unseen
 
     def feed(self, text: str) -> bool:
         """Whether the text so far ends in a loop."""
         self._new.append(text)
-        self._unseen += len(text)
-        if self._unseen < STRIDE:
+        self.until_next_look -= len(text)
+        if self.until_next_look > 0:
             return False
-        new, self._new, self._unseen = "".join(self._new), [], 0
+        new, self._new = "".join(self._new), []
         self._text = (self._text + new)[-WINDOW:]
         self._count_fences(new)
-        return self._ends_in_loop()
+        has_recurred = self._text[-_ANCHOR:] in self._text[:-1]
+        self.until_next_look = STRIDE if has_recurred else _LONG_STRIDE
+        return has_recurred and self._ends_in_loop()
 
     def _count_fences(self, new: str) -> None:
         *fenced, rest = (self._ticks + new).split("```")

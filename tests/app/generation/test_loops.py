@@ -24,6 +24,14 @@ def test_prose_that_repeats_is_noticed_soon(passage, size):
     assert span <= noticed_at("First, the facts. " + passage * 2000, size) <= span + 18 + STRIDE + size
 
 
+@pytest.mark.parametrize("period", [20, MIN_SPAN // 4, 600])
+def test_a_loop_is_noticed_as_soon_wherever_it_begins(period):
+    prose = "".join(random.Random(2).choices("abcdefgh ", k=2000))
+    passage, span = prose[-period:], max(MIN_SPAN, 4 * period)
+    for lead in range(0, 1400, 37):
+        assert noticed_at(prose[:lead] + passage * 200) <= lead + span + STRIDE + 5
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -167,8 +167,8 @@ def counted_stream(rng, source, counts_key):
         entry |= {"token_ids": [WORDS.index(text)]} if source == "tokens" else {}
         usage = {"prompt_tokens": 9, "completion_tokens": made, "total_tokens": 9 + made}
         counts = usage if counts_key == "usage" else {"prompt_n": 9, "predicted_n": made, "predicted_ms": made / 7}
-        event = {"id": "x", "choices": [entry | {"finish_reason": None if text else "stop"}], counts_key: counts}
-        chunks.append(b"data: %b\n\n" % json.dumps(event).encode())
+        event = {"id": "x", "choices": [entry | {"finish_reason": None if text else "stop"}]}
+        chunks.append(b"data: %b\n\n" % json.dumps(event | ({counts_key: counts} if counts_key else {})).encode())
     return [*chunks, DONE]
 
 
@@ -179,15 +179,18 @@ def counted_stream(rng, source, counts_key):
         ({"thinking_token_budget": 300}, {}),
         ({"stop": "Never", "include_reasoning": False}, {}),
         ({}, {"break_loops": True}),
+        ({"tools": TOOLS}, {}),
     ],
-    ids=["stop strings", "budget", "hiding", "loops"],
+    ids=["stop strings", "budget", "hiding", "loops", "tools"],
 )
 @pytest.mark.parametrize("source", ["raw", "tokens", "completion", "fields"])
 def test_no_feature_or_source_turns_the_fast_path_off(source, fields, options, short_ways, monkeypatch):
     server = {"raw": "llama-server", "tokens": "vllm", "completion": "trtllm-serve", "fields": "sglang"}[source]
     samples = (ParserSample(PromptState.OPEN, False, True),)
     model = model_of(server=server, can=(*CONTINUING, *EXACT[:1] * (source == "tokens")), parser_samples=samples)
-    model.adapter = model.adapter.knowing({"parses": True, Ability.GIVES_RAW_TEXT: False})
+    model.adapter = model.adapter.knowing(
+        {"parses": True, Ability.GIVES_RAW_TEXT: False, Ability.PARSES_CALLS: source != "raw"}
+    )
     model.adapter.spelling.texts.update(enumerate(WORDS))
     body = HELLO | fields | {"stream_options": {"include_usage": True}}
     reading, rng = pipeline_for(body, model=model, **options)[0].readers[0].reading, random.Random(22)
