@@ -62,6 +62,7 @@ class ModelConfig(_Table):
     answer_end: str | None = None
     reopens: bool = False
     tool_calls: Literal["auto", "server"] | None = None
+    strict_tools: bool | None = None
     call_syntax: Annotated[CallSyntax, PlainValidator(_call_syntax)] | None = None
 
     @property

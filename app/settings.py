@@ -65,6 +65,7 @@ class Settings(BaseSettings):
     tool_calls: Literal["auto", "server"] = _option(
         "auto", "auto|server", "Reasoning", "Read tool calls from the model's text, or leave them to the server."
     )
+    strict_tools: bool = _option(False, "", "Reasoning", "Bind every tool's calls to its schema, as `strict` does.")
 
     store: str = _option(
         "memory", "STORE", "Memory", "For thoughts and stored responses: memory, off or a redis:// URL.", repr=False

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from ...parsers import PromptState
 from ...parsers.noise import Noise
 from ...parsers.rejoin import ServerSplit
+from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.history import PART
 from ...templates.messages import sketch
@@ -67,6 +68,16 @@ class Adapter:
     def has_own_switch(self) -> bool:
         """The server turns thinking on and off, and takes an effort, whatever a local template shows."""
         return False
+
+    @property
+    def delays_own_grammar(self) -> bool:
+        """Whether the proxy's grammar binds only after the thought."""
+        return self.traits.parser_delays_grammars and bool(self.facts.parses)
+
+    @property
+    def binds_strict_calls(self) -> bool:
+        """Whether its tool parser, where it has one, brings a grammar for `strict`."""
+        return self.facts.may(Ability.ENFORCES_GRAMMARS)
 
     @cached_property
     def noise(self) -> Mapping[bool, Noise]:
@@ -172,6 +183,10 @@ class Adapter:
         """For /v1/completions: the very prompt that the chat route would give the model."""
         return await self.render(lookups, body)
 
+    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+        """`body` may also be for /v1/completions. None if the server would not apply the grammar to it."""
+        return body | {"response_format": {"type": "structural_tag", "format": grammar.format}}
+
     def can_continue(self, body: Json) -> bool:
         """Whether anything in this request rules out continuing its turn."""
         return True
@@ -198,7 +213,7 @@ class Adapter:
         return self.traits.thought_part if self.profile.history == PART else self.profile.history
 
     def delays_grammar(self, body: Json) -> bool:
-        """Whether a constraint binds only after the thought."""
+        """Whether the client's constraint binds only after the thought."""
         return bool(self.facts.parses)
 
     def enforce_tool_choice(self, body: Json) -> None:

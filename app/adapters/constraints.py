@@ -5,6 +5,7 @@ from typing import Any
 
 from ...parsers.dialects import WELL_KNOWN
 from ...parsers.splitter import Constraint
+from ...parsers.tool_calls.grammars import ANY_OBJECT, Binding
 from ..jsonio import Json, dig, dumps, loads
 
 GUIDED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
@@ -36,6 +37,29 @@ def constraint_of(body: Json) -> Constraint | None:
 def has_grammar(body: Json) -> bool:
     """Unlike `constraint_of`, this counts a structural tag that leaves text free."""
     return bool(constraint_of(body) or _structural_tag(body))
+
+
+def as_binding(body: Json) -> Binding | None:
+    """The answer's format, for the proxy's own grammar. None if only the server can read it."""
+    if not has_grammar(body):
+        return Binding()
+    given = [(name, body[name]) for name in FIELDS if body.get(name) is not None]
+    if isinstance(structured := body.get("structured_outputs"), dict) and len(given) == 1:
+        given = [(name, value) for name, value in structured.items() if value]
+    match given:
+        case [("response_format", {"type": "json_schema", "json_schema": {"schema": dict(schema)}})]:
+            return Binding(schema=dumps(schema))
+        case [("response_format", {"type": "json" | "json_object", "schema": dict(schema)})]:
+            return Binding(schema=dumps(schema))
+        case [("json" | "json_schema" | "guided_json", dict(schema))]:
+            return Binding(schema=dumps(schema))
+        case [("response_format", {"type": "json_object"}) | ("json_object", True)]:
+            return Binding(schema=ANY_OBJECT)
+        case [("regex" | "guided_regex", str(pattern))]:
+            return Binding(regex=pattern)
+        case [("choice" | "guided_choice", list(texts))] if all(isinstance(text, str) for text in texts):
+            return Binding(choices=tuple(texts))
+    return None
 
 
 def _structural_tag(body: Json) -> Any:

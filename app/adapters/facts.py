@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from ...parsers import Dialect, PromptState
+from ...parsers.tool_calls.grammars import Engine
 from ...templates.history import INLINE
 from ...templates.probes import EFFORTS
 from ...templates.profile import Profile
@@ -39,6 +40,7 @@ class Advice:
     parser_off: str = "switch the server's reasoning parser off"
     keep_markers: str = "make the server keep special tokens"
     tools_on: str = "switch on the server's tool calling for this model"
+    grammars_on: str = "use a server that takes grammars: vLLM, SGLang, llama-server or trtllm-serve"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +85,9 @@ class Traits:
     serves_one_at_a_time: bool = False
     #: How a thought reaches a template that reads it from a content part.
     thought_part: str = INLINE
+    grammar_engine: Engine = "xgrammar"
+    #: Its reasoning parser holds any grammar back until the thought has ended, the proxy's own too.
+    parser_delays_grammars: bool = False
     advice: Advice = Advice()
 
 
@@ -97,6 +102,7 @@ class Ability(StrEnum):
     GIVES_TOKEN_IDS = "gives the ids of the tokens beside its own parse"
     PARSES_CALLS = "parses tool calls"
     PARSES_CALLS_ALWAYS = "takes calls out of the text also without tools"
+    ENFORCES_GRAMMARS = "keeps the model to a grammar of the proxy's"
     BINDS_EVERY_CALL = "has a grammar also for calls that are neither strict nor forced"
     HIDES_UNCALLABLE_TOOLS = "leaves the tools out of the prompt under tool_choice none"
     FORCES_A_CALL = "enforces tool_choice required"

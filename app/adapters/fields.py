@@ -43,8 +43,8 @@ def forces_call(body: Json) -> bool:
     return bool(body.get("tools")) and (choice == "required" or dig(choice, "type") == "function")
 
 
-def has_strict_tool(body: Json) -> bool:
-    return any(dig(tool, "function", "strict") is True for tool in body["tools"])
+def has_strict_tool(tools: list[Json]) -> bool:
+    return any(dig(tool, "function", "strict") is True for tool in tools)
 
 
 def max_tokens_of(body: Json) -> int | None:

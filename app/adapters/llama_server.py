@@ -7,6 +7,7 @@ from urllib.parse import quote
 from ...parsers import PromptState
 from ...parsers.rejoin import ServerSplit
 from ...parsers.tool_calls import write_calls
+from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
@@ -18,7 +19,7 @@ from ..transport.lookups import Lookups, Unavailable
 from . import fields, special_tokens
 from .base import Adapter, text_at, token_list
 from .facts import Ability, Advice, Findings, Traits
-from .probes import COMMON, prompt_state, reasoning_parser, routes, tool_parser
+from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 _READ_BY_CHAT_ALONE = ("echo", "thinking_budget_tokens")
@@ -105,6 +106,7 @@ class LlamaServer(Adapter):
         parser_is_optional=True,
         hides_stop_string=True,
         thought_part="reasoning_content",
+        grammar_engine="llama.cpp",
         advice=Advice(
             parser_off="start llama-server with --chat-template-file and a template that it recognises",
             keep_markers="start llama-server with --special",
@@ -115,6 +117,7 @@ class LlamaServer(Adapter):
     later_probes = COMMON | {
         Ability.PARSES_CALLS: _tool_parser,
         Ability.CONTINUES: _continues,
+        Ability.ENFORCES_GRAMMARS: grammars.is_accepted,
     }
 
     async def identity(self, lookups: Lookups) -> object:
@@ -162,6 +165,10 @@ class LlamaServer(Adapter):
         markers = [*special_tokens.markers_of(self.profile, with_calls=bool(body.get("tools"))), *ends]
         preserved = sorted({tag for marker in markers for tag in tags_in(marker)})
         return completion | {"stop": fields.stop_strings(body) + ends, "preserved_tokens": preserved}
+
+    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+        """The chat route refuses one beside its own grammar for calls."""
+        return None if fields.offers_tools(body) else body | {"grammar": grammar.text}
 
     def can_continue(self, body: Json) -> bool:
         return not body.get("echo")  # it would repeat our markers too

@@ -42,6 +42,10 @@ class Ollama(Plain):
     def has_own_switch(self) -> bool:
         return bool(self.facts.parses)
 
+    @property
+    def binds_strict_calls(self) -> bool:
+        return False
+
     def split_of(self, body: Json, prefill: Prefill | None = None) -> ServerSplit:
         return ServerSplit(splits_open=self.facts.parses is not False)
 

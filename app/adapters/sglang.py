@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ...parsers import PromptState
+from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.messages import has_media, sketch
 from ...templates.prefill import Prefill
@@ -12,7 +13,7 @@ from ..transport.lookups import Lookups
 from . import constraints, continuation, fields
 from .base import Adapter, text_at, token_list
 from .facts import Ability, Advice, Findings, Traits
-from .probes import COMMON, prompt_state, reasoning_parser, routes, tool_parser
+from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
 
 # These parsers work on token ids. Unseparated, they merge thought and answer with no marker between.
 _LOSES_MARKERS = re.compile("deepseek.?v4|inkling|ergo", re.I)
@@ -64,13 +65,15 @@ class SGLang(Adapter):
         continuation_fields={"continue_final_message": True},
         stop_key="matched_stop",
         reads_effort=True,
+        parser_delays_grammars=True,
         advice=Advice(
             parser_off="start SGLang without --reasoning-parser",
             tools_on="start SGLang with the --tool-call-parser for this model",
+            grammars_on="use SGLang 0.5.4 or later, with --grammar-backend xgrammar",
         ),
     )
     first_probes = (_flags, routes.tokenizes, _parser, _token_ids, prompt_state.of_usual_settings)
-    later_probes = COMMON | {Ability.TAKES_TOKEN_IDS: _token_ids}
+    later_probes = COMMON | {Ability.TAKES_TOKEN_IDS: _token_ids, Ability.ENFORCES_GRAMMARS: grammars.is_accepted}
 
     async def _render(self, lookups: Lookups, request: Json) -> str | None:
         if not (tokens := await self._tokens(lookups, request)):
@@ -103,6 +106,10 @@ class SGLang(Adapter):
     def parsed_request(self, body: Json) -> Json:
         """Or the tool parser would take a call that is drafted in the thought."""
         return body | {"separate_reasoning": True}
+
+    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+        """The parsers that work on token ids have a renderer of their own, which reads `response_format`."""
+        return super().with_grammar(body, grammar) if self.facts.may(Ability.GIVES_RAW_TEXT) else None
 
     async def continued(self, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """After a closed thought a grammar must bind at once. Only a prompt in token ids lets us say so."""

@@ -12,7 +12,7 @@ from ..transport.lookups import CHAT, Lookups
 from . import constraints, fields
 from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
-from .probes import COMMON, prompt_state, reasoning_parser, rendering
+from .probes import COMMON, grammars, prompt_state, reasoning_parser, rendering
 
 _INTO_A_THOUGHT = 4  # tokens
 _TOKENIZE = "/_internal/tokenize"
@@ -91,10 +91,11 @@ class TrtllmServe(Adapter):
         advice=Advice(
             parser_off="start trtllm-serve without --reasoning_parser",
             tools_on="start trtllm-serve with the --tool_parser for this model",
+            grammars_on="start trtllm-serve with `guided_decoding_backend: xgrammar` in --extra_llm_api_options",
         ),
     )
     first_probes = (_tokenizes, _parser, _budget, _renders_alike, prompt_state.of_usual_settings)
-    later_probes = COMMON | {Ability.CONTINUES: _renders_alike}
+    later_probes = COMMON | {Ability.CONTINUES: _renders_alike, Ability.ENFORCES_GRAMMARS: grammars.is_enforced}
     assumed = Adapter.assumed | {Ability.READS_GUIDED_FIELDS}  # enough to refuse them
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
@@ -143,8 +144,9 @@ class TrtllmServe(Adapter):
         return "reasoning" if _is_harmony(self) else super().history_form()
 
     def _takes_token_ids(self, body: Json) -> bool:
-        """With a parser, a grammar on the chat route would force another thought."""
-        forces_thought = self.facts.parses and constraints.constraint_of(body)
+        """With a parser, the chat route puts another thought before any grammar but a structural tag."""
+        is_wrapped = constraints.constraint_of(body) and dig(body, "response_format", "type") != "structural_tag"
+        forces_thought = self.facts.parses and is_wrapped
         return self.facts.can(Ability.RENDERS_ALIKE) and self.counts_tokens and not forces_thought
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from ...parsers.dialects import WELL_KNOWN
+from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.history import PART
 from ...templates.messages import has_media, sketch
@@ -11,9 +12,10 @@ from ...templates.prefill import Prefill
 from ...templates.sources import Checkpoint
 from ..jsonio import Json, dig
 from ..transport.lookups import COMPLETIONS, Lookups, Unavailable
+from . import fields
 from .base import Adapter, text_at, token_list
 from .facts import Ability, Advice, Findings, Traits
-from .probes import COMMON, prompt_state, reasoning_parser, routes, tool_parser
+from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
 from .spelling import SEPARATOR, separated, split_runs
 
 # Some tokenizers tidy the spaces before punctuation when they decode, which a stream's text must not.
@@ -98,9 +100,11 @@ class Vllm(Adapter):
         spaces_special_tokens=True,
         hides_limit=True,
         thought_part=PART,
+        parser_delays_grammars=True,
         advice=Advice(
             parser_off="start vLLM without --reasoning-parser",
             tools_on="start vLLM with --enable-auto-tool-choice and the --tool-call-parser for this model",
+            grammars_on="use a recent vLLM, with xgrammar or auto as its structured outputs backend",
         ),
     )
     first_probes = (routes.tokenizes, _reply_fields, _parser, _budget, _tool_parser, prompt_state.of_usual_settings)
@@ -108,6 +112,7 @@ class Vllm(Adapter):
         Ability.PARSES_CALLS: _tool_parser,
         Ability.TAKES_TOKEN_IDS: _token_ids,
         Ability.READS_GUIDED_FIELDS: _guided_fields,
+        Ability.ENFORCES_GRAMMARS: grammars.is_accepted,
     }
 
     async def own_template(self, lookups: Lookups) -> Checkpoint | None:
@@ -142,6 +147,12 @@ class Vllm(Adapter):
     async def raw_request(self, lookups: Lookups, body: Json, *, reads_all_calls: bool) -> Json | None:
         has_parser = self.facts.parses is not False or self.facts.may(Ability.PARSES_CALLS)
         return None if has_parser or not self.facts.can(Ability.RETURNS_PROMPT) else body
+
+    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+        bound = super().with_grammar(body, grammar)
+        if bound and fields.offers_tools(bound):
+            self.leave_calls_in_text(bound)  # or its tool parser would put a grammar of its own in place of ours
+        return bound
 
     async def continued(self, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
         """Templates close a final message's thought, so the exact way is to hand over the prompt's token ids."""

@@ -64,6 +64,7 @@ class Handling(_Record):
     breaks_loops: bool = False
     last_words: str = ""
     calls: Calls | None = None
+    awaits_call: bool = False
     call_opening: str = ""
     answer_constraint: Json = {}
 
@@ -111,6 +112,7 @@ class ReplyForm(_Record):
     grammar: str | None = None
     grammar_waits: bool = False
     has_format: bool = False
+    bound: bool = False
     split: Split = Split()
     echoes: bool = False
     noise: SpecialTokens = SpecialTokens()

@@ -3,7 +3,7 @@
 from ...parsers import Dialect, Piece, PromptState, Splitter
 from ...parsers.evidence import lone_end_marker
 from ...parsers.rejoin import Rejoiner
-from ...parsers.splitter import REASONING
+from ...parsers.splitter import CALL, REASONING
 from ...parsers.tool_calls import CallSplitter
 from ..models.prompt import Prompt
 from ..planning.plan import Plan
@@ -21,6 +21,8 @@ class Decoder:
         self._special = ""  # tokens that are part of an argument if more follows, and else the end of the turn
         prefill = reading.prefill
         self._opening = prefill.answer if prefill and prefill.opens_call else ""
+        #: What the model has written after that opening, until the two have proved to be a call.
+        self._after_opening: list[Delta] | None = [] if self._opening else None
 
     @property
     def splitter(self) -> Splitter:
@@ -34,9 +36,40 @@ class Decoder:
 
     @property
     def holds_text(self) -> bool:
-        return bool(self._opening or self._special)
+        return bool(self._special) or self._after_opening is not None
 
     def feed(self, delta: Delta) -> list[Piece]:
+        pieces = self._split(delta)
+        if self._after_opening is not None:
+            self._after_opening.append(delta)
+            if self._opening_failed(pieces):
+                return self._read_without_opening()
+        return pieces
+
+    def flush(self, *, complete: bool) -> list[Piece]:
+        """`complete`: the model itself ended the turn."""
+        pieces = self.rejoiner.finish(complete=complete)
+        if self._after_opening is not None and self._opening_failed(pieces):
+            return self._read_without_opening() + self.rejoiner.finish(complete=complete)
+        return pieces
+
+    def held_thought(self) -> str:
+        """Flush a thought that is being cut off. A call that it holds is left a draft."""
+        return "".join(piece.text for piece in self.flush(complete=False) if piece.kind is REASONING)
+
+    def _opening_failed(self, pieces: list[Piece]) -> bool:
+        if pieces and pieces[0].kind is CALL:
+            self._after_opening = None
+            return False
+        return bool(pieces)
+
+    def _read_without_opening(self) -> list[Piece]:
+        """The client must not get what the proxy wrote as the model's answer."""
+        deltas, self._after_opening, self._special = self._after_opening or [], None, ""
+        self.rejoiner = self._new_rejoiner(self._prompt.dialect, self._prompt.state)
+        return [piece for delta in deltas for piece in self._split(delta)]
+
+    def _split(self, delta: Delta) -> list[Piece]:
         self.server_split |= delta.was_split
         if dialect := delta.opened_in or self._lone_end_marker(delta):
             self.rejoiner, self.opened_in = self._new_rejoiner(dialect, PromptState.OPEN), dialect
@@ -53,14 +86,6 @@ class Decoder:
         for call in delta.calls:
             pieces += self.rejoiner.call(call)
         return pieces
-
-    def flush(self, *, complete: bool) -> list[Piece]:
-        """`complete`: the model itself ended the turn."""
-        return self.rejoiner.finish(complete=complete)
-
-    def held_thought(self) -> str:
-        """Flush a thought that is being cut off. A call that it holds is left a draft."""
-        return "".join(piece.text for piece in self.flush(complete=False) if piece.kind is REASONING)
 
     def _lone_end_marker(self, delta: Delta) -> Dialect | None:
         """Where nobody has seen the prompt, a whole reply is the better witness."""
@@ -82,6 +107,7 @@ class Decoder:
                 constraint=constraint,
                 promote=promote,
                 streams=plan.streams,
+                bound=reading.bound,
             )
         else:
             splitter = Splitter(dialect, state, constraint=constraint, promote=promote)

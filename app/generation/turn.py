@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -35,6 +36,10 @@ _MAX_ERROR = 1 << 20
 _WAIT_FOR_USAGE = 0.5
 
 IntentFor = Callable[[Model], Awaitable[Intent]]
+
+
+class _GrammarRefused(ApiError):
+    """No route is left for the proxy's grammar."""
 
 
 class Sink(Protocol):
@@ -72,6 +77,8 @@ class Turn:
         self._pipeline: Pipeline | None = None
         self._reply: Reply | None = None
         self._ruled_out = Means.NONE
+        #: The kinds of request and the routes on which the server has refused our additions, since it last took one.
+        self._refused: list[tuple[str, str]] = []
         self._has_begun = False  # a server has answered 200
         self._interruption: ApiError | None = None
         #: Those of the upstream's first reply.
@@ -108,7 +115,8 @@ class Turn:
         if request := await self._request_for(self._job(plan.body, plan.prefill)):
             self._first_request = request
             return plan
-        self._ruled_out |= Means.PREFILL
+        unbound = replace(self._job(plan.body, plan.prefill), plan=replace(plan, binding=None))
+        self._ruled_out |= Means.GRAMMAR if plan.binding and await self._request_for(unbound) else Means.PREFILL
         return await self.prepare(intent_for)
 
     def pipeline_for(self, encoder: Encoder, observer: Observer | None = None) -> Pipeline:
@@ -123,11 +131,15 @@ class Turn:
         return recording
 
     def fall_back(self, error: ApiError) -> bool:
-        """Turn to the model's next server, if there is one and none has begun. Then `prepare` again."""
-        if self._has_begun or not self._servers or not (others := give_way(self._servers, error)):
+        """Do without a grammar that was refused, or turn to the model's next server. Then `prepare` again."""
+        if self._has_begun or not self._servers:
             return False
-        self._servers = others
-        return True
+        if isinstance(error, _GrammarRefused):
+            self._ruled_out |= Means.GRAMMAR
+            return True
+        if others := give_way(self._servers, error):
+            self._servers, self._refused, self._ruled_out = others, [], Means.NONE
+        return bool(others)
 
     async def run(self, pipeline: Pipeline, sink: Sink) -> None:
         """Raises ApiError, after the sink has had all the text that arrived."""
@@ -164,9 +176,7 @@ class Turn:
 
     async def _request_for(self, job: Job, *refused: str) -> UpstreamRequest | None:
         refusals = self.model.refusals
-        return await request_for(
-            job, {*refused, *refusals.routes_for(kind_of_request(job.body))} if refusals else refused
-        )
+        return await request_for(job, {*refused, *refusals.routes_for(kind_of_request(job))} if refusals else refused)
 
     async def _generate(
         self, pipeline: Pipeline, sink: Sink, job: Job, request: UpstreamRequest, continued: Choice | None = None
@@ -200,22 +210,23 @@ class Turn:
                 if request.route in refused or not may_be_our_doing(refusal, request, job.body):
                     raise
                 refused.append(request.route)
-                if (other := await self._request_for(job, *refused)) is None:
+                self._refused.append((kind_of_request(job), request.route))
+                if other := await self._request_for(job, *refused):
+                    request = other
+                elif job.plan.binding:
+                    raise _GrammarRefused(refusal.status, refusal.message, refusal.cause) from refusal
+                else:
                     raise
-                request = other
             else:
                 self._note_refusals(job, request, refused)
                 return request, reply
 
     def _note_refusals(self, job: Job, taken: UpstreamRequest, refused: list[str]) -> None:
         refusals = self.model.refusals
-        if not (refused or refusals):
-            return
-        kind = kind_of_request(job.body)
-        if taken.body is not job.body and taken.route not in refused:
-            refusals.forget(kind, taken.route)
-        for route in refused:
-            if refusals.note(kind, route):
+        if refusals and taken.body is not job.body and taken.route not in refused:
+            refusals.forget(kind_of_request(job), taken.route)
+        while self._refused:
+            if refusals.note(*self._refused.pop()):
                 self.model.warn_once("refusal", "the server refuses what the proxy adds, so such requests go without")
 
     def _learn_from(self, pipeline: Pipeline) -> None:

@@ -60,6 +60,7 @@ class Discovery:
         model = Model(card.id if listed or self.knows(card.id) else "(unlisted)", kind(Facts(card)))
         model.default_kwargs = self._settings.template_kwargs | config.template_kwargs
         model.tool_calls = config.tool_calls or self._settings.tool_calls
+        model.strict_tools = self._settings.strict_tools if config.strict_tools is None else config.strict_tools
         own, places = None, [place for c in cards for place in (c.root, c.id) if place and listed]
         try:
             adapter = model.adapter = await adapter_for(kind, card, lookups)

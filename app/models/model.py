@@ -30,6 +30,7 @@ class Model:
     adapter: Adapter
     default_kwargs: Json = field(default_factory=dict)
     tool_calls: Literal["auto", "server"] = "auto"
+    strict_tools: bool = False
     #: Where the knowledge of its template comes from.
     origin: str = "none"
     #: The operator gave no template, and the upstream renders its own.

@@ -1,6 +1,7 @@
 """A plan in the making. Each step of the planner changes it, and nothing outside planning sees it."""
 
 from ...parsers import PromptState
+from ...parsers.tool_calls.grammars import Binding
 from ...templates.prefill import Prefill
 from ..adapters import Ability, Adapter, fields
 from ..jsonio import Json, dig
@@ -39,6 +40,8 @@ class Draft:
         self.budget: int | None = None
         self.breaks_loops = False
         self.calls: CallPlan | None = None
+        self.binding: Binding | None = None
+        self.awaits_call = False
         self.call_opening = ""
         self.answer_constraint: Json = {}
         self.ignored = list(dict.fromkeys(self.controls.unreadable))
@@ -97,6 +100,9 @@ class Draft:
             return False
         return await self.model.can_continue(self.lookups, self.body)
 
+    async def can_close_thought(self) -> bool:
+        return self.profile.dialect is not None and await self.can_cut_in()
+
     def finish(self) -> Plan:
         intent = self.intent
         return Plan(
@@ -118,6 +124,8 @@ class Draft:
             breaks_loops=self.breaks_loops,
             last_words=self.settings.budget_message or "",
             calls=self.calls,
+            binding=self.binding,
+            awaits_call=self.awaits_call,
             call_opening=self.call_opening,
             answer_constraint=self.answer_constraint,
             ignored=tuple(self.ignored),

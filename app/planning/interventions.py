@@ -3,9 +3,11 @@
 from ...parsers import PromptState
 from ..adapters import Ability, constraints
 from ..adapters.fields import max_tokens_of
+from ..jsonio import Json
 from .draft import Draft
 
 _MAX_STOP = 4096  # longer stop strings are left to the server
+_USUAL_SWITCHES: Json = {"enable_thinking": True, "thinking": True}  # clients send them to any template
 
 
 def wanted_budget(draft: Draft) -> int | None:
@@ -24,8 +26,8 @@ async def limit_thought(draft: Draft) -> None:
     # A server's own budget writes a bare end marker, which derails a model that was trained on another ending.
     profile, servers = draft.profile, draft.adapter.budget_fields(draft.body, budget)
     closes_alike = profile.dialect and profile.closing == profile.dialect.end and not draft.settings.budget_message
-    prefers_servers = servers and closes_alike and not draft.prefill
-    if not prefers_servers and await _can_close_thought(draft):
+    prefers_servers = servers and closes_alike and not (draft.prefill or draft.binding)
+    if not prefers_servers and await draft.can_close_thought():
         draft.budget = budget
     elif servers:
         draft.body |= servers
@@ -35,7 +37,7 @@ async def limit_thought(draft: Draft) -> None:
 
 async def watch_for_loops(draft: Draft) -> None:
     if draft.settings.break_loops and not _surely_closed(draft):
-        draft.breaks_loops = await _can_close_thought(draft)
+        draft.breaks_loops = await draft.can_close_thought()
 
 
 async def drop_unread_constraints(draft: Draft) -> None:
@@ -48,18 +50,23 @@ async def drop_unread_constraints(draft: Draft) -> None:
                 draft.ignore(name)
 
 
+async def format_forbids_thought(draft: Draft) -> bool:
+    """A server without a reasoning parser applies a format from the first token, and leaves no room to think."""
+    if not (draft.profile.dialect and constraints.constraint_of(draft.body) and _wants_thought(draft)):
+        return False
+    if _surely_closed(draft) or draft.adapter.delays_grammar(draft.body):
+        return False
+    return await _may_hold_thought(draft)
+
+
 async def defer_constraint(draft: Draft) -> None:
-    """A server without a reasoning parser would apply it from the first token, and leave no room to think."""
-    body = draft.body
-    wants_thought = draft.think or draft.prefill or (draft.think is None and draft.controls.budget)
-    if not (wants_thought and draft.profile.dialect and constraints.constraint_of(body)):
+    """Without the proxy's grammar, the thought takes a request of its own."""
+    if not await format_forbids_thought(draft):
         return
-    if _surely_closed(draft) or draft.adapter.delays_grammar(body):
-        return
-    if not await _can_close_thought(draft):
+    if await draft.can_close_thought():
+        draft.answer_constraint = {name: draft.body.pop(name) for name in constraints.FIELDS if name in draft.body}
+    else:
         draft.ignore(draft.think_field)
-    elif await _may_hold_thought(draft):
-        draft.answer_constraint = {name: body.pop(name) for name in constraints.FIELDS if name in body}
 
 
 async def take_over_stops(draft: Draft) -> None:
@@ -77,8 +84,12 @@ async def take_over_stops(draft: Draft) -> None:
         del draft.body["stop"]
 
 
-async def _can_close_thought(draft: Draft) -> bool:
-    return draft.profile.dialect is not None and await draft.can_cut_in()
+def _wants_thought(draft: Draft) -> bool:
+    if draft.think is not None or draft.prefill:
+        return bool(draft.think or draft.prefill)
+    kwargs, switch = draft.body.get("chat_template_kwargs") or {}, draft.profile.switch
+    switched_on = _USUAL_SWITCHES | dict(switch.on.kwargs if switch else {})
+    return bool(draft.controls.budget) or any(kwargs.get(name) == value for name, value in switched_on.items())
 
 
 def _surely_closed(draft: Draft) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...parsers import Dialect, PromptState
 from ...parsers.tool_calls import CallSyntax
+from ...parsers.tool_calls.grammars import Binding
 from ...templates.prefill import Prefill
 from ..adapters import fields
 from ..jsonio import Json
@@ -17,6 +18,7 @@ class Means(Flag):
 
     NONE = 0
     PREFILL = auto()
+    GRAMMAR = auto()
 
 
 class Expectation(NamedTuple):
@@ -78,6 +80,10 @@ class Plan:
     last_words: str = ""
     #: None leaves tool calls to the server.
     calls: CallPlan | None = None
+    #: What the proxy's own grammar binds. The source fits it to the prompt's state.
+    binding: Binding | None = None
+    #: If the model answers in place of the required call, the proxy closes the thought and has it go on.
+    awaits_call: bool = False
     #: What the proxy writes after the thought, unless the model makes the required call by itself.
     call_opening: str = ""
     #: A constraint that is held back until the thought is over.
@@ -98,7 +104,7 @@ class Plan:
     @property
     def defers_answer(self) -> bool:
         """The first request is for the thought alone."""
-        return bool(self.answer_constraint or self.call_opening)
+        return bool(self.answer_constraint or self.awaits_call or self.call_opening)
 
     def prefill_after(self, thought: str) -> Prefill:
         """Where a choice goes on from, once the proxy has paused it after `thought`."""

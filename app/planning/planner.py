@@ -3,7 +3,7 @@
 from ..models.model import Model
 from ..settings import Settings
 from ..transport.lookups import Lookups, Unavailable
-from . import history, interventions, prefills, switching, tools
+from . import grammar, history, interventions, prefills, switching, tools
 from .draft import Draft
 from .intent import Intent
 from .plan import Means, Plan
@@ -16,7 +16,9 @@ _STEPS = (
     (switching.set_switch, ("think",)),
     (switching.set_effort, ("effort",)),
     (prefills.choose_prefill, ("think",)),
+    (grammar.bind, ()),
     (tools.force_call, ("tool_choice",)),
+    (grammar.name_unbound_tools, ()),
     (interventions.defer_constraint, ("think",)),
     (interventions.take_over_stops, ()),
     (interventions.limit_thought, ("budget",)),

@@ -44,14 +44,14 @@ async def read_calls(draft: Draft) -> None:
         draft.calls = replace(draft.calls, needs_server=False)
         draft.adapter.leave_calls_in_text(body)
     else:
-        has_grammar = fields.has_strict_tool(body) or draft.model.facts.can(Ability.BINDS_EVERY_CALL)
+        has_grammar = fields.has_strict_tool(body["tools"]) or draft.model.facts.can(Ability.BINDS_EVERY_CALL)
         draft.calls = replace(draft.calls, needs_server=has_grammar or not draft.calls.is_learned)
 
 
 async def force_call(draft: Draft) -> None:
-    """By the server if it can, else by writing the call's opening for the model once it has thought."""
+    """Without the proxy's grammar: by the server if it can, else by writing the call's opening after the thought."""
     calls, body, adapter = draft.calls, draft.body, draft.adapter
-    if not (calls and calls.is_forced):
+    if draft.binding or not (calls and calls.is_forced):
         return
     ability = Ability.FORCES_NAMED_CALL if calls.only else Ability.FORCES_A_CALL
     if fields.forces_call(body) and await draft.model.can(draft.lookups, ability):

@@ -114,7 +114,7 @@ async def _studied(catalog: Catalog, name: str | None, patience: float) -> Model
         try:
             if model.failure:
                 raise model.failure.anew()
-            for ability in Ability.TAKES_KWARGS, Ability.PARSES_CALLS:
+            for ability in Ability.TAKES_KWARGS, Ability.PARSES_CALLS, Ability.ENFORCES_GRAMMARS:
                 await model.can(catalog.background.under(model.facts.prefix), ability)
             return model
         except Unavailable as problem:

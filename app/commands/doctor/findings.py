@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....parsers import PromptState
+from ...adapters import Ability
 from ...models.model import Model
 from .second_turn import SecondTurn
 from .trials import Wanted
@@ -66,7 +67,7 @@ class Diagnosis:
         found = [*self._refusals(), *self._of_template(), *self._of_parser(), *self._of_text()]
         if not found and (failure := next((result for result in self.results if result.fails), None)):
             found.append(Finding(f"Through the proxy, {failure.proxied_verdict} ({failure.title}).", _REPORT_IT))
-        return [*found, *self._of_second_turn()]
+        return [*found, *self._of_second_turn(), *self._of_grammars()]
 
     @property
     def _misread(self) -> Result | None:
@@ -142,6 +143,16 @@ class Diagnosis:
             yield Finding(f"A tool call reaches the client as text ({result.title}).", self._cure_for_tools)
         if (lost := self._through_proxy(Verdict.LOST)) and lost.trial.wanted is Wanted.CALL:
             yield Finding(f"A tool call is lost in the proxy ({lost.title}).", _REPORT_IT)
+
+    def _of_grammars(self) -> Iterator[Finding]:
+        """A server of unknown make is not asked, and may well enforce `strict` itself."""
+        model, problem = self.model, "The proxy cannot hold calls to their schemas"
+        has_failed_probe = not model.facts.may(Ability.ENFORCES_GRAMMARS)
+        if has_failed_probe or (model.strict_tools and not model.facts.can(Ability.ENFORCES_GRAMMARS)):
+            yield Finding(f"{problem}: the server enforces no grammar.", model.adapter.traits.advice.grammars_on)
+        elif model.strict_tools and model.profile.calls is None:
+            cure = "give its template with --template, or its call_syntax in the config file"
+            yield Finding(f"{problem}: the model's call syntax is not known.", cure)
 
     def _of_second_turn(self) -> Iterator[Finding]:
         """A template that reads no past thought is no problem: its model was trained without them."""

@@ -12,9 +12,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 
 from ...adapters import continuation
+from ...jsonio import Json
 from ...models.prompt import Prompt
 from ...transport.lookups import CHAT, COMPLETIONS, Unavailable
 from . import completion, fields, raw, tokens
+from .bound import with_grammar
 from .request import Job, Reading, Source, UpstreamRequest
 from .text import Delta, SpecialToken, TextReader
 
@@ -25,23 +27,29 @@ _Build = Callable[[Job], Awaitable[UpstreamRequest | None]]
 
 
 async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamRequest | None:
-    """None if the turn cannot be continued. `refused` has the routes on which the server has refused our additions."""
+    """None if no route can carry the prefill or the grammar. The routes in `refused` have refused our additions."""
+    if job.prefill and not job.adapter.can_continue(job.body):
+        return None
     own_prompt: list[_Build] = [] if COMPLETIONS in refused else [completion.build]
-    if job.prefill:  # our own prompt is the surest way to have it end in the prefill
-        if not job.adapter.can_continue(job.body):
-            return None
+    if job.prefill or job.plan.binding:  # both depend on how the prompt ends, and our own prompt is sure of that
         if request := await _first(job, own_prompt):
             return request
-        try:
-            body = await continuation.on_chat_route(job.adapter, job.lookups, job.body, job.prefill)
-        except Unavailable:
-            return None
-        if body is None:
+        if (job.plan.binding and CHAT in refused) or (body := await _for_chat_route(job)) is None:
             return None
         job, own_prompt = replace(job, body=body), []
     if CHAT in refused:
         return fields.untouched(job)
     return await _first(job, [raw.build, tokens.build, *own_prompt, fields.build])
+
+
+async def _for_chat_route(job: Job) -> Json | None:
+    body = await with_grammar(job, job.body, job.prompt)
+    if not (body and job.prefill):
+        return body
+    try:
+        return await continuation.on_chat_route(job.adapter, job.lookups, body, job.prefill)
+    except Unavailable:
+        return None
 
 
 async def _first(job: Job, builds: list[_Build]) -> UpstreamRequest | None:

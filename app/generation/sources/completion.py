@@ -5,6 +5,7 @@ from ...jsonio import Json
 from ...models.prompt import Prompt
 from ...transport.lookups import COMPLETIONS
 from .additions import with_additions
+from .bound import with_grammar
 from .request import Job, Source, UpstreamRequest
 from .text import Delta, TextReader
 
@@ -23,7 +24,9 @@ async def build(job: Job) -> UpstreamRequest | None:
         text += prefill.text(text, profile)
     else:
         prompt = Prompt.of(text, profile.dialect, "upstream" if adapter.renders else "local")
-    return with_additions(job, body | {"prompt": text}, Source.COMPLETION, COMPLETIONS, prompt)
+    if (body := await with_grammar(job, body | {"prompt": text}, prompt)) is None:
+        return None
+    return with_additions(job, body, Source.COMPLETION, COMPLETIONS, prompt)
 
 
 class CompletionReader(TextReader):

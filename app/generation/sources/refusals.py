@@ -6,15 +6,16 @@ import re
 from ...errors import ApiError
 from ...jsonio import Json, dig, dumps
 from ...transport.lookups import CHAT
-from .request import UpstreamRequest
+from .request import Job, UpstreamRequest
 
 _ABOUT_THE_MESSAGES = re.compile("context|too long|image|audio|video|vision|modal|only supports text", re.I)
 _REFUSED, _NO_ROUTE = (400, 422), (403, 404, 405, 501)
 
 
-def kind_of_request(body: Json) -> str:
-    """The same for requests that use the same features."""
-    features = [*sorted(key for key, value in body.items() if value), dig(body, "response_format", "type")]
+def kind_of_request(job: Job) -> str:
+    """The same for requests that use the same features. One grammar's refusal says nothing of another."""
+    names = sorted(key for key, value in job.body.items() if value)
+    features = [*names, dig(job.body, "response_format", "type"), str(hash(job.plan.binding))]
     return hashlib.sha256(dumps(features)).hexdigest()[:16]
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ....parsers.noise import Noise
 from ....parsers.rejoin import ServerSplit
 from ....parsers.splitter import Constraint
+from ....parsers.tool_calls.grammars import Binding
 from ....templates.prefill import Prefill
 from ...adapters import Adapter, fields
 from ...adapters.constraints import constraint_of
@@ -81,6 +82,8 @@ class Reading:
     grammar_waits: bool = False
     #: The grammar is for the answer, and not for a call.
     has_format: bool = False
+    #: The grammar is the proxy's own, so any call is well-formed.
+    bound: bool = False
 
     split: ServerSplit = field(default_factory=ServerSplit)
     #: The text may begin by repeating the prompt's prefill.
@@ -115,9 +118,10 @@ class UpstreamRequest:
 
 def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
     """`sent` is the request as it goes upstream, and `more` what only its source knows."""
-    body, adapter = job.body, job.adapter
-    constraint, stop_tokens = constraint_of(body), sent.get("stop_token_ids")
+    adapter, binding, stop_tokens = job.adapter, job.plan.binding, sent.get("stop_token_ids")
+    constraint = _format_of(binding) if binding else constraint_of(job.body)
     grammar: Constraint | None = constraint or ("json" if fields.forces_call(sent) else None)
+    server_delays = grammar and source is not Source.COMPLETION and adapter.delays_grammar(job.body)
     return Reading(
         source=source,
         streams=bool(sent.get("stream")),
@@ -125,11 +129,18 @@ def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
         max_tokens=fields.max_tokens_of(sent),
         prefill=job.prefill,
         grammar=grammar,
-        grammar_waits=bool(grammar) and source is not Source.COMPLETION and adapter.delays_grammar(body),
+        grammar_waits=bool(binding or server_delays),
         has_format=constraint is not None,
+        bound=binding is not None,
         stop_strings=tuple(filter(None, fields.stop_strings(sent))),
         stop_tokens=tuple(stop_tokens) if isinstance(stop_tokens, list) else (),
         stop_key=adapter.traits.stop_key,
         usage_per_choice=adapter.traits.usage_per_choice,
         **more,
     )
+
+
+def _format_of(binding: Binding) -> Constraint | None:
+    if binding.schema is not None:
+        return "json"
+    return "other" if binding.has_format else None

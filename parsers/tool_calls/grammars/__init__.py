@@ -10,5 +10,6 @@ One notation serves llama.cpp and xgrammar. No engine ever sees the client's sch
 """
 
 from .binding import ANY_OBJECT, Binding, Grammar, grammar_for, only_text
+from .rules import Engine
 
-__all__ = ["ANY_OBJECT", "Binding", "Grammar", "grammar_for", "only_text"]
+__all__ = ["ANY_OBJECT", "Binding", "Engine", "Grammar", "grammar_for", "only_text"]

@@ -44,6 +44,10 @@ class Binding:
     regex: str | None = None
     choices: tuple[str, ...] = ()
 
+    @property
+    def has_format(self) -> bool:
+        return self.schema is not None or self.regex is not None or bool(self.choices)
+
 
 @dataclass(frozen=True)
 class Grammar:
