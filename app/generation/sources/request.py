@@ -121,7 +121,10 @@ def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
     adapter, binding, stop_tokens = job.adapter, job.plan.binding, sent.get("stop_token_ids")
     constraint = _format_of(binding) if binding else constraint_of(job.body)
     grammar: Constraint | None = constraint or ("json" if fields.forces_call(sent) else None)
-    server_delays = grammar and source is not Source.COMPLETION and adapter.delays_grammar(job.body)
+    if binding:  # only JSON may stand in the thought's place, since its first character shows that
+        waits = adapter.delays_own_grammar or constraint != "json"
+    else:
+        waits = bool(grammar) and source is not Source.COMPLETION and adapter.delays_grammar(job.body)
     return Reading(
         source=source,
         streams=bool(sent.get("stream")),
@@ -129,7 +132,7 @@ def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
         max_tokens=fields.max_tokens_of(sent),
         prefill=job.prefill,
         grammar=grammar,
-        grammar_waits=bool(binding or server_delays),
+        grammar_waits=waits,
         has_format=constraint is not None,
         bound=binding is not None,
         stop_strings=tuple(filter(None, fields.stop_strings(sent))),

@@ -7,7 +7,24 @@ from ...prompt import PromptState
 from ..syntax import CallSyntax
 from .calls import Calls
 from .free_text import SPACING, Prose, hint_of, text_without
-from .rules import BLANK, EMPTY, MARGIN, NEVER, Expression, Rules, any_of, choice, either, literal, optional, sequence
+from .rules import (
+    ANY,
+    BLANK,
+    EMPTY,
+    MARGIN,
+    NEVER,
+    Expression,
+    Rules,
+    any_of,
+    choice,
+    either,
+    literal,
+    one_of,
+    optional,
+    ranges_of,
+    sequence,
+    without,
+)
 
 #: Characters of the openings of calls that have no marker. Each is a state of the free text.
 MAX_UNMARKED = 2000
@@ -32,7 +49,12 @@ class Turn:
         after_header = self._rules.share(either(calling, wrapped, answer if is_json and not needs_header else NEVER))
         bare = NEVER if needs_header or is_json else answer  # whitespace before it would break its pattern
         at_once = either(sequence(self._header, after_header), bare)
-        return self._after_thoughts(at_once, sequence(self._header, either(after_header, bare)))
+        after_thought = sequence(self._header, either(after_header, bare))
+        if is_json and self._state is PromptState.OPEN and not dialect.channels:
+            # A model that skips the thought could not end its turn otherwise. The first character tells the two apart.
+            thought = either(any_of(dialect.ends), sequence(self._first_of_a_thought, self._rest_of_thought))
+            return sequence(BLANK, either(answer, sequence(thought, after_thought)))
+        return self._after_thoughts(at_once, after_thought)
 
     def free(self, calls: Calls, *, parallel: bool) -> Expression:
         """Text is free, but what would be read as a call is a valid one. NEVER if the two cannot be told apart."""
@@ -96,6 +118,10 @@ class Turn:
     @property
     def _into_thought(self) -> Expression:
         return EMPTY if self._state is PromptState.OPEN else sequence(self._header, self._start(self._dialect.starts))
+
+    @property
+    def _first_of_a_thought(self) -> Expression:
+        return one_of(without(ANY, ranges_of([*" \t\r\n{[", *(end[0] for end in self._dialect.ends)])))
 
     @property
     def _thought(self) -> Expression:

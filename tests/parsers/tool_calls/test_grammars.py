@@ -241,7 +241,7 @@ class TestTurn:
     def test_beside_a_format_the_model_calls_or_answers(self, check, syntax):
         binding, right, wrong = calling(syntax, state=OPEN, schema=ANY_OBJECT)
         check(
-            binding, [f"Hm.</think>\n\n{right}", 'Hm.</think>\n\n{"n": [4]}'], [f"</think>{wrong}", "</think>4", "{}"]
+            binding, [f"Hm.</think>\n\n{right}", 'Hm.</think>\n\n{"n": [4]}'], [f"</think>{wrong}", "</think>4", "4"]
         )
 
     def test_every_tool_can_be_bound(self, check, syntax):
@@ -293,6 +293,11 @@ def test_a_format_binds_only_the_answer(check, name):
     binding = Binding(dialect=dialect, schema=ANY_OBJECT)
     for state, before in (UNDECIDED, f"{dialect.start}Hm.{dialect.end}"), (OPEN, f"Hm.{dialect.end}"), (CLOSED, ""):
         check(replace(binding, state=state), [before + after + "{}" + end], [before + after + "Yes." + end, before])
+
+
+def test_json_may_stand_in_place_of_an_open_thought(check):
+    right = ["{}", "\n{}", "</think>{}", "\nHm {}.</think>{}"]
+    check(Binding(state=OPEN, schema=ANY_OBJECT), right, ["{} or?</think>{}", "[1]</think>{}", "Hm."])
 
 
 def test_a_pattern_or_choices_bind_the_answer(check):

@@ -150,8 +150,8 @@ def _case(options, rng, server, parses):
     body = {name: value for option in options for name, value in option.items()}
     before, after = body.pop("before", []), body.pop("after", [])
     output = rng.choice(_outputs_for(body))
-    if output == "call" and _forces_call(body) and not parses:
-        output = "bare call"  # after words the proxy would begin the call itself, and no script goes on from there
+    if output == "call" and _forces_call(body):
+        output = "bare call"  # the proxy's grammar allows no words before it, and a script cannot do without them
     is_off = any(option in _SAYS_OFF for option in options)
     continues = server == "llama-server" or "continue_final_message" in body
     is_prefilled = continues and bool(after) and after[-1]["role"] == "assistant"
