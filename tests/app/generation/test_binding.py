@@ -13,7 +13,7 @@ ON = {"chat_template_kwargs": {"enable_thinking": True}}
 STRICT = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
 NAMED = {"type": "function", "function": {"name": "weather"}}
 OSLO = ("weather", {"city": "Oslo"})
-THOUGHT, WRONG_CALL, ANSWER = "Look.\n</think>\n\n", CALL.replace('"Oslo"', "4"), '{"city": "Oslo"}'
+THOUGHT, WRONG_CALL, ANSWER = "Look.\n</think>\n\n", CALL.replace("city", "town"), '{"city": "Oslo"}'
 
 
 def grammar_of(request):
@@ -58,10 +58,10 @@ def test_a_call_is_bound_in_one_request(guided, start, stream, fields, rather):
 
 def test_only_what_asks_for_it_is_bound(guided, start, write):
     guided.models, guided.script = ["m", "loose"], stubborn(THOUGHT + WRONG_CALL, THOUGHT + CALL)
-    assert start().ask(tools=TOOLS).calls == [("weather", {"city": 4})]
+    assert start().ask(tools=TOOLS).calls == [("weather", {"town": "Oslo"})]
     client = start(strict_tools=True, config=write("c.toml", "[models.loose]\nstrict_tools = false\n"))
     assert client.ask(tools=TOOLS).calls == [OSLO]
-    assert client.ask(tools=TOOLS, model="loose").calls == [("weather", {"city": 4})]
+    assert client.ask(tools=TOOLS, model="loose").calls == [("weather", {"town": "Oslo"})]
 
 
 def test_messages_and_responses_are_bound_too(guided, start):
