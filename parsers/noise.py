@@ -9,7 +9,8 @@ from .markers import Markers
 _LONGEST = 48
 #: How special tokens tend to look: <|im_end|>, <turn|>, <｜User｜>, [|endofturn|], and a few by name.
 SPECIAL_SHAPE = re.compile(
-    r"[<\[][|｜][^\s<>\[\]]{1,40}[>\]]|<[^\s<>|]{1,40}\|>|<(?:/s|eos|end_of_turn|\w+:eos|SPECIAL_\d+)>|\[e~\["
+    r"<[|｜][^\s<>\[\]]{1,40}[>\]]|\[[|｜][^\s<>\[\]]{1,40}[>\]]"  # apart, since a literal start is found faster
+    r"|<[^\s<>|]{1,40}\|>|<(?:/s|eos|end_of_turn|\w+:eos|SPECIAL_\d+)>|\[e~\["
 )
 _LAST_TAG = re.compile(r"(?:<[^\s<>]*>?|\[[^\s\[\]]*[\[\]]?)\Z")
 

@@ -14,7 +14,8 @@ from ..generation.pipeline import Pipeline
 from ..generation.turn import Sink
 from ..jsonio import Json
 from ..memory.locker import Locker
-from ..memory.thoughts import PastCall, Thoughts
+from ..memory.thought_names import PastCall
+from ..memory.thoughts import Thoughts
 from ..models.model import Model
 from ..planning.intent import Intent
 from ..settings import Settings

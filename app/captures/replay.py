@@ -10,7 +10,7 @@ from ..errors import ApiError, broken_reply
 from ..generation.completion import Outcome
 from ..generation.events import Encoder, Ending, Event, Update
 from ..generation.pipeline import Pipeline
-from ..generation.questions import FindPrompt, Question
+from ..generation.questions import Compute, FindPrompt, Question
 from ..generation.reader import Observer
 from ..generation.sources import Delta, Reading, UpstreamRequest
 from ..jsonio import Json, dig
@@ -117,6 +117,8 @@ class Replay(Encoder, Observer):
             self.pipeline.answer(self._answer_to(question))
 
     def _answer_to(self, question: Question) -> Any:
+        if isinstance(question, Compute):
+            return question.work()
         kind = type(question)
         for pair in self._capture.get("answers", []):
             if pair["question"] == kind.__name__ and pair["about"] == asdict(question):

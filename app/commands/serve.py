@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
@@ -126,6 +127,7 @@ def _prepare_process(settings: Settings) -> None:
     # Chunks die by reference count. Spare the collector from walking them, and all that was imported.
     gc.freeze()
     gc.set_threshold(20_000)
+    sys.setswitchinterval(0.0005)  # while a thread computes, the loop waits this long for each of its turns
 
 
 def _handle_signals(proxy: Proxy) -> None:

@@ -1,6 +1,6 @@
-"""What the pipeline, which does no I/O, may ask the turn to look up."""
+"""What the pipeline, which does no I/O, may ask of the turn."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -33,6 +33,13 @@ class Count:
     text: str
 
 
-Question = FindPrompt | Spell | Decode | Count
+@dataclass(frozen=True)
+class Compute:
+    """Answered with the result of `work`, which would hold up other streams if it were done on the event loop."""
+
+    work: Callable[[], Any]
+
+
+Question = FindPrompt | Spell | Decode | Count | Compute
 #: Work that may have to wait for a look-up: it yields the question, and is sent the answer.
 Asking = Generator[Question, Any, T]

@@ -1,6 +1,7 @@
 """Read the chunks of one upstream reply into its choices."""
 
 from collections.abc import Mapping
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -11,10 +12,11 @@ from ..models.prompt import Prompt
 from ..planning.plan import Plan
 from .choice import Choice
 from .events import Aside, Ending, Event
-from .questions import Asking, FindPrompt
+from .questions import Asking, Compute, FindPrompt
 from .sources import Delta, Reading, reader_for
 from .usage import Meter
 
+_LONG_TEXT = 1 << 13  # dense markup takes microseconds a character
 _ending_of = attrgetter("ending")
 
 
@@ -90,7 +92,10 @@ class ReplyReader:
             self.drop_private(entry)
             if self._observer:
                 self._observer.see_delta(choice.index, delta)
-            events.append(choice.take(chunk, entry, delta, tokens))
+            if len(delta.reasoning) + sum(map(len, delta.text)) > _LONG_TEXT:
+                events.append((yield Compute(partial(choice.take, chunk, entry, delta, tokens))))
+            else:
+                events.append(choice.take(chunk, entry, delta, tokens))
             if self.meter.timings and choice.ending is Ending.STOPPED:
                 chunk["timings"] = self.meter.timings
 

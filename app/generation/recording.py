@@ -14,7 +14,7 @@ from .choice import Choice
 from .completion import Outcome
 from .events import Encoder, Event, PlainWriter, Update
 from .pipeline import Pipeline
-from .questions import Question
+from .questions import Compute, Question
 from .reader import Observer
 from .sources import UpstreamRequest
 
@@ -97,7 +97,8 @@ class RecordingPipeline(Pipeline):
 
     def answer(self, answer: Any) -> bytes:
         assert self.question
-        self.answers.append((self.question, answer))
+        if not isinstance(self.question, Compute):
+            self.answers.append((self.question, answer))
         return super().answer(answer)
 
     def _keep(self, data: bytes) -> None:

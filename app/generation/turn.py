@@ -23,7 +23,7 @@ from .accounting import account
 from .choice import Choice
 from .events import Encoder, Ending
 from .pipeline import Pipeline
-from .questions import Count, Decode, FindPrompt, Question, Spell
+from .questions import Compute, Count, Decode, FindPrompt, Question, Spell
 from .reader import Observer
 from .recording import RecordingPipeline
 from .relay import Relay
@@ -307,6 +307,8 @@ class Turn:
                     return await adapter.spelling.learn(tokens, partial(adapter.decode, self.lookups))
                 case Decode(runs):
                     return await adapter.decode(self.lookups, runs)
+                case Compute(work):
+                    return await asyncio.to_thread(work)
                 case Count(text):
                     return None if (found := await adapter.encode(self.lookups, text)) is None else len(found)
         except Unavailable:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ..errors import Headers
 from ..jsonio import Json, dig, dumps
+from ..offload import offloaded
 from ..transport.base import KEY_HEADERS, key_in
 from .sealing import Sealer
 from .store import Holder, Shelf, Store
@@ -42,9 +43,10 @@ class Locker:
     async def get(self, shelf: Shelf, names: Sequence[str]) -> list[bytes | None]:
         if not (self._store and names):
             return [None] * len(names)
-        keys = self._keys(shelf, names)
+        keys = await offloaded(lambda: self._keys(shelf, names), items=len(names))
         found = zip(keys, await self._store.get(keys), strict=True)
-        return [value and self._sealer.open(value, key.encode()) for key, value in found]
+        opened = (value and self._sealer.open(value, key.encode()) for key, value in found)
+        return await offloaded(lambda: list(opened), items=len(keys))
 
     async def put(self, shelf: Shelf, entries: Mapping[str, bytes]) -> bool:
         """Whether they are stored."""

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from ..jsonio import Json, TooDeep, dumps, loads
+from ..offload import offloaded
 from .locker import Locker
 from .store import Shelf, StoreDown
 
@@ -119,7 +120,8 @@ class StoredResponses:
         return links
 
     async def _read(self, names: list[str]) -> list[Any]:
-        return [self._if_ours(loads(data)) if data else None for data in await self._locker.get(Shelf.RESPONSES, names)]
+        found = await self._locker.get(Shelf.RESPONSES, names)
+        return await offloaded(lambda: [data and self._if_ours(loads(data)) for data in found], items=len(found))
 
     def _if_ours(self, entry: Any) -> Any:
         end_user = entry.pop("end_user", None) if isinstance(entry, dict) else None

@@ -1,6 +1,5 @@
 """Past turns, taken in whichever form the client kept them, and sent in the form that the template reads."""
 
-import asyncio
 import contextlib
 
 from ...parsers import Dialect, Kind, Splitter
@@ -11,17 +10,16 @@ from ...templates.messages import text_of
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
 from ..jsonio import Json, dig, loads, values_at
+from ..offload import offloaded
 from .draft import Draft
 from .fitting import with_object_arguments, with_user_turn
 from .system_messages import mend_system_messages
 
 _FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
-_TOO_MANY_FOR_THE_LOOP = 1000  # messages
 
 
 async def fit_to_template(draft: Draft) -> None:
-    is_long = len(draft.body["messages"]) > _TOO_MANY_FOR_THE_LOOP
-    fitted = await asyncio.to_thread(_fitted, draft) if is_long else _fitted(draft)
+    fitted = await offloaded(lambda: _fitted(draft), items=len(draft.body["messages"]))
     if fitted != draft.body["messages"]:  # the client's own list can be sent as the client wrote it
         draft.set_messages(fitted)
 

@@ -7,6 +7,7 @@ from ...errors import ApiError, ContextOverflow, Headers
 from ...generation.ids import new_id
 from ...jsonio import Json, as_written, dig
 from ...memory.locker import Locker
+from ...offload import offloaded
 from ...settings import Settings
 from ..blocks import Block, BlockFormat
 from ..translation import unparsed
@@ -42,7 +43,8 @@ class Messages(BlockFormat):
 
     @classmethod
     async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
-        return cls(body, settings, locker)
+        count = len(messages) if isinstance(messages := body.get("messages"), list) else 0
+        return await offloaded(lambda: cls(body, settings, locker), items=count)
 
     @staticmethod
     def error_body(error: ApiError) -> Json:

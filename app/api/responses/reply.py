@@ -15,6 +15,7 @@ from ...generation.ids import new_id
 from ...jsonio import Json, dig, dumps
 from ...memory.locker import Locker
 from ...memory.responses import StoredResponses
+from ...offload import offloaded
 from ...settings import Settings
 from ..blocks import Block, BlockFormat
 from ..translation import need
@@ -67,7 +68,8 @@ class Responses(BlockFormat):
         stored = StoredResponses(locker)
         given, chain = await resolve_input(body, stored)
         items = chain.items + given
-        form = cls(body | {"input": items} if items else body, settings, locker)
+        whole = body | {"input": items} if items else body
+        form = await offloaded(lambda: cls(whole, settings, locker), items=len(items))
         if form._stores:
             form._save = partial(stored.save, given=input_to_store(body), after=chain.ids)
         return form

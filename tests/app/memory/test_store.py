@@ -18,7 +18,8 @@ from thinkproxy.app.memory.locker import Locker
 from thinkproxy.app.memory.responses import StoredResponses
 from thinkproxy.app.memory.sealing import Sealer
 from thinkproxy.app.memory.store import Holder, Shelf, StoreDown
-from thinkproxy.app.memory.thoughts import PastCall, Thoughts
+from thinkproxy.app.memory.thought_names import PastCall
+from thinkproxy.app.memory.thoughts import Thoughts
 
 SEALER = Sealer("a secret")
 ANN, BOB = Holder("ann", "ann/", "ann//"), Holder("bob", "bob/", "bob//")
