@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from ....parsers import Kind
 from ....parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ....parsers.transcript import Transcript
-from ...jsonio import Json, dig, dumps
-from ..events import Update
+from ...jsonio import dig, dumps
+from ..events import CallPart, Update
 from .base import FULL_ALLOWANCE, Stage
 
 
@@ -19,8 +19,10 @@ class MadeCall:
     id: object = None
     name: object = None
     arguments: list[str] = field(default_factory=list)
+    repairs: tuple[str, ...] = ()
 
-    def add(self, fragment: Json) -> None:
+    def add(self, part: CallPart) -> None:
+        fragment, self.repairs = part.fields, part.repairs
         self.id, self.name = self.id or fragment.get("id"), self.name or dig(fragment, "function", "name")
         if arguments := dig(fragment, "function", "arguments"):
             self.arguments.append(
@@ -49,7 +51,7 @@ class Record(Stage):
             else:
                 self.answer_at = self.answer_at or time.monotonic()
                 if kind is CALL:
-                    self.calls[call.number].add(call.fields)
+                    self.calls[call.number].add(call)
 
     def allowance(self, kind: Kind) -> int:
         is_first = not {REASONING: self.thought_at, ANSWER: self.answer_at}.get(kind, True)

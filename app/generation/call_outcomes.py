@@ -1,0 +1,57 @@
+"""What became of each tool call. This only observes: an invalid call is delivered like any other."""
+
+from enum import StrEnum
+
+from ...parsers.tool_calls import CallSplitter
+from ...parsers.tool_calls.schema import Tools
+from ..jsonio import Json, loads
+from ..planning.plan import Plan
+from .argument_check import breaks_schema
+from .choice import Choice
+from .sources.text import ENDED_BY_MODEL
+from .stages.record import MadeCall
+
+
+class Outcome(StrEnum):
+    VALID = "valid"
+    #: Valid, once the proxy had forgiven a flaw in its markup.
+    REPAIRED = "repaired"
+    INVALID_ARGUMENTS = "invalid_arguments"
+    UNKNOWN_TOOL = "unknown_tool"
+    #: It began as a call, and was delivered as text.
+    UNREADABLE = "unreadable"
+
+
+def outcomes_of(choice: Choice, plan: Plan) -> list[Outcome]:
+    """The delivered calls in order, and then those that were lost. A call that was cut off has no outcome."""
+    calls, splitter = list(choice.record.calls.values()), choice.decoder.splitter
+    lost = splitter.unreadable_calls if isinstance(splitter, CallSplitter) else 0
+    if not (calls or lost):
+        return []
+    if lost:  # a long call that broke while it was streamed has been delivered all the same
+        lost -= sum(not _is_whole(call) for call in calls)
+    if calls and choice.finish not in ENDED_BY_MODEL and not _is_whole(calls[-1]):
+        calls.pop()
+    tools = Tools(plan.calls.tools if plan.calls else plan.body.get("tools"))
+    return [outcome_of(call, tools) for call in calls if call.name] + [Outcome.UNREADABLE] * lost
+
+
+def outcome_of(call: MadeCall, tools: Tools) -> Outcome:
+    if not (isinstance(call.name, str) and call.name in tools.parameters):
+        return Outcome.UNKNOWN_TOOL
+    text = "".join(call.arguments).strip() or "{}"  # some servers give nothing for a call without arguments
+    if (arguments := _object_in(text)) is None or breaks_schema(arguments, text, tools.parameters[call.name]):
+        return Outcome.INVALID_ARGUMENTS
+    return Outcome.REPAIRED if call.repairs else Outcome.VALID
+
+
+def _is_whole(call: MadeCall) -> bool:
+    return _object_in("".join(call.arguments)) is not None
+
+
+def _object_in(text: str) -> Json | None:
+    try:
+        value = loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

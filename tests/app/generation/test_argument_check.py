@@ -1,0 +1,71 @@
+"""Arguments are checked against a schema that nobody vouches for."""
+
+import json
+
+import pytest
+
+from thinkproxy.app.generation.argument_check import breaks_schema
+
+ELSEWHERE = {"$ref": "other.json"}
+TREE = {"type": "object", "properties": {"n": {"type": "integer"}, "kids": {"items": {"$ref": "#/$defs/tree"}}}}
+DEFINITIONS = {"tree": TREE, "a/b c": {"anyOf": [{"type": "string"}]}}
+
+
+def breaks(schema, value, **definitions):
+    whole = {"type": "object", "properties": {"x": schema}, "$defs": DEFINITIONS | definitions}
+    return breaks_schema({"x": value}, json.dumps({"x": value}), whole)
+
+
+@pytest.mark.parametrize(
+    ("schema", "fitting", "unfitting"),
+    [
+        ({"type": "integer", "minimum": 1}, 10**30, 0),
+        ({"enum": ["C", "F"]}, "C", "c"),
+        ({"const": None}, None, 0),
+        ({"type": "string", "nullable": True}, None, 1),
+        ({"pattern": r"^\d{4}$"}, "2026", "26"),
+        ({"pattern": "^(a+)+$"}, "a" * 900, "a" * 900 + "b"),
+        ({"required": ["a"], "properties": {"a": {}}, "additionalProperties": False}, {"a": 1}, {"a": 1, "b": 1}),
+        ({"properties": {"$ref": {"type": "string"}}}, {"$ref": "#"}, {"$ref": 1}),
+        ({"patternProperties": {"^x": {}}, "additionalProperties": False}, {"xy": 1}, {"y": 1}),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, 1.5, 1),
+        ({"$ref": "#/$defs/tree"}, {"kids": [{"kids": [{"n": 1}]}]}, {"kids": [{"kids": [{"n": "1"}]}]}),
+        ({"$ref": "#/$defs/a~1b%20c/anyOf/0", "allOf": [{"minLength": 1}]}, "a", 1),
+        # What cannot be checked leaves the rest checked, and refuses nothing.
+        ({"type": "string"} | ELSEWHERE, "a", 1),
+        ({"type": "string", "oneOf": [ELSEWHERE, ELSEWHERE], "not": ELSEWHERE}, "a", 1),
+        ({"type": "string", "if": ELSEWHERE, "then": False}, "a", 1),
+        ({"type": "string", "pattern": "^(?!a)"}, "a", 1),
+        ({"type": "string", "pattern": "(b{1000}){1000}"}, "a", 1),
+        ({"type": "string", "pattern": "^b"}, "a" * 2000, [1] * 1000),
+        ({"type": "object", "patternProperties": {"(?=x)": {}}, "additionalProperties": False}, {"x": 1}, 1),
+        ({"type": "array", "items": [{"type": "string"}]}, ["a", 1], 1),
+        ({"type": "array", "contains": {"type": "string"}, "minContains": 0}, [1], 1),
+        ({"type": "string", "$ref": "#/properties/x"}, "a", 1),
+    ],
+)
+def test_what_fits_and_what_does_not(schema, fitting, unfitting):
+    assert (breaks(schema, fitting), breaks(schema, unfitting)) == (False, True)
+
+
+@pytest.mark.parametrize("schema", [None, "text", [], {"type": "dict"}, {"required": True}, {"pattern": 1}])
+def test_what_is_no_schema_refuses_nothing(schema):
+    assert not breaks_schema({"x": 1}, '{"x": 1}', schema)
+
+
+def test_a_lone_surrogate_is_no_fault():
+    assert not breaks({"minLength": 1}, "\ud800")
+
+
+def test_no_file_is_read(write):
+    assert not breaks({"$ref": "file://" + write("refusing.json", {"not": {}})}, 1)
+
+
+def test_references_that_double_at_each_step_come_to_an_end():
+    steps = {str(step): {"anyOf": [{"$ref": f"#/$defs/{step + 1}"}] * 8} for step in range(14)}
+    assert not breaks({"$ref": "#/$defs/0"}, 1, **steps, **{"14": False})
+
+
+def test_a_large_schema_is_not_put_to_large_arguments():
+    schema = {"items": {"enum": list(range(2000))}}
+    assert (breaks(schema, [-1] * 10), breaks(schema, [-1] * 10_000)) == (True, False)
