@@ -12,6 +12,7 @@ SCRIPTS = {
     "[plain]": "It is 4.",
     "[silent]": "Add.</think>",
     "[call]": f"Look.\n</think>\n\n{CALL}",
+    "[words]": f"Look.\n</think>\n\n{CALL}\nDone.",
     "[json]": f"Norway.\n</think>\n\n{CITY}",
     "[long]": "hm " * 300 + "</think>It is 4.",
     "[stop]": "Say END.</think>4 END and more",
@@ -59,6 +60,16 @@ def test_a_tool_call(client, stream):
         assert (reply.reasoning, reply.calls) == ("Look.", [("weather", {"city": "Oslo"})])
     else:
         assert client.ask(stream, "[sum]", tools=TOOLS, tool_choice="none").fields == ("Add.", "It is 4.")
+
+
+@both_ways
+@pytest.mark.parametrize("client", [source_of()], indirect=True, ids=["recognised"])
+def test_a_call_keeps_to_its_schema_and_words_may_follow_it(client, stream):
+    bergen = TOOLS[0]["function"] | {"parameters": {"properties": {"city": {"const": "Bergen"}}, "required": ["city"]}}
+    reply = client.ask(stream, "[call]", tools=[{"type": "function", "function": bergen}], max_tokens=200)
+    assert reply.calls == [("weather", {"city": "Bergen"})]
+    reply = client.ask(stream, "[words]", tools=TOOLS)
+    assert (reply.content, reply.calls) == ("Done.", [("weather", {"city": "Oslo"})])
 
 
 @both_ways

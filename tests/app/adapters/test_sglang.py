@@ -93,6 +93,16 @@ def test_a_schema_binds_exactly_when_the_thought_is_over(server, stream):
         assert not grammar_waits(CITY, **off)
 
 
+def test_the_proxys_grammar_reaches_the_scheduler_in_place_of_its_own(server):
+    assert server.say(True, f"Look.</think>{CALL}", tools=TOOLS, tool_choice="required").calls == OSLO
+    last = server.added()[-1]
+    assert (bool(last["grammar"]), last["grammar_waits"], "Look it up." in last["prompt"]) == (
+        True,
+        server.parses,
+        True,
+    )
+
+
 @both_ways
 def test_a_paused_thought_goes_on_from_exactly_there(server, stream):
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "reasoning_content": "First we"}]

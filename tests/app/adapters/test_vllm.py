@@ -103,7 +103,13 @@ def test_thinking_before_a_schema(server, stream):
     assert reply.fields == ("Norway.", city)
     last = server.added()[-1]
     assert last["grammar"]
-    assert last["prompt"].endswith("<think>\n" if server.parses else "Norway.\n</think>\n\n")
+    assert last["prompt"].endswith("<think>\n")
+
+
+def test_the_proxys_grammar_reaches_the_engine_in_place_of_its_own(server):
+    assert server.say(True, f"Look.</think>{CALL}", tools=TOOLS, tool_choice="required").finish == "tool_calls"
+    last = server.added()[-1]
+    assert ("root ::=" in str(last["grammar"]), "Look it up." in last["prompt"]) == (True, True)
 
 
 @both_ways

@@ -6,8 +6,10 @@ import anthropic
 import pytest
 
 from support import CALL, CHAT, CITY, OFF, SCHEMA, TEMPLATE, TOOLS, both_ways, command, source_of
+from support.offline import CONTINUING, model_of, plan_for, request_of
 from support.rigs import grammars, standin
 from support.rigs.standin import Script
+from thinkproxy.app.adapters import Ability
 
 ON = {"chat_template_kwargs": {"enable_thinking": True}}
 STRICT = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
@@ -116,6 +118,25 @@ def test_a_bound_call_streams_from_its_name_on(guided, start):
     deltas = [c["delta"] for chunk in client.chunks(tools=STRICT)[:-1] for c in chunk["choices"]]
     parts = [call["function"].get("arguments", "") for delta in deltas for call in delta.get("tool_calls", [])]
     assert (len(parts) > 1, json.loads("".join(parts))) == (True, {"city": "Oslo"})
+
+
+@pytest.mark.parametrize("server", ["vllm", "sglang"])
+@pytest.mark.parametrize("parses", [False, True])
+def test_a_grammar_that_the_server_delays_begins_after_the_thought(server, parses):
+    model = model_of(server=server, can=(*CONTINUING, Ability.ENFORCES_GRAMMARS, Ability.PARSES_CALLS), parses=parses)
+    request = request_of(plan_for({"tools": TOOLS, "tool_choice": "required"}, model), model)
+    allows = grammars.Interpreter(grammar_of(request.body)).accepts
+    assert (allows(THOUGHT + CALL), allows(f"\n\n{CALL}")) == (not parses, parses)
+
+
+def test_a_forced_call_is_awaited_where_a_delayed_grammar_may_never_begin():
+    undecided = source_of().replace('{{- "<think>\\n" -}}', "")
+    can = (*CONTINUING, Ability.ENFORCES_GRAMMARS, Ability.PARSES_CALLS)
+    plans = [
+        plan_for({"tools": TOOLS, "tool_choice": "required"}, model_of(template, "vllm", can, parses=parses))
+        for template, parses in ((undecided, True), (undecided, False), (source_of(), True))
+    ]
+    assert [plan.awaits_call for plan in plans] == [True, False, False]
 
 
 def test_a_server_that_ignores_grammars_is_found_out(upstream, start):

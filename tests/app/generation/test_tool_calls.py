@@ -90,20 +90,15 @@ def test_a_choice_is_enforced_on_a_server_with_no_parser(start, upstream, write,
 @pytest.fixture(scope="module")
 def llama_without_parser():
     """It builds no parser for a template that only describes its calls."""
-    before_name, before_arguments = CALL.partition("weather")[0], CALL.partition(' {"city"')[0]
-    scripts = {
-        "[none]": "<think>Hm.</think>No need.",
-        f"</think>\n{before_name}": CALL.removeprefix(before_name),
-        f"</think>\n{before_arguments}": CALL.removeprefix(before_arguments),
-    }
-    with llama.serve(scripts, source_of("demo-described-calls")) as url, proxy(url) as client:
+    scripts = {"[none]": "<think>Hm.</think>No need."}
+    with llama.serve(scripts, source_of("demo-described-calls")) as url, proxy(url, strict_tools=True) as client:
         yield client
 
 
 @each_api
-@pytest.mark.parametrize("choice", ["required", "weather"])
-def test_a_choice_is_enforced_on_a_real_llama_server(llama_without_parser, api, choice):
-    assert calls_on(api, llama_without_parser, "[none]", choice=choice) == [OSLO]
+def test_a_choice_is_enforced_on_a_real_llama_server(llama_without_parser, api):
+    """The model has no call in its script, so the grammar alone writes it."""
+    assert calls_on(api, llama_without_parser, "[none]", choice="clock", parallel=False) == [("clock", {})]
 
 
 PYTHONIC = """<|go|>[{{ call.function.name }}(

@@ -240,9 +240,7 @@ class TestTurn:
 
     def test_beside_a_format_the_model_calls_or_answers(self, check, syntax):
         binding, right, wrong = calling(syntax, state=OPEN, schema=ANY_OBJECT)
-        check(
-            binding, [f"Hm.</think>\n\n{right}", 'Hm.</think>\n\n{"n": [4]}'], [f"</think>{wrong}", "</think>4", "4"]
-        )
+        check(binding, [f"Hm.</think>\n\n{right}", 'Hm.</think>\n\n{"n": [4]}'], [f"</think>{wrong}", "</think>4", "4"])
 
     def test_every_tool_can_be_bound(self, check, syntax):
         binding, *_ = calling(syntax, all_strict=True)
