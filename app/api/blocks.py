@@ -3,24 +3,41 @@
 from abc import abstractmethod
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import orjson
 
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
+from ...templates.chat import function_of
 from ..errors import ApiError
 from ..generation.completion import Completion
 from ..generation.events import HOLE, CallPart, Event, PlainWriter, Update
 from ..generation.ids import new_id
 from ..generation.pipeline import Pipeline
 from ..jsonio import Json, dig, dumps, loads
-from ..memory.locker import Locker
 from ..planning.intent import Intent
 from ..settings import Settings
 from ..transport.sse import named_event
 from .arguments import ObjectEnd
 from .format import Format
+from .translation import Translation
+
+_PLACES_IN_USAGE = (
+    ("prompt_tokens",),
+    ("prompt_tokens_details", "cached_tokens"),
+    ("completion_tokens",),
+    ("completion_tokens_details", "reasoning_tokens"),
+)
+
+
+class TokenCounts(NamedTuple):
+    """0 where the upstream has not said."""
+
+    prompt: int
+    cached: int
+    completion: int
+    reasoning: int
 
 
 @dataclass
@@ -40,7 +57,7 @@ class Block:
         """For a call, its arguments."""
         return "".join(self.parts)
 
-    def arguments(self) -> Any:
+    def arguments(self) -> object:
         """None while they are not whole JSON."""
         try:
             return loads(self.text)
@@ -49,10 +66,13 @@ class Block:
 
     def is_broken_call(self) -> bool:
         """The finish reason cannot tell: servers end a good call with "stop" too. No arguments at all are fine."""
-        return self.kind is CALL and bool(self.text.strip()) and self.arguments() is None
+        has_arguments = self.kind is CALL and bool(self.text.strip())
+        return has_arguments and self.arguments() is None
 
     def may_close(self) -> bool:
-        """Whether a call's arguments are whole. However often this is asked, they are read once."""
+        """A call may once its arguments are whole. However often this is asked, they are read once."""
+        if self.kind is not CALL:
+            return True
         if not self._end.reached:
             self._end.feed("".join(self.parts[self._parts_seen :]))
             self._parts_seen = len(self.parts)
@@ -65,19 +85,17 @@ class BlockFormat(Format):
 
     always_beats = translates = True
 
-    def __init__(self, body: Json, settings: Settings, sealing: Locker | None) -> None:
-        """`sealing` is given where the client has asked for sealed thoughts."""
-        super().__init__(body, settings)
-        self.sealing = sealing
+    def __init__(self, translation: Translation, settings: Settings) -> None:
+        super().__init__(translation.chat, settings)
+        self.model, self.sealing, self.ignored = translation.model, translation.sealing, translation.ignored
         self._seals_hidden = False
         self._pipeline: Pipeline | None = None
         self._sealed_size = 0
-        self.model = body.get("model") if isinstance(body.get("model"), str) else ""
         self.finish: str | None = None
         self.stop_string: str | None = None
         self.usage: Json = {}
         self.made_calls = self.is_last_block = False
-        self._streams = body.get("stream") is True
+        self._streams = translation.streams
         self.current: Block | None = None
         self._waiting: deque[Block] = deque()
         self._calls: dict[int, Block] = {}
@@ -111,8 +129,10 @@ class BlockFormat(Format):
         data, self._out = b"".join(self._out), []
         return data
 
-    def tokens(self, *path: str) -> int:
-        return count if isinstance(count := dig(self.usage, *path), int) else 0
+    @property
+    def tokens(self) -> TokenCounts:
+        counts = (dig(self.usage, *place) for place in _PLACES_IN_USAGE)
+        return TokenCounts(*(count if isinstance(count, int) else 0 for count in counts))
 
     def whole(self, completion: Completion) -> Json:
         self._note(completion.envelope)
@@ -137,8 +157,9 @@ class BlockFormat(Format):
         return self.emitted()
 
     def plain_writer(self, envelope: Json, choice: Json, kind: Kind) -> PlainWriter:
-        block = self.current
-        if not (block and block.kind is kind and self.model and choice["index"] == 0) or self._waiting:
+        is_settled = self.model and not self._waiting
+        block = self.current if is_settled and choice["index"] == 0 else None
+        if block is None or block.kind is not kind:
             return super().plain_writer(envelope, choice, kind)
         self.grew(block, HOLE)
         return self.delta_writer(block.parts, *self.emitted().split(dumps(HOLE)))
@@ -171,7 +192,8 @@ class BlockFormat(Format):
         self.model = self.model or str(envelope.get("model") or "")
 
     def _add(self, piece: Piece) -> None:
-        if piece.kind is RETRACTION or not (piece.text or piece.call):
+        is_empty = not (piece.text or piece.call)
+        if is_empty or piece.kind is RETRACTION:
             return
         if self._pipeline:
             self._add_hidden_thought()
@@ -196,8 +218,10 @@ class BlockFormat(Format):
             self.made_calls = True
             self._calls[part.number] = Block(CALL, call_id=str(part.fields.get("id") or new_id("call_")))
             self._waiting.append(self._calls[part.number])
-        block, arguments = self._calls[part.number], dig(part.fields, "function", "arguments") or ""
-        block.name = block.name or str(dig(part.fields, "function", "name") or "")
+        block, function = self._calls[part.number], function_of(part.fields)
+        if function.name and not block.name:
+            block.name = function.name
+        arguments = function.arguments or ""
         return block, arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode()
 
     def _text_block(self, piece: Piece) -> tuple[Block | None, str]:
@@ -214,7 +238,7 @@ class BlockFormat(Format):
         return self._waiting[-1], blank + piece.text
 
     def _may_open(self, block: Block) -> bool:
-        if self.current and self.current.kind is CALL and not self.current.may_close():
+        if self.current and not self.current.may_close():
             return False
         return block.kind is not CALL or bool(block.name)
 

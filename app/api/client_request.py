@@ -31,10 +31,11 @@ _LONG_BODY = 1 << 14
 def _without(dropped: frozenset[bytes], headers: Headers, *, same_body: bool) -> Headers:
     kept, named = [], set()
     for name, value in headers:
-        if name not in dropped and (same_body or name not in _OF_THE_BODY):
+        if name in dropped:
+            if name == b"connection":
+                named |= {token.strip() for token in value.lower().split(b",")}
+        elif same_body or name not in _OF_THE_BODY:
             kept.append((name, value))
-        elif name == b"connection":
-            named |= {token.strip() for token in value.lower().split(b",")}
     return [header for header in kept if header[0] not in named] if named else kept
 
 

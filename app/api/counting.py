@@ -30,7 +30,8 @@ async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format, lo
 async def _count(turn: Turn, plan: Plan) -> int:
     adapter = turn.model.adapter
     tokens = await adapter.prompt_tokens(turn.lookups, plan.body)
-    if tokens and plan.prefill and (written := plan.prefill.reasoning + plan.prefill.answer):
+    written = plan.prefill.reasoning + plan.prefill.answer if plan.prefill else ""
+    if tokens and written:
         tokens += await adapter.encode(turn.lookups, written) or []
     if tokens is None and turn.model.failure:
         raise turn.model.failure

@@ -22,10 +22,9 @@ class Format(Encoder, ABC):
     always_beats: ClassVar[bool] = False
     #: The client did not write the chat request, so nothing in it is there for the upstream's sake.
     translates: ClassVar[bool] = False
-    request: Json
 
-    def __init__(self, body: Json, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, request: Json, settings: Settings) -> None:
+        self.request, self.settings = request, settings
         #: What the translation had to leave out.
         self.ignored: list[str] = []
         #: The id in the reply's body, once it has one.

@@ -44,7 +44,8 @@ class Revision:
         messages = intent.request["messages"]
         names = model.name, intent.request.get("model")  # all unlisted models share the first
         self._thoughts = Thoughts(self._locker, names, intent.request) if self._remembers(model) else None
-        if self._thoughts and self._may_restore and (restored := await self._thoughts.restored(model.profile.dialect)):
+        restorable = self._thoughts if self._may_restore else None
+        if restorable and (restored := await restorable.restored(model.profile.dialect)):
             messages, self._sent_thoughts = restored, True
         if images.has_result_images(messages):
             if self._is_refused(_IMAGES, model):
@@ -78,7 +79,8 @@ class Revision:
         return sink
 
     def _remembers(self, model: Model) -> bool:
-        if not self._locker.has_store or self._settings.history == "drop" or self._is_refused(_THOUGHTS, model):
+        is_wanted = self._locker.has_store and self._settings.history != "drop"
+        if not is_wanted or self._is_refused(_THOUGHTS, model):
             return False
         return not model.profile.rendered or model.adapter.history_form() is not None
 
@@ -102,7 +104,8 @@ class _ThoughtKeeper:
 
     async def send(self, data: bytes) -> None:
         for choice in self._pipeline.choices:
-            if choice.ending in _ENDED and choice.record.calls and choice not in self._kept:
+            ended_with_calls = choice.ending in _ENDED and choice.record.calls
+            if ended_with_calls and choice not in self._kept:
                 self._kept.add(choice)
                 calls = [PastCall(call.id, call.name, "".join(call.arguments)) for call in choice.record.calls.values()]
                 await self._thoughts.keep(calls, str(choice.record.thought))

@@ -1,8 +1,10 @@
-"""What the Responses and Messages formats share in reading a request."""
+"""What the Responses and Messages formats share in reading a request. Past them, nothing sees the client's JSON."""
 
-from typing import Any, TypeVar
+from typing import Literal, TypeVar
 
+from ...templates.chat import ImagePart, Message, Part, TextPart, Tool, ToolCall, text_part, tool_call
 from ..jsonio import Json
+from ..memory.locker import Locker
 
 T = TypeVar("T")
 
@@ -21,49 +23,69 @@ class LostId(Untranslatable):
     """It names an id that looks like the proxy's own. An upstream's refusal would only hide that it is gone."""
 
 
-def need(value: Any, kind: type[T], param: str) -> T:
+def need(value: object, kind: type[T], param: str) -> T:
     if not isinstance(value, kind):
         raise Untranslatable(param, f"must be {_TYPE_NAMES[kind]}")
     return value
 
 
-def objects(value: Any, param: str) -> list[Json]:
-    return [
-        need(item, dict, f"{param}[{i}]") for i, item in enumerate(need([] if value is None else value, list, param))
-    ]
+def objects(value: object, param: str) -> list[Json]:
+    items: list[Json] = [] if value is None else need(value, list, param)
+    for place, item in enumerate(items):
+        if not isinstance(item, dict):
+            raise Untranslatable(f"{param}[{place}]", "must be an object")
+    return items
 
 
-def base_request(body: Json, defined: frozenset[str], same_in_chat: tuple[str, ...]) -> Json:
-    """The fields that chat spells the same way, and those that the API does not define: server extensions."""
-    request = {k: v for k, v in body.items() if k not in defined or (k in same_in_chat and v is not None)}
-    if request.get("chat_template_kwargs") is not None:
-        need(request["chat_template_kwargs"], dict, "chat_template_kwargs")
-    if body.get("stream") is True:
-        request |= {"stream": True, "stream_options": {"include_usage": True}}
-    return request
+class Translation:
+    """A request of another API, once it is checked: the chat request, and what the reply's writer must know."""
+
+    def __init__(
+        self, body: Json, locker: Locker | None, *, own_fields: frozenset[str], shared: tuple[str, ...]
+    ) -> None:
+        """`shared` are the fields that chat spells the same way. Those that the API does not define pass through."""
+        self._locker = locker
+        self.model = model if isinstance(model := body.get("model"), str) else ""
+        self.streams = body.get("stream") is True
+        #: Given where the client has asked for sealed thoughts.
+        self.sealing: Locker | None = None
+        #: What chat cannot express.
+        self.ignored: list[str] = []
+        left_out = own_fields.union(name for name in shared if body.get(name) is None)
+        self.chat = {name: value for name, value in body.items() if name not in left_out}
+        if body.get("chat_template_kwargs") is not None:
+            need(body["chat_template_kwargs"], dict, "chat_template_kwargs")
+        if self.streams:
+            self.chat |= {"stream": True, "stream_options": {"include_usage": True}}
+
+    def _unsealed(self, sealed: object, param: str) -> str:
+        thought = self._locker.open_thought(sealed) if self._locker else ""
+        if thought is None:
+            self.ignored.append(param)
+        return thought or ""
 
 
-def function_tool(name: Any, description: Any, parameters: Any, strict: Any) -> Json:
-    function = {"name": need(name, str, "tools.name"), "parameters": parameters or {"type": "object", "properties": {}}}
+def function_tool(name: str, description: object, parameters: object, strict: object) -> Tool:
     # Some templates fail on a tool without a description.
-    return {
-        "type": "function",
-        "function": function | {"description": description or ""} | ({"strict": True} if strict else {}),
-    }
+    parameters, description = parameters or {"type": "object", "properties": {}}, description or ""
+    tool: Tool = {"type": "function", "function": {"name": name, "parameters": parameters, "description": description}}
+    if strict:
+        tool["function"]["strict"] = True
+    return tool
 
 
-def named_choice(name: Any) -> Json:
+def named_choice(name: object) -> Json:
     return {"type": "function", "function": {"name": need(name, str, "tool_choice.name")}}
 
 
-def text_part(text: Any, param: str) -> Json:
-    return {"type": "text", "text": need(text, str, param)}
-
-
-def note_part(kind: str, title: Any = None) -> Json:
+def note_part(kind: str, title: object = None) -> TextPart:
     """Stands for what chat cannot express, so that the model does not take it for empty."""
     named = f" {title[:200]!r}" if isinstance(title, str) else ""
-    return {"type": "text", "text": f"[The {kind[:64]}{named} was left out here, because this model cannot read it.]"}
+    return text_part(f"[The {kind[:64]}{named} was left out here, because this model cannot read it.]")
+
+
+def texts_in(parts: list[Part]) -> list[str]:
+    return [part["text"] for part in parts if part["type"] == "text"]
 
 
 def unparsed(arguments: str) -> Json:
@@ -71,7 +93,7 @@ def unparsed(arguments: str) -> Json:
     return {"unparsed_arguments": arguments}
 
 
-def image_part(url: str) -> Json:
+def image_part(url: str) -> ImagePart:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
@@ -79,27 +101,28 @@ class Conversation:
     """Chat messages, built from the items or blocks of another API."""
 
     def __init__(self) -> None:
-        self._messages: list[Json] = []
+        self._messages: list[Message] = []
         #: Texts for the last message's fields. They are joined once, since a message may have thousands.
-        self._texts: dict[str, list[str]] = {}
+        self._texts: dict[Literal["content", "reasoning_content"], list[str]] = {}
+        self._calls: list[ToolCall] = []
 
     @property
     def last_role(self) -> str | None:
         return self._messages[-1]["role"] if self._messages else None
 
-    def finished(self) -> list[Json]:
+    def finished(self) -> list[Message]:
         self._join_texts()
         return self._messages
 
-    def instruct(self, parts: list[Json]) -> None:
+    def instruct(self, parts: list[Part]) -> None:
         """Leading ones become one message. A later one keeps its place, for the planner to fit to the template."""
-        if text := "\n\n".join(part["text"] for part in parts if part["type"] == "text" and part["text"]):
+        if text := "\n\n".join(filter(None, texts_in(parts))):
             if not (len(self._messages) == 1 and self.last_role == "system"):
                 self._begin({"role": "system"})
             self._texts.setdefault("content", []).append(text)
         self.user([part for part in parts if part["type"] != "text"])
 
-    def user(self, parts: list[Json]) -> None:
+    def user(self, parts: list[Part]) -> None:
         if parts:
             self._begin({"role": "user", "content": _content(parts)})
 
@@ -114,19 +137,20 @@ class Conversation:
             self._texts.setdefault("content", []).append(text)
 
     def call(self, call_id: str, name: str, arguments: str) -> None:
-        call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-        self._assistant().setdefault("tool_calls", []).append(call)
+        if "tool_calls" not in (message := self._assistant()):
+            message["tool_calls"] = self._calls = []
+        self._calls.append(tool_call(call_id, name, arguments))
 
-    def result(self, call_id: str, parts: list[Json]) -> None:
+    def result(self, call_id: str, parts: list[Part]) -> None:
         """Its images are placed later, when the model is known: see images.py."""
         self._begin({"role": "tool", "tool_call_id": call_id, "content": _content(parts)})
 
-    def _assistant(self) -> Json:
+    def _assistant(self) -> Message:
         if self.last_role != "assistant":
             self._begin({"role": "assistant", "content": ""})
         return self._messages[-1]
 
-    def _begin(self, message: Json) -> None:
+    def _begin(self, message: Message) -> None:
         self._join_texts()
         self._messages.append(message)
 
@@ -136,5 +160,6 @@ class Conversation:
         self._texts.clear()
 
 
-def _content(parts: list[Json]) -> str | list[Json]:
-    return "\n".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
+def _content(parts: list[Part]) -> str | list[Part]:
+    texts = texts_in(parts)
+    return "\n".join(texts) if len(texts) == len(parts) else parts

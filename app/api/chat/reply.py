@@ -1,4 +1,4 @@
-"""Chat Completions."""
+"""A turn's events, as a chat completion."""
 
 import time
 
@@ -7,8 +7,9 @@ import orjson
 from ....parsers import Kind, Piece
 from ....parsers.dialects import THINK
 from ....parsers.splitter import ANSWER, CALL, REASONING
+from ....templates.prefill import Prefill
 from ...adapters.constraints import constraint_of
-from ...errors import ApiError, bad_field
+from ...errors import ApiError
 from ...generation.completion import Completion, Outcome
 from ...generation.events import EMPTY, HOLE, USUAL_KEYS, Event, PlainWriter, Update, has_news
 from ...generation.ids import new_id
@@ -18,6 +19,7 @@ from ...planning.plan import Plan
 from ...settings import Settings
 from ...transport.sse import event
 from ..format import Format
+from .request import checked
 
 _CHUNK = "chat.completion.chunk"
 _MAX_CHOICES = 128
@@ -28,20 +30,11 @@ class Chat(Format):
     name = "chat"
 
     def __init__(self, body: Json, settings: Settings) -> None:
-        super().__init__(body, settings)
-        messages = body.get("messages")
-        if not isinstance(messages, list) or set(map(type, messages)) - {dict}:
-            raise bad_field("messages", "a list of objects")
-        for name in "chat_template_kwargs", "stream_options":
-            if not isinstance(body.get(name), dict | None):
-                raise bad_field(name, "an object")
-        if body.get("stream") in (1, "true"):  # lenient servers stream for these too
-            body["stream"] = True
-        self.request = body
+        super().__init__(checked(body), settings)
         self._fields = _FIELDS.get(settings.reasoning_field, ("reasoning_content",))
         self._inline = settings.reasoning_field == "inline" and not constraint_of(body)  # JSON must stay JSON
         self._identity: Json = {}
-        self._choices: dict[int, _Choice] = {}
+        self._choices: dict[int, _ChoiceState] = {}
         self._alias: str | None = None
         self._hidden = self._resumes_thought = False
 
@@ -49,7 +42,8 @@ class Chat(Format):
         self._alias, self._hidden = intent.alias, intent.hidden
 
     def note_plan(self, plan: Plan) -> None:
-        self._resumes_thought = bool(plan.prefill and plan.prefill.reasoning and not plan.prefill.closed)
+        prefill = plan.prefill or Prefill()
+        self._resumes_thought = bool(prefill.reasoning) and not prefill.closed
 
     def whole(self, completion: Completion) -> Json:
         envelope = completion.envelope
@@ -65,11 +59,12 @@ class Chat(Format):
     def _whole_choice(self, outcome: Outcome, assembled: bool) -> Json:
         reasoning, answer, calls = outcome.reasoning, outcome.answer, outcome.calls.whole()
         if self._inline:
-            state = _Choice(self._resumes_thought)
+            state = _ChoiceState(self._resumes_thought)
             pieces = state.inlined([Piece(REASONING, reasoning), Piece(ANSWER, answer)], outcome.finish)
             reasoning, answer = "", "".join(piece.text for piece in pieces)
-        is_empty = not (reasoning or calls or self._hidden)
-        message: Json = {"role": "assistant", "content": answer or ("" if is_empty else None)} | outcome.message
+        has_thought = reasoning or self._hidden
+        no_answer = None if has_thought or calls else ""
+        message = {"role": "assistant", "content": answer or no_answer} | outcome.message
         if reasoning:
             message |= dict.fromkeys(self._fields, reasoning)
         if calls:
@@ -99,7 +94,8 @@ class Chat(Format):
         self._choices[index].finished |= bool(update.finish)
         last = deltas.pop()[1] if deltas else {}
         last |= {key: value for key, value in update.message.items() if value not in EMPTY}
-        if not (last or update.finish or has_news(envelope, update.choice)):
+        is_empty = not (last or update.finish)
+        if is_empty and not has_news(envelope, update.choice):
             return []
         chunks = [envelope | {"choices": [update.choice | {"delta": last, "finish_reason": update.finish}]}]
         if deltas:
@@ -110,7 +106,7 @@ class Chat(Format):
     def _introduce(self, index: int) -> list[tuple[int, Json]]:
         """The role's delta. llama-server may begin with a later choice, which OpenAI's accumulator cannot take."""
         new = [*(earlier for earlier in range(min(index, _MAX_CHOICES)) if earlier not in self._choices), index]
-        self._choices |= {number: _Choice(self._resumes_thought) for number in new}
+        self._choices |= {number: _ChoiceState(self._resumes_thought) for number in new}
         return [(number, {"role": "assistant"}) for number in new]
 
     def _delta(self, piece: Piece) -> Json:
@@ -143,7 +139,7 @@ class Chat(Format):
         return self._identity
 
 
-class _Choice:
+class _ChoiceState:
     """What a client has been told of one choice."""
 
     def __init__(self, in_thought: bool) -> None:
@@ -154,9 +150,10 @@ class _Choice:
         """The pieces with the thought as answer text, between think tags."""
         result = []
         for piece in pieces:
-            if piece.kind is CALL or (piece.text and piece.kind in (REASONING, ANSWER)):
-                result += self._cross(into_thought=piece.kind is REASONING)
-                result.append(piece if piece.kind is CALL else Piece(ANSWER, piece.text))
+            if piece.kind is CALL:
+                result += [*self._cross(into_thought=False), piece]
+            elif piece.text and piece.kind in (REASONING, ANSWER):
+                result += [*self._cross(into_thought=piece.kind is REASONING), Piece(ANSWER, piece.text)]
         return result + self._cross(into_thought=False) if finish else result
 
     def _cross(self, into_thought: bool) -> list[Piece]:

@@ -1,17 +1,18 @@
-"""Anthropic's Messages API."""
+"""A turn's events, as a Messages reply."""
 
 from typing import Self
 
 from ....parsers.splitter import ANSWER, CALL, REASONING
 from ...errors import ApiError, ContextOverflow, Headers
 from ...generation.ids import new_id
-from ...jsonio import Json, as_written, dig
+from ...jsonio import Json, as_written
 from ...memory.locker import Locker
 from ...offload import offloaded
 from ...settings import Settings
 from ..blocks import Block, BlockFormat
 from ..translation import unparsed
 from .request import PLAIN_SIGNATURE, MessagesRequest
+from .types import ContentBlock, Stop, Usage
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -34,11 +35,9 @@ class Messages(BlockFormat):
     name = "messages"
 
     def __init__(self, body: Json, settings: Settings, locker: Locker | None = None) -> None:
-        super().__init__(body, settings, sealing=locker if dig(body, "thinking", "display") == "omitted" else None)
-        translated = MessagesRequest(body, locker)
-        self.request, self.ignored = translated.chat, translated.ignored
+        super().__init__(MessagesRequest(body, locker), settings)
         self.reply_id = new_id("msg_")
-        self._content: list[Json] = []
+        self._content: list[ContentBlock] = []
         self._has_broken_call = False
 
     @classmethod
@@ -90,31 +89,32 @@ class Messages(BlockFormat):
             self._content.append({"type": "text", "text": ""})
         else:
             self._content.append({"type": "tool_use", "id": block.call_id, "name": block.name, "input": {}})
-        self._block_event("start", {"content_block": self._content[-1]})
+        self._block_event("start", content_block=self._content[-1])
 
     def grew(self, block: Block, text: str) -> None:
         kind, key = _DELTAS[block.kind]
-        self._block_event("delta", {"delta": {"type": kind, key: text}})
+        self._block_event("delta", delta={"type": kind, key: text})
 
     def closed(self, block: Block) -> None:
-        if block.kind is REASONING:
+        content = self._content[-1]
+        if content["type"] == "thinking":
             hidden = block.hidden_thought
             signature = self.sealing.seal_thought(hidden) if self.sealing and hidden else PLAIN_SIGNATURE
-            self._content[-1] |= {"thinking": block.text, "signature": signature}
-            self._block_event("delta", {"delta": {"type": "signature_delta", "signature": signature}})
-        elif block.kind is ANSWER:
-            self._content[-1]["text"] = block.text
+            content["thinking"], content["signature"] = block.text, signature
+            self._block_event("delta", delta={"type": "signature_delta", "signature": signature})
+        elif content["type"] == "text":
+            content["text"] = block.text
         elif isinstance(block.arguments(), dict):
-            self._content[-1]["input"] = as_written(block.text)
+            content["input"] = as_written(block.text)
         elif block.text.strip():
-            self._content[-1]["input"] = unparsed(block.text)
+            content["input"] = unparsed(block.text)
             self._has_broken_call = True
-        self._block_event("stop", {})
+        self._block_event("stop")
 
-    def _block_event(self, step: str, fields: Json) -> None:
+    def _block_event(self, step: str, **fields: object) -> None:
         self.emit({"type": f"content_block_{step}", "index": len(self._content) - 1, **fields})
 
-    def _ending(self) -> Json:
+    def _ending(self) -> Stop:
         reason = self._stop_reason() if self.finish else None
         return {"stop_reason": reason, "stop_sequence": self.stop_string if reason == "stop_sequence" else None}
 
@@ -125,15 +125,14 @@ class Messages(BlockFormat):
             return "tool_use"
         return "end_turn" if self.stop_string is None else "stop_sequence"
 
-    def _usage(self) -> Json:
-        cached = self.tokens("prompt_tokens_details", "cached_tokens")
-        usage: Json = {
-            "input_tokens": self.tokens("prompt_tokens") - cached,
-            "output_tokens": self.tokens("completion_tokens"),
-        }
-        if thought := self.tokens("completion_tokens_details", "reasoning_tokens"):
-            usage["output_tokens_details"] = {"thinking_tokens": thought}
-        return usage | ({"cache_read_input_tokens": cached} if cached else {})
+    def _usage(self) -> Usage:
+        tokens = self.tokens
+        usage: Usage = {"input_tokens": tokens.prompt - tokens.cached, "output_tokens": tokens.completion}
+        if tokens.reasoning:
+            usage["output_tokens_details"] = {"thinking_tokens": tokens.reasoning}
+        if tokens.cached:
+            usage["cache_read_input_tokens"] = tokens.cached
+        return usage
 
 
 def _too_long(error: ContextOverflow) -> str:

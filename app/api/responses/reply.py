@@ -1,9 +1,9 @@
-"""The Responses API."""
+"""A turn's events, as a response."""
 
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Self
+from typing import Final, Self
 
 import orjson
 
@@ -12,27 +12,17 @@ from ...errors import ApiError, ContextOverflow
 from ...generation.completion import Completion
 from ...generation.events import PlainWriter
 from ...generation.ids import new_id
-from ...jsonio import Json, dig, dumps
+from ...jsonio import Json, dumps
 from ...memory.locker import Locker
 from ...memory.responses import StoredResponses
 from ...offload import offloaded
 from ...settings import Settings
 from ..blocks import Block, BlockFormat
-from ..translation import need
-from .request import ResponsesRequest, Tool
+from .request import ClientTool, ResponsesRequest
 from .stored import input_to_store, resolve_input
+from .types import CallItem, Item, OutputPart, ResponseUsage
 
-_ECHOED = (
-    "instructions",
-    "max_output_tokens",
-    "metadata",
-    "previous_response_id",
-    "reasoning",
-    "temperature",
-    "text",
-    "top_p",
-    "truncation",
-)
+_BEGUN: Final = "in_progress"
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter", "abort": None}
 
 
@@ -40,27 +30,20 @@ class Responses(BlockFormat):
     name = "responses"
 
     def __init__(self, body: Json, settings: Settings, locker: Locker | None = None) -> None:
-        wants_seals = isinstance(included := body.get("include"), list) and "reasoning.encrypted_content" in included
-        super().__init__(body, settings, sealing=locker if wants_seals else None)
-        translated = ResponsesRequest(body, locker)
-        may_store = body.get("store") is None or need(body["store"], bool, "store")
-        self._stores = bool(locker and locker.has_store and may_store)
+        translation = ResponsesRequest(body, locker)
+        super().__init__(translation, settings)
+        self._may_store, self._as_summary = translation.may_store, translation.wants_summary
+        self._tools = translation.tools
         self._save: Callable[[Json], Awaitable[bool]] | None = None
-        self.request, self.ignored, self._tools = translated.chat, translated.ignored, translated.tools
-        asked = dig(body, "reasoning", "summary") or dig(body, "reasoning", "generate_summary")
-        self._as_summary = asked not in (None, "none")
-        self._items: list[Json] = []
+        self._items: list[Item] = []
         self._sequence = 0
         self.reply_id = new_id("resp_")
         self._head = {
             "id": self.reply_id,
             "object": "response",
             "created_at": int(time.time()),
-            "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
-            "tool_choice": body.get("tool_choice") or "auto",
-            "tools": body.get("tools") or [],
             "store": False,  # until it is
-        } | {name: body.get(name) for name in _ECHOED}
+        } | translation.echoed
         dumps([self._head])  # too deep a value must be refused before the stream begins
 
     @classmethod
@@ -70,7 +53,7 @@ class Responses(BlockFormat):
         items = chain.items + given
         whole = body | {"input": items} if items else body
         form = await offloaded(lambda: cls(whole, settings, locker), items=len(items))
-        if form._stores:
+        if form._may_store and locker.has_store:
             form._save = partial(stored.save, given=input_to_store(body), after=chain.ids)
         return form
 
@@ -124,24 +107,23 @@ class Responses(BlockFormat):
         return response
 
     def opened(self, block: Block) -> None:
-        item: Json
-        if block.kind is REASONING:
-            item = {"id": new_id("rs_"), "type": "reasoning", "summary": [], "content": []}
-        elif block.kind is ANSWER:
-            item = {"id": new_id("msg_"), "type": "message", "role": "assistant", "content": []}
-        else:
-            tool = self._tool(block)
-            item = {"id": new_id("fc_"), "call_id": block.call_id, "name": tool.name}
-            item |= (
-                {"type": "custom_tool_call", "input": ""}
-                if tool.takes_text
-                else {"type": "function_call", "arguments": ""}
-            )
-            item |= {"namespace": tool.namespace} if tool.namespace else {}
-        self._items.append(item | {"status": "in_progress"})
-        self._event("output_item.added", output_index=len(self._items) - 1, item=self._items[-1])
+        self._items.append(item := self._empty_item(block))
+        self._event("output_item.added", output_index=len(self._items) - 1, item=item)
         if block.kind in (REASONING, ANSWER) and not block.hidden_thought:
             self._text_event(block, "part", "added", part=self._part(block, ""))
+
+    def _empty_item(self, block: Block) -> Item:
+        if block.kind is REASONING:
+            return {"id": new_id("rs_"), "type": "reasoning", "summary": [], "content": [], "status": _BEGUN}
+        if block.kind is ANSWER:
+            return {"id": new_id("msg_"), "type": "message", "role": "assistant", "content": [], "status": _BEGUN}
+        tool = self._tool(block)
+        call: CallItem = {"id": new_id("fc_"), "call_id": block.call_id, "name": tool.name, "status": _BEGUN}
+        if tool.namespace:
+            call["namespace"] = tool.namespace
+        if tool.takes_text:
+            return {**call, "type": "custom_tool_call", "input": ""}
+        return {**call, "type": "function_call", "arguments": ""}
 
     def grew(self, block: Block, text: str) -> None:
         if block.kind in (REASONING, ANSWER):
@@ -162,12 +144,15 @@ class Responses(BlockFormat):
 
     def closed(self, block: Block) -> None:
         item, text = self._items[-1], block.text
-        if block.kind is REASONING and self.sealing:
-            item["encrypted_content"] = self.sealing.seal_thought(block.hidden_thought or text)
-        if block.kind in (REASONING, ANSWER):
-            self._close_text(block, item)
-        elif self._tool(block).takes_text:
-            item["input"] = given if isinstance(given := dig(block.arguments(), "input"), str) else text
+        if item["type"] == "reasoning":
+            if self.sealing:
+                item["encrypted_content"] = self.sealing.seal_thought(block.hidden_thought or text)
+            if not block.hidden_thought:
+                item["summary" if self._as_summary else "content"] = [self._closed_part(block)]
+        elif item["type"] == "message":
+            item["content"] = [self._closed_part(block)]
+        elif item["type"] == "custom_tool_call":
+            item["input"] = _free_text(block)
             self._item_event("custom_tool_call_input.delta", delta=item["input"])
             self._item_event("custom_tool_call_input.done", input=item["input"])
         else:
@@ -179,22 +164,21 @@ class Responses(BlockFormat):
         item["status"] = "incomplete" if is_cut_short or block.is_broken_call() else "completed"
         self._event("output_item.done", output_index=len(self._items) - 1, item=item)
 
-    def _close_text(self, block: Block, item: Json) -> None:
-        if not block.hidden_thought:
-            part = self._part(block, block.text)
-            item["summary" if part["type"] == "summary_text" else "content"] = [part]
-            self._text_event(block, "text", "done", text=part["text"])
-            self._text_event(block, "part", "done", part=part)
+    def _closed_part(self, block: Block) -> OutputPart:
+        part = self._part(block, block.text)
+        self._text_event(block, "text", "done", text=part["text"])
+        self._text_event(block, "part", "done", part=part)
+        return part
 
-    def _tool(self, block: Block) -> Tool:
-        return self._tools.get(block.name) or Tool(block.name)
+    def _tool(self, block: Block) -> ClientTool:
+        return self._tools.get(block.name) or ClientTool(block.name)
 
-    def _part(self, block: Block, text: str) -> Json:
+    def _part(self, block: Block, text: str) -> OutputPart:
         if block.kind is ANSWER:
             return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
         return {"type": "summary_text" if self._as_summary else "reasoning_text", "text": text}
 
-    def _text_event(self, block: Block, subject: str, step: str, **fields: Any) -> None:
+    def _text_event(self, block: Block, subject: str, step: str, **fields: object) -> None:
         """`subject` is the "part" or its "text"."""
         if block.kind is REASONING and self._as_summary:
             self._item_event(f"reasoning_summary_{subject}.{step}", summary_index=0, **fields)
@@ -205,10 +189,10 @@ class Responses(BlockFormat):
         else:
             self._item_event(f"output_text.{step}", content_index=0, logprobs=[], **fields)
 
-    def _item_event(self, name: str, /, **fields: Any) -> None:
+    def _item_event(self, name: str, /, **fields: object) -> None:
         self._event(name, item_id=self._items[-1]["id"], output_index=len(self._items) - 1, **fields)
 
-    def _event(self, name: str, /, **fields: Any) -> None:
+    def _event(self, name: str, /, **fields: object) -> None:
         self._emit_in_turn({"type": f"response.{name}", **fields})
 
     def _emit_in_turn(self, event: Json) -> None:
@@ -220,18 +204,25 @@ class Responses(BlockFormat):
         state = {"model": self.model, "status": status, "output": self._items}
         return self._head | state | {"error": None, "incomplete_details": None, "usage": None}
 
-    def _usage(self) -> Json | None:
+    def _usage(self) -> ResponseUsage | None:
         if not self.usage:
             return None
-        prompt, made = self.tokens("prompt_tokens"), self.tokens("completion_tokens")
-        cached = self.tokens("prompt_tokens_details", "cached_tokens")
+        tokens = self.tokens
         return {
-            "input_tokens": prompt,
-            "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
-            "output_tokens": made,
-            "output_tokens_details": {"reasoning_tokens": self.tokens("completion_tokens_details", "reasoning_tokens")},
-            "total_tokens": prompt + made,
+            "input_tokens": tokens.prompt,
+            "input_tokens_details": {"cached_tokens": tokens.cached, "cache_write_tokens": 0},
+            "output_tokens": tokens.completion,
+            "output_tokens_details": {"reasoning_tokens": tokens.reasoning},
+            "total_tokens": tokens.prompt + tokens.completion,
         }
+
+
+def _free_text(call: Block) -> str:
+    """A custom tool's input, out of the one string that the model was asked for."""
+    match call.arguments():
+        case {"input": str(text)}:
+            return text
+    return call.text
 
 
 def _error_code(error: ApiError) -> str:

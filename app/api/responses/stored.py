@@ -59,7 +59,9 @@ def _not_found(wanted: str) -> type[Untranslatable]:
 
 
 def _is_reference(item: Json) -> bool:
-    return item.get("type") == "item_reference" or ("id" in item and not (item.get("type") or "role" in item))
+    if kind := item.get("type"):
+        return bool(kind == "item_reference")
+    return "id" in item and "role" not in item
 
 
 @contextlib.contextmanager
