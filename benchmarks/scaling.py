@@ -98,6 +98,15 @@ def long_argument(api: str, url: str, pid: int, size: int, *, at_once: bool = Fa
     return usage(pid)[0] - before
 
 
+def many_rows(url: str, pid: int, count: int) -> float:
+    before = usage(pid)[0]
+    reply = ask(url, "chat", tool_loop("chat", 0, task=f"rows={count}")).json()
+    [call] = reply["choices"][0]["message"]["tool_calls"]
+    if len(json.loads(call["function"]["arguments"])["rows"]) != count:
+        sys.exit("the rows did not all arrive")
+    return usage(pid)[0] - before
+
+
 def many_items(url: str, pid: int, count: int) -> float:
     before = usage(pid)[0]
     items = [{"role": "assistant", "content": "One more line."}] * count
@@ -135,6 +144,7 @@ GROWTH: list[tuple[str, Load, int, tuple[str, ...]]] = [
     *((f"bytes in an argument, {api}", partial(long_argument, api), 100_000, WITH_TEMPLATE) for api in ROUTES),
     ("the same in one event, chat", partial(long_argument, "chat", at_once=True), 100_000, WITH_TEMPLATE),
     ("the same in a whole reply, chat", partial(long_argument, "chat", stream=False), 100_000, WITH_TEMPLATE),
+    ("small objects in a whole reply's call, chat", many_rows, 5000, WITH_TEMPLATE),
     ("assistant items in a row, responses", many_items, 2000, WITH_TEMPLATE),
     ("bytes in each of 20 conversations", conversations, 400_000, ()),
     (f"turns in a tool loop, the last {LAST_TURNS}", long_loop, 100, WITH_TEMPLATE),

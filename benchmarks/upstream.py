@@ -3,7 +3,7 @@
 Each token is " <index>@<monotonic microseconds>", so a client can check order and delay through any proxy.
 The prompt sets the pace ("rate=40"; 0 means unpaced), and may ask for a line break after every "line=N" tokens.
 A request that offers "tool_0" gets a thought and a call instead, sized by "thought=BYTES" and "argument=BYTES".
-The argument comes in tokens of "piece=BYTES".
+The argument comes in tokens of "piece=BYTES", and "rows=COUNT" adds a list of small objects in one token.
 
 It lists itself as vLLM, and also has trtllm-serve's routes, for a proxy with `--backend trtllm-serve`.
 """
@@ -80,6 +80,8 @@ def thought_and_call(earlier_thoughts: int, sizes: dict[str, int]) -> Iterator[b
     yield rb"</think><tool_call>\n{\"name\": \"tool_0\", \"arguments\": {\"text\": \""
     piece = sizes.get("piece", 4)
     yield from [b"abc " * (piece // 4)] * (sizes.get("argument", 40) // piece)
+    if rows := sizes.get("rows"):
+        yield rb"\", \"rows\": [%b], \"end\": \"" % b", ".join([rb"{\"a\": 1, \"b\": \"x\"}"] * rows)
     yield rb"\"}}\n</tool_call>"
 
 

@@ -9,7 +9,7 @@ from ..errors import ApiError, Headers
 from ..generation.ids import is_own_id
 from ..generation.runtime import Runtime
 from ..jsonio import dumps, loads
-from ..models.upstreams import Upstream
+from ..models.upstreams import Upstream, key_withheld
 from ..transport.base import is_credential
 from .client_request import ClientRequest
 
@@ -63,9 +63,11 @@ def _without_a_model(
         raise ApiError(
             404, "The response is not stored for this key, and no upstream is known to have it.", "not_found"
         )
-    if first.would_see_key_in(headers):
-        return Parcel([first], [header for header in headers if not is_credential(header[0])], body, lacks_key=True)
-    return Parcel([first], headers, body)
+    if not first.would_see_key_in(headers):
+        return Parcel([first], headers, body)
+    if body and first.wants_key:  # it would read the text, only to refuse it
+        raise key_withheld()
+    return Parcel([first], [header for header in headers if not is_credential(header[0])], body, lacks_key=True)
 
 
 def _named_model(client: ClientRequest, body: bytes) -> tuple[str | None, Callable[[str], bytes]]:

@@ -59,6 +59,10 @@ class Upstream:
         return bool(self.catalog.problem and self.catalog.problem.needs_key and not self.names)
 
     @property
+    def wants_key(self) -> bool:
+        return bool(self.settings.lookup_api_key) or self.is_locked
+
+    @property
     def is_set_aside(self) -> bool:
         return time.monotonic() < self._aside_until
 

@@ -211,6 +211,7 @@ def test_a_mistyped_or_unreadable_model_reaches_no_server(locked):
         assert (reply.status_code, "--default-model" in reply.text) == (404, True)
     reply = locked.post(CHAT, mine, model=None, messages=messages)
     assert (reply.status_code, "--default-model" in reply.text) == (400, True)
+    assert "`lookup_api_key`" in locked.post("/tokenize", mine, model=None, content="PRIVATE").text
     for body, headers in (b'{"model": "b", PRIVATE', {}), (b"PRIVATE", {"content-encoding": "gzip"}):
         assert http.post(locked.url + EMBED, content=body, headers=mine | headers).status_code == 400
 
