@@ -101,12 +101,20 @@ def _write(request: Json, prompt: str, dialect: Dialect) -> str:
     """What the model would write after this prompt."""
     if request.get("response_format"):
         return f'{{"tip": "Start a thought with {dialect.start} and keep it short."}}'
-    wants_call = "Your tools" in prompt and "<|im_start|>tool" not in prompt
-    thought, answer = _WEATHER if wants_call else _CAPITAL
+    thought, answer = _WEATHER if _wants_call(request, prompt, dialect) else _CAPITAL
     if (state := read_prompt(prompt, dialect)[0]) is PromptState.CLOSED:
         return answer
     opener = dialect.start if state is PromptState.UNDECIDED else ""
     return f"{opener}{thought}{dialect.end}{answer}"
+
+
+def _wants_call(request: Json, prompt: str, dialect: Dialect) -> bool:
+    """Most of the demo's templates leave tools out, so on the completions route only a begun thought shows them."""
+    if "<|im_start|>tool" in prompt or dig(request, "messages", -1, "role") == "tool":
+        return False
+    begun = prompt.rpartition(dialect.start)[2].partition(dialect.end)[0].strip()
+    goes_on = bool(begun) and _WEATHER[0].startswith(begun)
+    return bool(request.get("tools")) or "Your tools" in prompt or goes_on
 
 
 def _file(tokens: list[str], model: ScriptedModel, dialect: Dialect) -> list[dict[str, str]]:

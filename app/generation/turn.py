@@ -167,7 +167,8 @@ class Turn:
             await self._deliver(pipeline, sink, pipeline.end_paused(choice, "length"))
             return
         job = self._job(plan.rest_after(choice.tokens), plan.prefill_after(str(choice.record.thought)))
-        if (request := await self._request_for(job)) is None:
+        # The thought has been delivered, so a route that has no tool parser is better than none.
+        if (request := await self._request_for(job) or await self._request_for(job.without_tool_parser())) is None:
             raise broken_reply("could not continue from the thought into the answer")
         await self._generate(pipeline, sink, job, request, choice)
 

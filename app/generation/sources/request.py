@@ -1,8 +1,8 @@
 """One request to the upstream: what a source is asked for, and what it makes of that."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from ....parsers.noise import Noise
 from ....parsers.rejoin import ServerSplit
@@ -44,6 +44,11 @@ class Job:
         """Whether the reply can do without the server's tool parser."""
         calls = self.plan.calls
         return not fields.offers_tools(self.body) or (calls is not None and not calls.needs_server)
+
+    def without_tool_parser(self) -> Self:
+        """The same, with only the calls that the proxy can read by itself."""
+        calls = self.plan.calls and replace(self.plan.calls, needs_server=False)
+        return replace(self, plan=replace(self.plan, calls=calls))
 
     @property
     def prompt(self) -> Prompt | None:
