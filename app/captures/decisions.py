@@ -8,7 +8,7 @@ from ...parsers.dialects import candidates
 from ..errors import CLIENT_LEFT
 from ..generation.choice import Choice
 from ..generation.events import Ending
-from ..generation.sources import Source
+from ..generation.sources import Reading, Source
 from ..generation.stages.misreads import SIGNS
 from ..jsonio import Json, dig, dumps
 from ..models.prompt import Prompt
@@ -29,6 +29,11 @@ _TEXT_SOURCES = {
     Source.COMPLETION: "The model's text is read from a plain completion.",
     Source.FIELDS: "The model's text is pieced together from the server's own fields.",
 }
+_GRAMMARS = {
+    "proxy": "A grammar of the proxy's binds it.",
+    "request": "The server is left to bind it as the request asks.",
+    None: "No grammar is asked for.",
+}
 _STATES = {
     PromptState.OPEN: "it ends inside a thought, so text is reasoning until the end marker",
     PromptState.CLOSED: "its thought is closed, so text is the answer",
@@ -44,6 +49,7 @@ _STEPS: dict[Kind | Ending, str] = {
     Ending.PAUSED: "The proxy closes the thought, to ask for the answer.",
     Ending.BROKEN: "The reply breaks off.",
 }
+_REPEATED = "The thought has been streamed and cannot be taken back, so it is also given as the answer."
 _REPAIRS = {
     "split": "the server did not separate the thought, so the proxy did",
     "server_overruled": "the server's own split contradicted the prompt",
@@ -56,6 +62,13 @@ _REPAIRS = {
     "forced_call": "the model was given the opening of the call that the request requires",
     "loop": "the thought had fallen into repetition",
 }
+
+
+def reading_report(reading: Reading) -> Json:
+    """Where the text of one upstream reply comes from, and whose grammar binds it, if anyone's."""
+    grammar = "proxy" if reading.bound else "request" if reading.grammar else None
+    meaning = f"{_TEXT_SOURCES[reading.source]} {_GRAMMARS[grammar]}"
+    return {"source": reading.source.value, "grammar": grammar, "meaning": meaning}
 
 
 def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
@@ -81,7 +94,7 @@ def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
     for reader in replay.pipeline.readers:
         if reader.prompt:
             yield _about(reader.prompt)
-        yield _TEXT_SOURCES[reader.reading.source]
+        yield reading_report(reader.reading)["meaning"]
     yield from dict.fromkeys(replay.gaps)
     if dig(capture, "summary", "status") == CLIENT_LEFT:
         yield "The client left before the reply was complete."
@@ -89,13 +102,18 @@ def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
         yield f"Reading ends with an error: {error.message}"
 
 
-def about_choice(choice: Choice, trace: Trace, prompt: Prompt | None) -> Iterator[str]:
+def about_choice(choice: Choice, trace: Trace, replay: Replay) -> Iterator[str]:
+    prompt = replay.pipeline.prompt
+    wording = _STEPS | ({Kind.RETRACTION: _REPEATED} if replay.plan.streams else {})
     markers = [marker for dialect in candidates(prompt.dialect if prompt else None) for marker in dialect.markers]
     undelivered = _undelivered(trace, markers)
     for number, step in enumerate(trace.steps):
         if text := undelivered.get(number):
             yield f"This text goes to neither reasoning nor content: {_excerpt(text)}"
-        yield _STEPS[step.kind].format(_excerpt(step.text))
+        yield wording[step.kind].format(_excerpt(step.text))
+    for number, flaws in trace.call_repairs.items():
+        if flaws:
+            yield f"Call {number + 1} is repaired: {', '.join(flaws)}."
     for kind in sorted(choice.repairs):
         yield f"Repair {kind}: {_REPAIRS[kind]}." if kind in _REPAIRS else f"Repair {kind}."
     if choice.misreads and choice.misreads.sign:

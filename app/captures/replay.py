@@ -36,14 +36,22 @@ class Trace:
     outcome: Outcome = field(default_factory=Outcome)
     #: What came of that. It does not depend on how the reply was cut.
     steps: list[Step] = field(default_factory=list)
+    #: The flaws that were forgiven in each call, by its number.
+    call_repairs: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def raw(self) -> str:
         return "".join(text for name, text in self.fed if name != "tool_calls")
 
+    @property
+    def streamed_reasoning(self) -> str:
+        """A stream cannot take back a thought that turns out to be the answer."""
+        return "".join(step.text for step in self.steps if step.kind is Kind.REASONING)
+
     def add(self, update: Update) -> None:
         for kind, text, call in update.pieces:
             if kind is Kind.CALL:
+                self.call_repairs[call.number] = call.repairs
                 if name := dig(call.fields, "function", "name"):  # only a call's first fragment has it
                     self.steps.append(Step(kind, str(name)))
             elif self.steps and self.steps[-1].kind is kind:

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...parsers.prompt import prefill_of
 from ...templates.sources import read_text
 from ..jsonio import Json, dig, loads
+from ..models.prompt import Prompt
 from . import decisions
 from .capture import fields_of
 from .folder import find, newest_first
@@ -58,29 +59,48 @@ def explain_file(path: Path) -> Json:
         raise NoCapture(f"{path.name} is a damaged capture ({type(error).__name__}: {error})") from error
 
 
+def prompt_report(prompt: Prompt) -> Json:
+    """`prefill` is the part of `ending` that stands in the model's place, and `written` the proxy's part of that."""
+    return {
+        "ending": prompt.ending,
+        "prefill": max(prefill_of(prompt.ending, prompt.dialect), prompt.written, key=len),
+        "written": prompt.written,
+        "state": prompt.state.value,
+        "source": prompt.source,
+    }
+
+
 def _report(capture: Json) -> Json:
     """The first choice's fields stand at the top, and all are under `choices`."""
     report: Json = {key: dig(capture, "summary", key) for key in ("id", "time", "api", "model", "status")}
-    report |= {"server": capture.get("server"), "error": capture.get("error"), "request": capture.get("request")}
+    report |= {key: capture.get(key) for key in ("server", "error", "request")}
     report |= {"sent": [trip["body"] for trip in capture.get("trips", [])], "prompt": None, "usage": None}
     general = [f"The capture leaves out {part}." for part in capture.get("left_out", [])]
     choices: list[Json] = []
+    readings: list[Json] = []
     if "handling" in capture:
         replay = Replay(capture)
         general += decisions.about_turn(capture, replay)
-        delivered = {entry["index"]: entry for entry in capture.get("delivered", [])}
-        for choice in sorted(replay.pipeline.choices, key=lambda choice: choice.index):
-            trace = replay.traces[choice.index]
-            decided = list(decisions.about_choice(choice, trace, replay.pipeline.prompt))
-            made = {"repairs": sorted(choice.repairs), "decisions": decided}
-            choices.append({"index": choice.index} | _before_and_after(trace, delivered.get(choice.index, {})) | made)
-        if prompt := replay.pipeline.prompt:
-            report["prompt"] = {"ending": prompt.ending, "state": prompt.state.value, "source": prompt.source}
-            report["prompt"]["prefill"] = prefill_of(prompt.ending, prompt.dialect)
-        report["usage"] = replay.usage
+        choices = _choices(replay, {entry["index"]: entry for entry in capture.get("delivered", [])})
+        readings = [decisions.reading_report(reader.reading) for reader in replay.pipeline.readers]
+        prompt = replay.pipeline.prompt
+        report |= {"prompt": prompt and prompt_report(prompt), "usage": replay.usage}
     first: Json = choices[0] if choices else _before_and_after(Trace(), {}) | {"repairs": [], "decisions": []}
     report |= {key: value for key, value in first.items() if key != "index"}
-    return report | {"decisions": general + first["decisions"], "choices": choices}
+    return report | {"readings": readings, "decisions": general + first["decisions"], "choices": choices}
+
+
+def _choices(replay: Replay, delivered: dict[int, Json]) -> list[Json]:
+    reports = []
+    for choice in sorted(replay.pipeline.choices, key=lambda choice: choice.index):
+        trace = replay.traces[choice.index]
+        report = {"index": choice.index} | _before_and_after(trace, delivered.get(choice.index, {}))
+        if replay.plan.streams:
+            report["reasoning"] = trace.streamed_reasoning
+        report["repairs"] = sorted(choice.repairs)
+        report["decisions"] = list(decisions.about_choice(choice, trace, replay))
+        reports.append(report)
+    return reports
 
 
 def _before_and_after(trace: Trace, delivered: Json) -> Json:
@@ -91,4 +111,5 @@ def _before_and_after(trace: Trace, delivered: Json) -> Json:
     ]
     fields = fields_of(trace.outcome)
     changed = {key: delivered[key] for key, value in fields.items() if delivered.get(key, value) != value}
-    return {"raw": trace.raw, "raw_fields": runs} | fields | {"changed": changed}
+    call_repairs = [list(repairs) for repairs in trace.call_repairs.values()]
+    return {"raw": trace.raw, "raw_fields": runs, **fields, "call_repairs": call_repairs, "changed": changed}

@@ -1,6 +1,5 @@
 """The inspector page's view of --capture. The operator sees every capture, and any other caller its own."""
 
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -13,8 +12,8 @@ from ...settings import is_loopback
 from ..access import is_operator, owner_of
 
 _LISTED = 50
-_SHOWN = ("id", "model", "server", "status", "error", "prompt", "usage", "decisions", "repairs", "changed")
-_SHOWN_OF_REPLY = ("raw_fields", "reasoning", "content", "tool_calls", "finish")
+_SHOWN = ("id", "api", "model", "server", "status", "error", "request", "prompt", "readings", "decisions", "choices")
+_NOT_CAPTURING = "This proxy keeps no captures. Start it with --capture DIR to have them."
 _SIGNS_OF_A_PROXY = ("forwarded", "via", "x-real-ip", "x-forwarded-")
 _ONLY_LOCAL = (
     "Without --api-key, captures are shown only on the proxy's own machine, and not through another proxy. "
@@ -22,13 +21,15 @@ _ONLY_LOCAL = (
 )
 
 
-def capture_routes(folder: Path, runtime: Runtime) -> APIRouter:
+def capture_routes(runtime: Runtime) -> APIRouter:
     """The caller checks the API key, if there is one."""
     router, settings = APIRouter(), runtime.settings
 
     @router.get("/captures")
     def captures(request: Request, request_id: Annotated[str | None, Query(alias="id")] = None) -> Response:
         """It reads files, so it is not async, and runs in a thread."""
+        if (folder := settings.capture) is None:
+            return _reply(404, ApiError(404, _NOT_CAPTURING, "no_capture").body)
         if is_operator(request.headers.raw, settings):
             owner = None
         elif settings.api_key or (is_loopback(settings.host) and _is_local(request)):
@@ -41,7 +42,7 @@ def capture_routes(folder: Path, runtime: Runtime) -> APIRouter:
             report = explain(folder, request_id, owner)
         except (NoCapture, OSError) as error:
             return _reply(404, ApiError(404, str(error), "no_capture").body)
-        return _reply(200, {key: report[key] for key in _SHOWN + _SHOWN_OF_REPLY})
+        return _reply(200, {key: report[key] for key in _SHOWN})
 
     return router
 

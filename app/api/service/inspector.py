@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Iterator
 
 from sse_starlette import EventSourceResponse
 
-from ....parsers.prompt import prefill_of
 from ....parsers.splitter import CALL
 from ....templates.messages import text_of
+from ...captures.decisions import reading_report
+from ...captures.reports import prompt_report
 from ...errors import ApiError, as_api_error
 from ...generation.events import Encoder, Event, Update
 from ...generation.pipeline import Pipeline
@@ -27,6 +28,8 @@ _FAREWELL_SECONDS = 1.0  # at shutdown, sse-starlette would cut the stream befor
 
 class Inspection(Encoder, Observer):
     """Runs a turn as an `Exchange` does. It also observes the pipeline, and makes the page's events of both."""
+
+    _pipeline: Pipeline
 
     def __init__(self, runtime: Runtime, client: ClientRequest, body: Json) -> None:
         streamed = body | {"stream": True, "stream_options": {"include_usage": True}, "n": 1}
@@ -55,8 +58,10 @@ class Inspection(Encoder, Observer):
             has_template=model.profile.rendered,
             hidden=plan.hidden,
             ignored=plan.ignored,
+            overruled=self.turn.intent.overruled,
         )
-        return self.turn.pipeline_for(encoder=self, observer=self)
+        self._pipeline = self.turn.pipeline_for(encoder=self, observer=self)
+        return self._pipeline
 
     async def _run_turn(self, pipeline: Pipeline) -> None:
         try:
@@ -98,15 +103,11 @@ class Inspection(Encoder, Observer):
     # As the pipeline's observer and encoder
 
     def see_prompt(self, prompt: Prompt) -> None:
-        prefill = prefill_of(prompt.ending, prompt.dialect)
-        self._emit(
-            "prompt",
-            state=prompt.state.value,
-            source=prompt.source,
-            before=prompt.ending.removesuffix(prefill),
-            prefill=prefill,
-            ignored=self.turn.ignored,  # the prompt may show that a switch has failed
-        )
+        """Each upstream reply begins with this. A later one's prompt only adds the thought, which may be hidden."""
+        *earlier, reader = self._pipeline.readers
+        if not earlier:  # the prompt may show that a switch has failed
+            self._emit("prompt", **prompt_report(prompt), ignored=self.turn.ignored)
+        self._emit("reading", **reading_report(reader.reading), continues=bool(earlier))
 
     def see_chunk(self, chunk: Json) -> None:
         if not self.turn.intent.hidden:
@@ -127,7 +128,7 @@ class Inspection(Encoder, Observer):
         for kind, text, call in update.pieces:
             if kind is CALL:
                 name, arguments = _name_and_arguments(call.fields)
-                self._emit("call", number=call.number, name=name, text=arguments)
+                self._emit("call", number=call.number, name=name, text=arguments, repairs=call.repairs)
             else:
                 self._emit(kind.value, text=text)
         if update.finish:

@@ -49,7 +49,6 @@ def service_routes(runtime: Runtime, admission: Admission, lifespan: Lifespan[Fa
             return Response((_PAGE / "index.html").read_bytes(), media_type="text/html", headers=_PAGE_HEADERS)
 
         app.mount(f"{PREFIX}/page", StaticFiles(directory=_PAGE, follow_symlink=True))
-        if folder := runtime.settings.capture:
-            app.include_router(capture_routes(folder, runtime), prefix=PREFIX)
+        app.include_router(capture_routes(runtime), prefix=PREFIX)
 
     return app

@@ -3,7 +3,7 @@
 import anthropic
 import pytest
 
-from support import CALL, OFF, SCHEMA, TOOLS, both_ways, differential, long_runs, proxy, source_of
+from support import CALL, OFF, SCHEMA, TOOLS, both_ways, browser, differential, long_runs, proxy, source_of
 from support.rigs import llama
 
 CITY = '{"city": "Oslo"}'
@@ -203,3 +203,29 @@ def test_a_channel_format_is_continued_exactly(stream):
     ):
         assert client.ask(stream, **paused("[rest]", reasoning="First we")).fields == (" add.", "4")
         assert client.ask(stream, "[stop]", think=False, stop="END").fields == ("", "4 ")
+
+
+def test_the_inspector_page_shows_the_proxys_prefill_a_budget_and_a_bound_call(stack, tmp_path):
+    page = stack.enter_context(browser.page_in(stack.enter_context(browser.chromium())))
+    url = stack.enter_context(llama.serve(SCRIPTS, ALWAYS_OPEN))
+    browser.visit(page, stack.enter_context(proxy(url, inspector=True, capture=tmp_path)))
+    page.get_by_label("Thinking").select_option("off")
+    browser.ask(page, "[plain]")
+    shown = ("#state", "#prompt mark", "#prompt ins", "#source", "#answer")
+    expected = ["closed", "<think>↵\n↵\n</think>↵\n↵\n", "↵\n</think>↵\n↵\n", "completion", "It is 4."]
+    assert (browser.texts(page, *shown), "[plain]" in page.text_content("#prompt")) == (expected, True)
+    browser.open_newest_capture(page, 1)
+    assert browser.texts(page, *shown) == expected
+
+    page.go_back()
+    page.get_by_label("Thinking").select_option("")
+    page.get_by_label("Budget").fill("12")
+    browser.ask(page, "[long]")
+    assert browser.texts(page, "#source", "#answer") == ["raw, then completion", "It is 4."]
+
+    page.get_by_label("Budget").fill("")
+    page.get_by_role("switch").check()
+    browser.ask(page, "[call]")
+    assert browser.texts(page, "#reasoning", "#calls") == ["Look.", f"weather {CITY}"]
+    assert page.text_content("#source") == "completion + grammar"
+    assert page.text_content("#reading").endswith("A grammar of the proxy's binds it.")

@@ -13,6 +13,7 @@ from support import (
     SCHEMA,
     TOOLS,
     both_ways,
+    browser,
     command,
     differential,
     http,
@@ -21,6 +22,7 @@ from support import (
     source_of,
 )
 from support.rigs import vllm
+from thinkproxy.app.commands.doctor.trials import SUM, WEATHER
 
 PARSERS = ("--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 
@@ -158,6 +160,23 @@ def test_counting_tokens(server):
 def test_state_is_left_to_its_own_responses_route(server):
     response = server.client.post("/v1/responses", model="rig", input="Hi", previous_response_id="resp_1")
     assert (response.status_code, "resp_1" in response.text) == (404, True)
+
+
+def test_the_inspector_page_shows_the_source_and_a_call(server, stack, tmp_path):
+    page = stack.enter_context(browser.page_in(stack.enter_context(browser.chromium())))
+    browser.visit(page, stack.enter_context(proxy(server.url, inspector=True, capture=tmp_path)))
+    browser.ask(page, SUM)
+    shown = ("#state", "#prompt mark", "#source", "#reasoning", "#answer")
+    expected = ["open", "<think>↵\n", "tokens" if server.parses else "raw", "Add.", "42"]
+    assert browser.texts(page, *shown) == expected
+    assert bool(page.locator("#raw .reasoning").count()) == server.parses
+    browser.open_newest_capture(page, 1)
+    assert browser.texts(page, *shown) == expected
+
+    page.go_back()
+    page.get_by_role("switch").check()
+    browser.ask(page, WEATHER)
+    assert page.text_content("#calls") == 'weather {"city": "Oslo"}'
 
 
 def test_doctor(server):

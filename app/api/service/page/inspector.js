@@ -1,26 +1,22 @@
-// The form: what it sends, and what is said beside its fields.
-import { byId } from "./pane.js";
+// The form, and what it sends. An id in the page's address opens that capture in its place.
+import { closeCapture, idInAddress, openCapture } from "./capture.js";
+import { forgetOutcome, hint, noteOutcome } from "./hints.js";
+import { byId, valueOf } from "./pane.js";
 import { get, inspect, key } from "./proxy.js";
-import { closeCapture, idInAddress, listRecent, openCapture } from "./recent.js";
+import { listRecent } from "./recent.js";
 import { Reply, introduce, say } from "./reply.js";
 
 const QUESTION = { plain: byId("message").defaultValue, withTool: "What is the weather in Oslo?" };
 const CITY = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };
 const TOOL = { type: "function", function: { name: "weather", description: "Look up the weather.", parameters: CITY } };
-// The form's field that sets each field of the request.
-const CONTROLS = {
-  enable_thinking: "thinking",
-  thinking_forced_open: "thinking",
-  reasoning_effort: "effort",
-  thinking_token_budget: "budget",
-};
 const PAUSE_MS = 400;
 
 let running = null;
 let typing = 0;
 
-const valueOf = (id) => byId(id).value;
-const hint = (id, text) => (byId(`${id}-hint`).textContent = text);
+// What a reply says of the controls holds only until one of these changes.
+const SETTINGS = ["model", "thinking", "effort", "budget"];
+const settings = () => JSON.stringify(SETTINGS.map(valueOf));
 
 function chatRequest() {
   const request = { model: valueOf("model").trim(), messages: [{ role: "user", content: valueOf("message") }] };
@@ -32,10 +28,6 @@ function chatRequest() {
   return request;
 }
 
-function showIgnored({ ignored = [] }) {
-  for (const name of ignored) if (CONTROLS[name]) hint(CONTROLS[name], "Ignored for this model.");
-}
-
 function showFailure({ message, status }) {
   if (status === 401) hint("key", key() ? "This key was refused." : "A key is needed.");
   say(message, true);
@@ -45,15 +37,17 @@ async function send() {
   running?.abort();
   const mine = (running = new AbortController());
   const reply = new Reply();
-  closeCapture();
-  for (const id of ["key", ...Object.values(CONTROLS)]) hint(id, "");
+  hint("key", "");
+  forgetOutcome();
   byId("stop").disabled = false;
   say("Waiting for the upstream…");
   try {
     if (!valueOf("model")) await listModels();
+    const asked = settings();
     await inspect(chatRequest(), mine.signal, (event) => {
+      if (event.type === "plan" && !byId("listed").length) listModels(); // an earlier try may have failed
       if (event.type === "prompt") say("Receiving…");
-      showIgnored(event);
+      if (event.ignored && settings() === asked) noteOutcome(event);
       reply[event.type](event);
     });
   } catch (failure) {
@@ -76,27 +70,42 @@ async function listModels() {
   if (key() !== keyUsed) return; // the answer for the newer key is on its way
   const names = Array.isArray(data) ? data.map(({ id }) => id) : [];
   byId("listed").replaceChildren(...names.map((name) => new Option(name)));
-  byId("listed").hidden = names.length < 2;
-  if (document.activeElement !== byId("model")) byId("model").value ||= names[0] ?? "";
+  const isTyping = document.activeElement === byId("model") && !running;
+  if (!isTyping) byId("model").value ||= names[0] ?? "";
+  byId("listed").hidden = names.every((name) => name === valueOf("model"));
   byId("listed").value = valueOf("model");
 
   const isReached = !failure || (failure.status && failure.status !== 401 && failure.status < 502);
   hint("model", isReached && !names.length ? "None is listed. Type its name." : "");
-  if (!isReached && !running) showFailure(failure);
+  if (!isReached && !running && !idInAddress()) showFailure(failure);
 }
 
 async function showCapture() {
-  if (!idInAddress()) return;
   if (running) finish();
-  await openCapture(idInAddress()).catch(showFailure);
-  byId("status").scrollIntoView({ block: "nearest" });
+  forgetOutcome();
+  await openCapture(idInAddress()).catch((failure) => {
+    showFailure(failure);
+    if (failure.status === 401) byId("key").focus();
+  });
+}
+
+async function followAddress() {
+  if (!idInAddress()) return closeCapture();
+  scrollTo(0, 0);
+  await showCapture();
+}
+
+function goTo(address) {
+  history.pushState(null, "", address);
+  followAddress();
 }
 
 // All that depends on the key.
 function load() {
+  clearTimeout(typing);
   listModels();
   listRecent();
-  showCapture();
+  if (idInAddress()) showCapture();
 }
 
 function keyChanged() {
@@ -113,7 +122,8 @@ function toolSwitched() {
 
 byId("request").addEventListener("submit", (event) => {
   event.preventDefault();
-  send();
+  if (idInAddress()) load(); // the key is the only field then
+  else send();
 });
 byId("message").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -126,16 +136,20 @@ byId("stop").addEventListener("click", () => {
 });
 byId("find").addEventListener("submit", (event) => {
   event.preventDefault();
-  history.pushState(null, "", `#${encodeURIComponent(valueOf("request-id").trim())}`);
-  showCapture();
+  goTo(`#${encodeURIComponent(valueOf("request-id").trim())}`);
 });
-addEventListener("hashchange", showCapture);
+byId("close").addEventListener("click", () => goTo(location.pathname));
+addEventListener("hashchange", followAddress);
 byId("refresh").addEventListener("click", listRecent);
-byId("listed").addEventListener("change", () => (byId("model").value = valueOf("listed")));
+byId("listed").addEventListener("change", () => {
+  byId("model").value = valueOf("listed");
+  forgetOutcome();
+});
 byId("model").addEventListener("input", () => (byId("listed").value = valueOf("model")));
 byId("key").addEventListener("input", keyChanged);
 byId("tool").addEventListener("change", toolSwitched);
-for (const id of new Set(Object.values(CONTROLS))) byId(id).addEventListener("input", () => hint(id, ""));
+for (const id of SETTINGS) byId(id).addEventListener("input", forgetOutcome);
 
 introduce();
+forgetOutcome(); // the browser may have restored the form
 load();

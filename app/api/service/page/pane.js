@@ -5,6 +5,7 @@
 const BLOCK = { usual: 1000, longest: 4000 };
 
 export const byId = (id) => document.getElementById(id);
+export const valueOf = (id) => byId(id).value;
 
 export function element(tag, textContent, properties = {}) {
   return Object.assign(document.createElement(tag), { textContent }, properties);

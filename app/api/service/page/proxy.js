@@ -1,5 +1,5 @@
 // Requests to the proxy, with the visitor's key. Each failure is a Failure, whose message is fit to show.
-import { byId } from "./pane.js";
+import { valueOf } from "./pane.js";
 
 // The browser gets to draw after this many events, however many have arrived at once.
 const EVENTS_AT_A_TIME = 500;
@@ -11,7 +11,7 @@ class Failure extends Error {
   }
 }
 
-export const key = () => byId("key").value.trim();
+export const key = () => valueOf("key").trim();
 
 async function request(address, options = {}) {
   if (/[^ -~]/.test(key())) throw new Failure("An API key can hold only ASCII characters.");

@@ -1,9 +1,7 @@
-// The requests that --capture has kept: a list of the latest, and any one of them replayed into the panes.
+// The list of the latest requests that --capture has kept.
 import { byId, element } from "./pane.js";
 import { get } from "./proxy.js";
-import { Reply, say } from "./reply.js";
 
-const FIELDS = { reasoning_content: "reasoning", reasoning: "reasoning", content: "content", tool_calls: "call" };
 const ONLY_OWN = "Only requests with the API key above are listed. The key of --admin-key shows all.";
 
 let opened = null;
@@ -18,7 +16,7 @@ export async function listRecent() {
   byId("recent-note").textContent = failure?.message ?? notes.filter(Boolean).join(" ");
   byId("recent-table").hidden = !recent.length;
   byId("recent-rows").replaceChildren(...recent.map(rowOf));
-  markOpened();
+  markOpened(opened);
 }
 
 function when(time) {
@@ -34,43 +32,7 @@ function rowOf({ id, time, model, api, status, error, repairs }) {
   return row;
 }
 
-function markOpened() {
-  for (const row of byId("recent-rows").rows) row.ariaCurrent = row.dataset.id === opened ? "true" : null;
-}
-
-// The id in the page's address, which can be passed on as a link.
-export function idInAddress() {
-  try {
-    return decodeURIComponent(location.hash.slice(1));
-  } catch {
-    return location.hash.slice(1); // a stray % sign
-  }
-}
-
-export function closeCapture() {
-  opened = null;
-  history.replaceState(null, "", location.pathname);
-  markOpened();
-}
-
-export async function openCapture(id) {
+export function markOpened(id) {
   opened = id;
-  markOpened();
-  const reply = new Reply();
-  const report = await get(`captures?id=${encodeURIComponent(id)}`).catch((failure) => ({ failure }));
-  if (opened !== id) return;
-  if (report.failure) throw report.failure;
-  const { prompt, error } = report;
-  reply.plan({ facts: { request: id, model: report.model ?? "none", server: report.server ?? "none" } });
-  if (prompt) reply.prompt({ ...prompt, before: prompt.ending.slice(0, prompt.ending.length - prompt.prefill.length) });
-  for (const { field, text } of report.raw_fields) reply.raw({ field: FIELDS[field], text });
-  if (report.reasoning) reply.reasoning({ text: report.reasoning });
-  if (report.content) reply.answer({ text: report.content });
-  for (const [number, call] of report.tool_calls.entries()) {
-    reply.call({ number, name: call.name, text: call.arguments });
-  }
-  const changed = Object.keys(report.changed).map((name) => `At the time, the client got another ${name} than this.`);
-  reply.decisions([...report.decisions, ...changed]);
-  const ending = error?.message ?? `finish reason: ${report.finish ?? "none"}`;
-  say(`Replayed from its capture · status ${report.status} · ${ending}`, Boolean(error));
+  for (const row of byId("recent-rows").rows) row.ariaCurrent = row.dataset.id === id ? "true" : null;
 }

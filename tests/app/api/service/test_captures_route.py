@@ -45,13 +45,13 @@ def test_without_a_key_it_is_for_loopback_alone(upstream, tmp_path, host, peer, 
     assert TestClient(app, "http://localhost", client=(peer, 1)).get(ROUTE).status_code == expected
 
 
-def test_an_id_names_no_path_and_the_request_stays_on_disk(start, tmp_path):
+def test_an_id_names_no_path_and_what_the_proxy_sent_stays_on_disk(start, tmp_path):
     client = start(inspector=True, capture=tmp_path)
     client.post(headers={"x-request-id": "a/b"})
     eventually(lambda: http.get(client.url + ROUTE).json()["recent"])
     reply = http.get(client.url + ROUTE, params={"id": "a/b"})
-    assert (reply.json()["content"], reply.headers["cache-control"]) == ("It is 4.", "no-store")
-    assert "request" not in reply.json()
+    assert (reply.json()["choices"][0]["content"], reply.headers["cache-control"]) == ("It is 4.", "no-store")
+    assert "sent" not in reply.json()
     assert status(client, f"{ROUTE}?id=../x") == 404
 
 
@@ -59,7 +59,7 @@ def shown(client, headers, request_id):
     """The ids that are listed, and the answer in the capture of `request_id`."""
     listing = http.get(client.url + ROUTE, headers=headers).json()["recent"]
     report = http.get(client.url + ROUTE, params={"id": request_id}, headers=headers).json()
-    return [summary["id"] for summary in listing], report.get("content")
+    return [summary["id"] for summary in listing], report.get("choices", [{}])[0].get("content")
 
 
 @pytest.mark.parametrize("team", [{}, {"x-api-key": "team"}], ids=["open", "guarded"])

@@ -2,50 +2,18 @@
 
 import json
 import re
-import shutil
 import threading
 import urllib.request
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from support import CALL, TEMPLATE, THINKPROXY, TOOLS, eventually, free_port, http, process, proxy_process, source_of
+from support import CALL, TEMPLATE, THINKPROXY, eventually, free_port, http, process, proxy_process, source_of
+from support.browser import ask, expect_status, send, texts, visit
 from support.offline import chunk
 from support.rigs.standin import Script
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\">"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error.message))
-        yield page
-        assert errors == []
-
-
-def visit(page, client):
-    page.goto(f"{client.url}/thinkproxy/")
-
-
-def send(page):
-    page.get_by_role("button", name="Send").click()
-
-
-def expect_status(page, text):
-    expect(page.get_by_role("status")).to_contain_text(text)
+ALWAYS_OPEN = source_of().replace("enable_thinking is defined", "false")
 
 
 def wait_for_end_of(page, pane):
@@ -204,17 +172,17 @@ def test_in_the_demo_a_budget_ends_the_thought_and_a_call_is_read_from_text(page
     assert page.text_content("#calls") == 'weather {"city": "Oslo"}'
 
 
-def test_without_a_template_it_warns_and_names_the_cure(start, page):
+def test_without_a_template_it_says_how_the_state_is_known_and_names_the_cure(start, upstream, page):
+    upstream.probe_script = "Easy.</think>OK"
     visit(page, start(inspector=True, template=None))
     send(page)
-    expect(page.locator("#state")).to_have_text("unknown")
-    expect(page.locator("#meaning")).to_have_text(re.compile("^There is no template.*--template"))
+    expect(page.locator("#state")).to_have_text("open")
+    expect(page.locator("#meaning")).to_have_text(re.compile("There is no template, so this was learned.*--template"))
 
 
 def test_an_ignored_control_shows_beside_its_field_before_the_upstream_answers(start, upstream, page, write):
     upstream.script = Script(wait=600)
-    always_open = write("t.jinja", source_of().replace("enable_thinking is defined", "false"))
-    visit(page, start(inspector=True, template=always_open))
+    visit(page, start(inspector=True, template=write("t.jinja", ALWAYS_OPEN)))
     page.get_by_label("Budget").fill("5")
     send(page)
     expect(page.get_by_label("Budget")).to_have_accessible_description("Ignored for this model.")
@@ -232,7 +200,81 @@ def test_an_effort_without_levels_and_a_thought_that_is_never_closed(start, upst
     send(page)
     expect_status(page, "unclosed thought")
     expect(page.get_by_label("Effort")).to_have_accessible_description("Ignored for this model.")
-    assert (page.text_content("#reasoning"), page.text_content("#answer")) == ("", "Just the answer.")
+    assert texts(page, "#reasoning", "#answer") == ["Just the answer."] * 2  # as a client of the stream has it
+    expect(page.locator("#repeated")).to_be_visible()
+
+
+def hints(page):
+    return texts(page, "#thinking-hint", "#effort-hint", "#budget-hint")
+
+
+def test_an_effort_and_a_budget_are_marked_while_thinking_is_off(start, upstream, page):
+    upstream.script, off = "Hi", "No effect while thinking is off."
+    visit(page, start(inspector=True, thinking="off"))
+    page.get_by_label("Budget").fill("5")
+    assert hints(page) == ["", "", ""]
+    ask(page, "Off by the operator's default")
+    assert hints(page) == ["", "", off]
+    page.get_by_label("Thinking").select_option("off")
+    page.get_by_label("Effort").select_option("high")
+    assert hints(page) == ["", off, off]
+    ask(page, "Off by the form")
+    assert hints(page) == ["", off, off]
+
+
+def test_a_budget_of_0_is_named_as_what_overrules(start, upstream, page):
+    upstream.script = "Hi"
+    visit(page, start(inspector=True))
+    page.get_by_label("Thinking").select_option("on")
+    page.get_by_label("Effort").select_option("high")
+    page.get_by_label("Budget").fill("0")
+    ask(page, "Hello")
+    assert (page.text_content("#state"), hints(page)) == ("closed", ["Overruled by the budget of 0."] * 2 + [""])
+    page.get_by_label("Budget").fill("")
+    assert hints(page) == ["", "", ""]
+
+
+def test_an_alias_is_named_as_what_overrules(start, upstream, page, write):
+    upstream.script = "Hi"
+    config = write("c.toml", '[aliases.quick]\nmodel = "m"\nthinking = false\nforce = true')
+    visit(page, start(inspector=True, config=config))
+    page.get_by_label("Model").fill("quick")
+    page.get_by_label("Thinking").select_option("on")
+    ask(page, "Hello")
+    assert hints(page) == ["Overruled by this alias.", "", ""]
+
+
+def test_what_one_model_ignores_is_not_said_of_another(start, upstream, page):
+    upstream.models = ["a", "b"]
+    visit(page, start(inspector=True))
+    page.get_by_label("Effort").select_option("high")
+    for change in page.get_by_label("Pick a listed one").select_option, page.get_by_label("Model").fill:
+        ask(page, "Hello")
+        assert hints(page) == ["", "Ignored for this model.", ""]
+        change("b" if page.input_value("#model") == "a" else "a")
+        assert hints(page) == ["", "", ""]
+
+
+def test_the_models_are_listed_after_a_retry(start, upstream, page):
+    upstream.models = ["a", "b"]
+    page.route("**/v1/models", lambda route: route.abort(), times=1)
+    visit(page, start(inspector=True))
+    expect_status(page, "cannot be reached")
+    page.get_by_label("Model").fill("b")
+    ask(page, "Hello")
+    expect(page.get_by_label("Pick a listed one")).to_be_visible()
+    assert page.locator("#listed option").all_text_contents() == ["a", "b"]
+
+
+def test_it_names_the_source_and_a_calls_repairs(start, upstream, page):
+    upstream.template = source_of()  # so that it has a completions route
+    upstream.script = "Look.</think>" + CALL.replace('"Oslo"', '"Oslo",') + CALL
+    visit(page, start(inspector=True))
+    page.get_by_role("switch").check()
+    ask(page, "Hello")
+    assert page.text_content("#source") == "completion"
+    assert page.text_content("#reading").endswith("from a plain completion. No grammar is asked for.")
+    assert page.locator("#calls .flaws").all_text_contents() == ["Repaired: comma"]
 
 
 def test_a_model_can_be_picked_or_typed(start, upstream, page):
@@ -278,37 +320,3 @@ def test_it_says_when_the_proxy_goes_away(upstream, page):
         expect_status(page, "broke before the reply was complete")
     send(page)
     expect_status(page, "The proxy cannot be reached")
-
-
-def test_recent_requests_are_listed_and_opened_behind_the_key(start, upstream, page, tmp_path):
-    client = start(inspector=True, capture=tmp_path, api_key="right")
-    upstream.script = f"{HOSTILE}</think>{CALL}"
-    client.post(headers={"x-api-key": "right", "x-request-id": "ticket/1+1"}, model=HOSTILE, tools=TOOLS)
-    upstream.script = "Hm.</think>Two."
-    client.post(headers={"x-api-key": "right", "x-request-id": "second"})
-    eventually(lambda: len(list(tmp_path.glob("*.json"))) == 2)
-    visit(page, client)
-    expect(page.get_by_label("API key")).to_have_accessible_description("A key is needed.")
-    expect(page.locator("#recent")).to_be_hidden()
-
-    page.get_by_label("API key").fill("right")
-    expect(page.get_by_role("link")).to_have_text(["second", "ticket/1+1"])
-    page.get_by_role("link", name="ticket").click()
-    expect(page.locator("#reasoning")).to_have_text(HOSTILE)
-    shown = [page.text_content(name) for name in ("#state", "#calls", "tr[aria-current] a")]
-    assert shown == ["open", 'weather {"city": "Oslo"}', "ticket/1+1"]
-    assert "text goes to reasoning" in page.text_content("#decisions")
-    assert page.locator("img").count() == 0
-
-    for request_id, pane, text in ("second", "#answer", "Two."), ("gone", "#status", "no capture has the id"):
-        page.get_by_label("Request id").fill(request_id)
-        page.keyboard.press("Enter")
-        expect(page.locator(pane)).to_contain_text(text)
-
-
-def test_a_link_opens_a_capture_also_of_a_request_that_failed(start, upstream, page, tmp_path):
-    client = start(inspector=True, capture=tmp_path)
-    client.post(headers={"x-request-id": "refused"}, unknown_field=1)
-    eventually(lambda: list(tmp_path.glob("*.json")))
-    page.goto(f"{client.url}/thinkproxy/#refused")
-    expect_status(page, "status 400 · Extra inputs are not permitted")
