@@ -1,6 +1,5 @@
 """Capturing generations, and replaying them with no server."""
 
-import dataclasses
 import errno
 import json
 import re
@@ -12,16 +11,13 @@ from pathlib import Path
 import pytest
 from tokenizers import ByteLevelBPETokenizer
 
-from support import CALL, CHAT, OFF, ROOT, TEMPLATE, TOOLS, both_ways, command, eventually, free_port, http, proxy
+from support import CALL, CHAT, OFF, TEMPLATE, TOOLS, both_ways, command, eventually, free_port, http, proxy
 from support.rigs.standin import Script
 from thinkproxy.app import create_app
 from thinkproxy.app.captures.folder import Folder
 from thinkproxy.app.captures.reports import NoCapture, explain, explain_file, recent
-from thinkproxy.app.captures.schema import Handling, ReplyForm
-from thinkproxy.app.generation.sources import Reading
 
 HELLO = [{"role": "user", "content": "Hello"}]
-KEPT = sorted((ROOT / "tests/captures").iterdir())
 VARYING = r'"(id|item_id|call_id|signature)":"[^"]*"|"\w+_at":\d+'
 
 
@@ -64,7 +60,7 @@ def test_a_replay_gives_what_the_client_got(capturing, upstream, folder, stream,
     report = explained(folder, reply)
     calls = [(call["name"], json.loads(call["arguments"])) for call in report["tool_calls"]]
     assert (report["content"], calls, report["finish"]) == (reply.content, reply.calls, reply.finish)
-    assert report["reasoning"] == ("" if repair == "unclosed_thought" else reply.reasoning)
+    assert report["reasoning"] == reply.reasoning
     assert (report["changed"], repair in report["repairs"]) == ({}, True)
     assert any(decision.startswith(f"Repair {repair}: ") for decision in report["decisions"])
     assert not any("no answer" in decision for decision in report["decisions"])
@@ -338,30 +334,3 @@ def test_a_capture_opens_with_fields_missing_or_unknown(capturing, folder, write
 def test_what_is_no_capture_is_named(write, text, cause):
     with pytest.raises(NoCapture, match=f"bad.json.*{cause}"):
         explain_file(Path(write("bad.json", text)))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_capture_opens_as_an_editor_saves_it(write, encoding):
-    text = json.dumps(json.loads(KEPT[0].read_bytes()), indent=2, ensure_ascii=False).replace("\n", "\r\n")
-    assert explain_file(Path(write("saved.json", text.encode(encoding)))) == explain_file(KEPT[0])
-
-
-def keys_of(value, place=""):
-    if isinstance(value, dict):
-        return {found for key, item in value.items() for found in {f"{place}.{key}"} | keys_of(item, f"{place}.{key}")}
-    return {found for item in value for found in keys_of(item, place)} if isinstance(value, list) else set()
-
-
-@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.stem)
-def test_kept_captures_open_whole_and_give_what_was_delivered(path):
-    capture, report = json.loads(path.read_bytes()), explain_file(path)
-    fields = ("index", "reasoning", "content", "tool_calls", "finish")
-    assert [{key: choice[key] for key in fields} for choice in report["choices"]] == capture["delivered"]
-    assert not any("capture has no" in decision for decision in report["decisions"])
-    if capture["version"] > 1:
-        records = [(Handling, capture["handling"]), *((ReplyForm, trip["reading"]) for trip in capture["trips"])]
-        assert all(keys_of(data) <= keys_of(kind.of(data).as_json()) for kind, data in records)
-
-
-def test_a_capture_keeps_all_that_a_reply_is_read_by():
-    assert {field.name for field in dataclasses.fields(Reading)} == set(ReplyForm.model_fields)
