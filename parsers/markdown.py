@@ -12,10 +12,12 @@ import copy
 import re
 from typing import Literal, NamedTuple
 
+from .markers import at_end
+
 #: Each opening quotation mark, with those that close it.
 _PAIRS = {'"': '"', "'": "'", "“": "”", "\u2018": "\u2019", "„": "“”", "«": "»", "「": "」", "『": "』"}
 #: Matches text that `Markdown` must be fed even when it is at rest.
-NOTABLE = rf"[`~\n]|[ \t\r{''.join(_PAIRS)}]\Z"
+NOTABLE = "`|~|\n|" + at_end([" ", "\t", "\r", *_PAIRS])
 
 _Kind = Literal["span", "fence", "indented", "block quote"]
 
@@ -25,7 +27,7 @@ _BULLET = r"(?:[-+*]|\d{1,9}[.)])[ \t]"
 _MARGIN = re.compile(rf"(?P<quote>(?: {{0,3}}> ?){{0,8}})(?P<indent>[ \t\r]{{0,256}})(?P<bullet>{_BULLET} {{0,3}})?")
 _MARGIN_SO_FAR = re.compile(r"[ \t\r>]{0,300}+(?:[-+*#]{1,6}|\d{1,9}[.)]?)?[ \t]{0,4}\Z")
 _HEADING = re.compile("#{1,6}[ \t]")
-_RUN_OR_BREAK = re.compile("`{1,64}|~{1,64}|\n")
+_RUN_OR_BREAK = re.compile("``{0,63}|~~{0,63}|\n")
 _LANGUAGE = re.compile(r"[\w+#-]{0,32}+[ \t\r]{0,32}+")
 
 
@@ -81,6 +83,8 @@ class Markdown:
         None if more text must tell. Then ask again about the same markup.
         """
         if (scout := self._scout) is None:
+            if not (self._open or self._unsure or blank.strip("\n")):  # as for nearly every end marker
+                return False
             scout = self._after(blank)
             if not scout._open:
                 return False

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 BLANK = " \t\r\n"
 MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
 
+#: Matches nothing. It begins with a literal, since `re` scans text quickly only where each alternative does.
+NEVER = "<(?!)"
+
 _BLANK_RUN = re.compile(f"[{BLANK}]{{0,{MAX_BLANK}}}")
 
 
@@ -18,9 +21,9 @@ class Markers:
 
     def __init__(self, markers: Iterable[str]) -> None:
         longest_first = sorted(set(markers), key=len, reverse=True)
-        self._whole = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._whole = re.compile("|".join(map(re.escape, longest_first)) or NEVER)
         #: A pattern for the characters that a marker can begin with.
-        self.initials = "|".join(sorted({re.escape(marker[0]) for marker in longest_first})) or "(?!)"
+        self.initials = "|".join(sorted({re.escape(marker[0]) for marker in longest_first})) or NEVER
         self._initial = re.compile(self.initials)
         self._beginnings = {marker[:size] for marker in longest_first for size in range(len(marker))}
         self._longest = len(longest_first[0]) if longest_first else 0
@@ -45,6 +48,11 @@ class Markers:
                 return position, marker
             position += 1
         return len(text), None
+
+
+def at_end(characters: Iterable[str]) -> str:
+    """A pattern for a text's last character. It is quicker than one with a set: see `NEVER`."""
+    return "|".join(rf"{re.escape(character)}\Z" for character in characters)
 
 
 def skip_blank(text: str, position: int) -> int:

@@ -40,13 +40,13 @@ class Noise:
     @cached_property
     def in_text(self) -> str:
         """A pattern for text that may hold noise. It is empty where none can."""
-        return f"[{re.escape(''.join(sorted(self.initials)))}]" if self.initials else ""
+        return "|".join(map(re.escape, sorted(self.initials)))
 
     @cached_property
     def as_token(self) -> str:
         """The same for a text that is known to be one token, so that the `[` in a line of code is passed over."""
         known = (*self.tokens, *self.turn_ends, *(["</s>"] if self.is_incomplete else []))
-        return rf"\A{self.in_text}.{{{min(map(len, known)) - 1}}}" if self.initials else ""
+        return rf"\A(?:{self.in_text}).{{{min(map(len, known)) - 1}}}" if self.initials else ""
 
     def includes(self, token: str) -> bool:
         """Whether a text that is known to be one token is noise."""

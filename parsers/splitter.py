@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from .dialects import Dialect, candidates
 from .markdown import NOTABLE, Markdown
-from .markers import BLANK, MAX_BLANK, Markers, back_over_blank, skip_blank
+from .markers import BLANK, MAX_BLANK, Markers, at_end, back_over_blank, skip_blank
 from .pieces import ANSWER, CALL, REASONING, RETRACTION, Kind, Piece
 from .prompt import PromptState
 from .provisional import Drafts, Provisional
@@ -24,6 +24,8 @@ __all__ = ["ANSWER", "CALL", "REASONING", "RETRACTION", "Constraint", "Kind", "P
 
 MAX_RETRACTED = 1 << 20  # a longer thought is never taken back
 MARKER_REACH = 2048  # how far after an end marker the code around it may close
+
+_ENDS_BLANK = f"|{at_end(BLANK)}"
 
 Constraint = Literal["json", "other"]
 
@@ -193,7 +195,7 @@ class Splitter:
         if self._held:
             return None
         if self._step == self._answer:
-            return self._in_answer.initials + (rf"|[{BLANK}]\Z" if self._watched.closers else "")
+            return self._in_answer.initials + (_ENDS_BLANK if self._watched.closers else "")
         waiting = self._drafts.waiting or (self._provisional and self._provisional.deferring)
         if self._step == self._thought and self._markdown.at_rest and not waiting:
             return f"{self._watched.thought.initials}|{NOTABLE}"

@@ -48,7 +48,10 @@ def has_strict_tool(tools: list[Json]) -> bool:
 
 
 def max_tokens_of(body: Json) -> int | None:
-    return next((limit for name in LIMITS if type(limit := body.get(name)) is int and limit > 0), None)
+    for name in LIMITS:
+        if type(limit := body.get(name)) is int and limit > 0:
+            return limit
+    return None
 
 
 def ends_with_assistant(body: Json) -> bool:

@@ -14,6 +14,7 @@ from functools import lru_cache
 import orjson
 
 from ...parsers import Kind
+from ...parsers.markers import NEVER
 from ...parsers.splitter import REASONING
 from ..jsonio import loads
 from .events import Encoder, PlainWriter, Update, has_news
@@ -135,4 +136,4 @@ class FastPath:
 
 @lru_cache(maxsize=256)
 def _search(pattern: str) -> Callable[[str], object]:
-    return re.compile(pattern or "(?!)", re.S).search
+    return re.compile(pattern or NEVER, re.S).search
