@@ -28,8 +28,8 @@ class Sighting:
 def carrying(form: str, thought: str, answer: str) -> Json:
     """An assistant message with its thought in a field or a part."""
     if form == PART:
-        parts = [{"type": "thinking", "thinking": thought}, *[{"type": "text", "text": answer}] * bool(answer)]
-        return {"role": "assistant", "content": parts}
+        text = [{"type": "text", "text": answer}] if answer else []
+        return {"role": "assistant", "content": [{"type": "thinking", "thinking": thought}, *text]}
     return assistant(answer) | {form: thought}
 
 
@@ -38,19 +38,32 @@ def sight_thought(prober: Prober) -> Sighting | None:
     for form in _forms(prober):
         for messages, fields in _conversations(carrying(form, THOUGHT, ANSWER), carrying(form, THOUGHT, "")):
             for kwargs in prober.settings[:_MAX_SETTINGS] if form in (*_FIELDS, PART) else [{}]:
-                prompt = prober.render(messages, kwargs, **fields)
+                prompt = prober.render(messages, kwargs, **fields) or ""
                 # A template that knows no parts prints their Python form.
-                if prompt and THOUGHT in prompt and not any(q + THOUGHT + q in prompt for q in "'\""):
+                if THOUGHT in prompt and not any(q + THOUGHT + q in prompt for q in "'\""):
                     return Sighting(form, prompt)
     return None
 
 
-def reads_inline(prober: Prober, dialect: Dialect) -> bool:
+def history_form(prober: Prober, sighting: Sighting | None, dialect: Dialect | None) -> str | None:
+    """Where the template reads past reasoning. A field with an unusual name must be rendered as a thought."""
+    if dialect is None:
+        return None
+    if sighting:
+        is_closed_as_thought = dialect.end in sighting.prompt.partition(THOUGHT)[2]
+        if sighting.is_usual or is_closed_as_thought:
+            return sighting.form
+    return INLINE if _reads_inline(prober, dialect) else None
+
+
+def _reads_inline(prober: Prober, dialect: Dialect) -> bool:
     """Whether the template knows a leading block for a thought, and keeps it through a tool loop."""
     block = f"{dialect.start}{THOUGHT}{dialect.end}{ANSWER}"
     past, _, loop, _ = (prober.render(m, **fields) or "" for m, fields in _conversations(*[assistant(block)] * 2))
     after_own_block = loop.partition(block)[0].rstrip().endswith(dialect.ends) and block in loop
-    return THOUGHT in loop and not after_own_block and ANSWER in past and block not in past
+    kept_in_loop = THOUGHT in loop and not after_own_block
+    taken_apart_later = ANSWER in past and block not in past
+    return kept_in_loop and taken_apart_later
 
 
 def respelled_inline(prober: Prober, dialect: Dialect | None) -> str:

@@ -31,18 +31,18 @@ _THOUGHT_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
 
 @dataclass(frozen=True)
-class Finding:
+class MarkerFinding:
     dialect: Dialect
     method: str
 
 
-def find_markers(prober: Prober, sighting: Sighting | None, response_template: Any) -> Finding | None:
+def find_markers(prober: Prober, sighting: Sighting | None, response_template: Any) -> MarkerFinding | None:
     evidence = _evidence(prober, sighting)
     signed = [f.dialect for f in FAMILIES if f.signs and all(sign in evidence for sign in f.signs)]
     if declared := _declared(response_template):
-        return Finding(_completed(declared, signed), "response_template metadata")
+        return MarkerFinding(_completed(declared, signed), "response_template metadata")
     if signed:
-        return Finding(signed[0], "table of dialects")
+        return MarkerFinding(signed[0], "table of dialects")
     methods: dict[str, Callable[[], Dialect | None]] = {
         "rendering a past thought": lambda: _around_thought(prober, sighting) if sighting else None,
         "comparing prompt endings": lambda: _from_endings(prober),
@@ -52,7 +52,7 @@ def find_markers(prober: Prober, sighting: Sighting | None, response_template: A
     }
     for name, method in methods.items():
         if dialect := method():
-            return Finding(_as_prefilled(prober, _completed(dialect)), name)
+            return MarkerFinding(_as_prefilled(prober, _completed(dialect)), name)
     return None
 
 
@@ -68,10 +68,12 @@ def _well_known_in(evidence: str) -> Dialect | None:
 def _as_prefilled(prober: Prober, dialect: Dialect) -> Dialect:
     """Prompts may give the start marker attributes, or write the thought's first words after it."""
     for ending in _endings(prober):
-        last, (header, start, after) = tags.last_piece(ending), ending.partition(dialect.start)
-        if last not in dialect.markers and tags.name_of(last) == tags.name_of(dialect.start) and tags.tags_in(last):
+        last, (header, _, after) = tags.last_piece(ending), ending.partition(dialect.start)
+        is_like_start = tags.tags_in(last) and tags.name_of(last) == tags.name_of(dialect.start)
+        has_first_words = after and not any(end in after for end in dialect.ends)
+        if is_like_start and last not in dialect.markers:
             dialect = replace(dialect, starts=(*dialect.starts, last))
-        elif start and after and header.strip() and not any(end in after for end in dialect.ends):
+        elif has_first_words and header.strip():
             dialect = replace(dialect, leads_in_after=header.strip())
     return dialect
 
@@ -96,7 +98,9 @@ def _completed(found: Dialect, signed: list[Dialect] | None = None) -> Dialect:
 
 
 def _dialect(start: str | None, end: str | None, **wrapper: Any) -> Dialect | None:
-    if start and end and max(len(start), len(end)) <= _MAX_MARKER:
+    if not (start and end):
+        return None
+    if max(len(start), len(end)) <= _MAX_MARKER:
         with contextlib.suppress(ValueError):
             return Dialect(starts=(start,), ends=(end,), **wrapper)
     return None
@@ -158,7 +162,7 @@ def _endings(prober: Prober) -> list[str]:
 def _prefills(prober: Prober) -> tuple[str, list[str]]:
     """The header that all endings and a past turn share, and what each has beyond it, the shortest first."""
     past = _between(_past_turn(prober), QUESTION, ANSWER).rstrip()
-    texts = [*_endings(prober), *[past] * bool(past)]
+    texts = _endings(prober) + ([past] if past else [])
     header = tags.shared_beginning(*texts)
     return header, sorted(dict.fromkeys(text[len(header) :].strip() for text in texts), key=len)
 
@@ -173,9 +177,8 @@ def _around_thought(prober: Prober, sighting: Sighting) -> Dialect | None:
     wrapper = gap.partition(end)[2].strip() if after.startswith(gap + ANSWER) else ""
     plain = _between(_past_turn(prober), QUESTION, ANSWER)
     start = _start_in(before.rstrip(), end, [*_endings(prober), plain.rstrip()])
-    if not (
-        sighting.is_usual or ABOUT_THINKING.search(f"{sighting.form} {start}") or start in "".join(_endings(prober))
-    ):
+    is_named_thought = sighting.is_usual or ABOUT_THINKING.search(f"{sighting.form} {start}")
+    if not is_named_thought and start not in "".join(_endings(prober)):
         return None  # some other field of a message
     if not wrapper:
         return _dialect(start, end)
@@ -184,7 +187,7 @@ def _around_thought(prober: Prober, sighting: Sighting) -> Dialect | None:
     # In a format of several messages, the turn's header comes again before the answer's own.
     usual = _ending(prober, prober.prompt())
     header = next((wrapper[:n] for n in range(len(wrapper) - 1, 3, -1) if usual.endswith(wrapper[:n])), "")
-    opener, headers = wrapper[len(header) :].strip(), (header.strip(),) * bool(header)
+    opener, headers = wrapper[len(header) :].strip(), (header.strip(),) if header else ()
     return _dialect(start, end, answer_starts=(opener,), answer_ends=tuple(closers[:2]), headers=headers)
 
 
@@ -215,9 +218,13 @@ def _from_endings(prober: Prober) -> Dialect | None:
         turns_off = any(ending.endswith(end) for ending in when_off)
         mirrors = tags.closers_of(start)
         holds_text = any(prefill.partition(start)[2].partition(end)[0].strip() for prefill in prefills)
-        if (end in mirrors and not holds_text) or ((is_block or tags.looks_closing(end)) and (named or turns_off)):
+        is_empty_pair = end in mirrors and not holds_text
+        closes, may_be_thought = is_block or tags.looks_closing(end), named or turns_off
+        closes_thought = closes and may_be_thought
+        if is_empty_pair or closes_thought:
             return _dialect(start, end)
-        if named and turns_off and (dialect := _dialect(start, end)):  # perhaps what opens the answer, not a closer
+        is_thought = named and turns_off
+        if is_thought and (dialect := _dialect(start, end)):  # perhaps what opens the answer, not a closer
             return replace(dialect, ends=(end, *mirrors[:1]))
     return None
 
@@ -236,8 +243,8 @@ def _pairs(prefills: list[str], header: str) -> Iterator[tuple[str, str, bool]]:
             yield parts[0], parts[-1], True
     singles = sorted(map(tags.last_piece, texts), key=tags.looks_closing, reverse=True)
     for end in singles:  # a lone end marker
-        for start in (tags.opener_of(end), *singles, tags.last_piece(header)):
-            if start and start != end and not tags.looks_closing(start):
+        for start in filter(None, (tags.opener_of(end), *singles, tags.last_piece(header))):
+            if start != end and not tags.looks_closing(start):
                 yield start, end, False
 
 
@@ -245,7 +252,8 @@ def _from_dropped_text(prober: Prober) -> Dialect | None:
     """Templates cut old thoughts off at the end marker, so that is a literal before which text vanishes."""
     for literal in prober.clues.literals if prober.clues else ():
         prompt = _past_turn(prober, f"{THOUGHT}{literal}{ANSWER}")
-        if ANSWER in prompt and THOUGHT not in prompt and not _ABOUT_TOOLS.search(literal):
+        cuts_thought = ANSWER in prompt and THOUGHT not in prompt
+        if cuts_thought and not _ABOUT_TOOLS.search(literal):
             end = literal.strip()
             starts = [tags.last_piece(prefill.removesuffix(end)) for prefill in _prefills(prober)[1]]
             return _dialect(tags.opener_of(end) or next(filter(None, starts), None), end)
@@ -255,18 +263,19 @@ def _from_dropped_text(prober: Prober) -> Dialect | None:
 def _by_name(prober: Prober) -> Dialect | None:
     """The weakest evidence: a prefilled marker that sounds like thinking, or a pair that the template only shows."""
     for prefill in map(tags.last_piece, _prefills(prober)[1]):
-        is_opener = not (tags.looks_closing(prefill) or tags.names_role(prefill))
-        if is_opener and ABOUT_THINKING.search(prefill) and (closers := tags.closers_of(prefill)):
+        if tags.looks_closing(prefill) or tags.names_role(prefill):
+            continue
+        if ABOUT_THINKING.search(prefill) and (closers := tags.closers_of(prefill)):
             return _dialect(prefill, closers[0])
     usual = prober.prompt() or ""
     for kwargs in prober.settings:
         prompt, asks_to_think = prober.prompt(kwargs) or "", NAMES_THINKING.search(" ".join(kwargs))
         for start in tags.tags_in(prompt):
             shown = [closer for closer in tags.closers_of(start) if closer in prompt]
-            if shown and (
-                NAMES_THINKING.search(start)
-                or (asks_to_think and start not in usual and not _ABOUT_ANSWERS.search(start))
-            ):
+            is_new = asks_to_think and start not in usual
+            comes_with_thinking = is_new and not _ABOUT_ANSWERS.search(start)
+            is_for_thought = NAMES_THINKING.search(start) or comes_with_thinking
+            if shown and is_for_thought:
                 return _dialect(start, shown[0])
     for start in filter(NAMES_THINKING.search, prober.texts):
         if shown := [closer for closer in tags.closers_of(start) if closer in prober.texts]:

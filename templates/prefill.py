@@ -50,7 +50,9 @@ class Prefill:
             opening = ""
         if not self.closed:
             return opening + self.reasoning
-        if state is PromptState.OPEN or (state is PromptState.UNDECIDED and (self.reasoning or not self.answer)):
+        is_only_answer = self.answer and not self.reasoning
+        writes_block = state is PromptState.UNDECIDED and not is_only_answer
+        if state is PromptState.OPEN or writes_block:
             return opening + self.reasoning + closing + self.answer
         needs_wrapper = dialect.answer_starts and not prompt.rstrip().endswith(dialect.answer_starts)
         wrapper = next((w for w in dialect.answer_starts if w in closing), "") if needs_wrapper else ""
@@ -63,12 +65,11 @@ class Prefill:
             return Fit.NONE
         before = rendered.rstrip().removesuffix(last)
         state, dialect = read_prompt(before, profile.dialect)
-        if state is not self.state and not (self.answer and state is PromptState.UNDECIDED):
+        skips_thought = self.answer and state is PromptState.UNDECIDED
+        if state is not self.state and not skips_thought:
             return Fit.NONE
-        if (
-            dialect
-            and not self.closed
-            and read_prompt(before.rstrip().removesuffix(dialect.start))[0] is PromptState.CLOSED
-        ):
-            return Fit.WITHOUT_THOUGHT  # a second block, after one that the template closed
+        if dialect and not self.closed:
+            before_block = before.rstrip().removesuffix(dialect.start)
+            if read_prompt(before_block)[0] is PromptState.CLOSED:
+                return Fit.WITHOUT_THOUGHT  # a second block, after one that the template closed
         return Fit.WITH_THOUGHT if self.reasoning.strip() in rendered else Fit.WITHOUT_THOUGHT

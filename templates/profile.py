@@ -7,10 +7,10 @@ from typing import Any
 from ..parsers import Dialect, PromptState
 from ..parsers.tool_calls import CallSyntax
 from . import turns
-from .history import INLINE, reads_inline, refuses_text_beside, required_field, respelled_inline, sight_thought
-from .markers import Finding, find_markers
+from .history import history_form, refuses_text_beside, required_field, respelled_inline, sight_thought
+from .markers import MarkerFinding, find_markers
 from .messages import Json
-from .probes import EFFORTS, THOUGHT, Clues, Prober, Render, system
+from .probes import EFFORTS, Clues, Prober, Render, system
 from .spacing import find_spacing
 from .switches import Setting, Switch, SwitchFinder
 from .tool_calls import find_calls
@@ -58,7 +58,9 @@ class Profile:
     @property
     def closing_before_call(self) -> str:
         """What the model writes between its thought and `call_opening`. It opens no answer that stays open."""
-        if self.dialect is None or (self.calls and self.calls.prefill_lead in self.dialect.answer_ends):
+        if self.dialect is None:
+            return self.closing
+        if self.calls and self.calls.prefill_lead in self.dialect.answer_ends:
             return self.closing
         opener = next((start for start in self.dialect.answer_starts if start in self.closing), None)
         return self.closing.rpartition(opener)[0].rstrip(" ") if opener else self.closing
@@ -92,14 +94,10 @@ def discover(
     prober, required = _obliging_prober(render, clues)
     rendered = prober.prompt() is not None
     sighting = sight_thought(prober)
-    finding = Finding(markers, "config file") if markers else find_markers(prober, sighting, response_template)
+    finding = MarkerFinding(markers, "config file") if markers else find_markers(prober, sighting, response_template)
     dialect = finding.dialect if finding else None
     finder = SwitchFinder(prober, dialect)
     switch = finder.switch()
-    is_thought = sighting and dialect and (sighting.is_usual or dialect.end in sighting.prompt.partition(THOUGHT)[2])
-    history = required or (sighting.form if sighting and is_thought else None)
-    if dialect and not history and reads_inline(prober, dialect):
-        history = INLINE
     past = sighting.prompt if sighting else respelled_inline(prober, dialect)
     opening, closing = find_spacing(dialect, past, finder.plain_prompts()) if dialect else ("", "")
     turn_ends = turns.find_turn_ends(prober, dialect, eos)
@@ -111,7 +109,7 @@ def discover(
         default=finder.default,
         switch=switch,
         efforts=finder.efforts(switch),
-        history=history,
+        history=required or history_form(prober, sighting, dialect),
         history_excludes_text=bool(sighting and refuses_text_beside(prober, sighting.form)),
         needs_thought_field=required is not None,
         takes_several_systems=not rendered or turns.takes_several_systems(prober),

@@ -123,7 +123,8 @@ def _from_folder(folder: Path, preferred: Path | None = None) -> Checkpoint:
         config = _merged(config, _json(preferred))
     found = _from_config(str(folder), config)
     template, tool_template = folder / _TEMPLATE, folder / _TOOL_TEMPLATE
-    if template.is_file() and not (preferred and found.template):
+    is_settled = preferred and found.template
+    if template.is_file() and not is_settled:
         found = replace(found, template=read_text(template))
     if tool_template.is_file():
         found = replace(found, tool_template=read_text(tool_template))
@@ -169,14 +170,12 @@ def _from_config(origin: str, config: dict[str, Any]) -> Checkpoint:
 def _special_among(added_tokens: Any) -> dict[int, str]:
     if not isinstance(added_tokens, dict):
         return {}
-    return {
-        int(key): token["content"]
-        for key, token in added_tokens.items()
-        if key.isdecimal()
-        and isinstance(token, dict)
-        and token.get("special")
-        and isinstance(token.get("content"), str)
-    }
+    special = {}
+    for key, token in added_tokens.items():
+        match token:
+            case {"special": is_special, "content": str(text)} if is_special and key.isdecimal():
+                special[int(key)] = text
+    return special
 
 
 def _from_gguf(path: Path) -> Checkpoint:

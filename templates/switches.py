@@ -132,7 +132,8 @@ class SwitchFinder:
         for name, values in self._prober.kwargs.items():
             on = not _NEGATED.search(name)
             after_tool = {self._state([user(), *tool_turn(assistant(""))], {name: value}) for value in (on, not on)}
-            if _ABOUT_EFFORT.search(name) or not (ABOUT_THINKING.search(name) or len(after_tool - {None}) > 1):
+            is_about_thinking = ABOUT_THINKING.search(name) or len(after_tool - {None}) > 1
+            if _ABOUT_EFFORT.search(name) or not is_about_thinking:
                 continue
             prompts = {self._prober.prompt({name: value}) for value in (on, not on)}
             is_flag = not self._tells_strings_apart(name, values) and not _ABOUT_HISTORY.search(name)
@@ -146,7 +147,8 @@ class SwitchFinder:
         """A kwarg that leaves the ending alone, and has a word for off, such as the effort "none"."""
         prompt = self._prober.prompt
         for name in self._prober.kwargs:
-            if not (ABOUT_THINKING.search(name) or _ABOUT_EFFORT.search(name)) or _ABOUT_HISTORY.search(name):
+            is_about_thinking = ABOUT_THINKING.search(name) or _ABOUT_EFFORT.search(name)
+            if _ABOUT_HISTORY.search(name) or not is_about_thinking:
                 continue
             off = next((word for word in _OFF_WORDS if self._knows_word(name, word)), None)
             if off is None:
@@ -188,7 +190,7 @@ class SwitchFinder:
                 continue
             for shape in _SHAPES:
                 state, usual = self._state(shape(text)), self._state(shape(_NONSENSE))
-                if state and usual and state is not usual:
+                if state and usual not in (None, state):
                     found[text] = state
                     break
         return found

@@ -29,8 +29,8 @@ def pieces(text: str) -> list[str]:
 def last_piece(text: str) -> str:
     """The marker at the end of text that may begin with a role's header."""
     piece = (pieces(text) or [""])[-1]
-    last = _UNIT.findall(piece)[-1:]
-    return last[0] if last and names_role(piece) and re.fullmatch(_TAG, last[0]) else piece
+    last = (_UNIT.findall(piece) or [""])[-1]
+    return last if names_role(piece) and re.fullmatch(_TAG, last) else piece
 
 
 def tags_in(text: str) -> list[str]:

@@ -92,7 +92,9 @@ def _constants(tree: nodes.Node) -> list[Any]:
             if isinstance(node.node, nodes.Const) and type(node.node.value) is int:
                 found.append(-node.node.value)
         elif isinstance(node, nodes.Const):
-            value = node.value
-            if type(value) is int or (isinstance(value, str) and value.strip() and len(value) <= _MAX_LITERAL):
-                found.append(value)
+            match node.value:
+                case str(text) if text.strip() and len(text) <= _MAX_LITERAL:
+                    found.append(text)
+                case number if type(number) is int:
+                    found.append(number)
     return found

@@ -85,7 +85,7 @@ def refused_openings(prober: Prober) -> tuple[Opening, ...]:
 
 
 def _keeps_both_rules(prompt: str | None) -> bool:
-    return prompt is not None and _RULE in prompt and _SECOND_RULE in prompt
+    return all(rule in (prompt or "") for rule in (_RULE, _SECOND_RULE))
 
 
 def _past_turn(prober: Prober, kwargs: Json | None = None) -> str:

@@ -1,5 +1,8 @@
 """Fields that servers add to OpenAI's. A gateway can hide which server it is, so these count for all."""
 
+from collections.abc import Iterable
+
+from ...templates.chat import function_of, type_of
 from ..jsonio import Json, dig
 
 #: A request's limits on its length, the one that wins first.
@@ -40,11 +43,12 @@ def offers_tools(body: Json) -> bool:
 
 def forces_call(body: Json) -> bool:
     choice = body.get("tool_choice")
-    return bool(body.get("tools")) and (choice == "required" or dig(choice, "type") == "function")
+    is_forcing = choice == "required" or type_of(choice) == "function"
+    return is_forcing and bool(body.get("tools"))
 
 
-def has_strict_tool(tools: list[Json]) -> bool:
-    return any(dig(tool, "function", "strict") is True for tool in tools)
+def has_strict_tool(tools: Iterable[object]) -> bool:
+    return any(function_of(tool).is_strict for tool in tools)
 
 
 def max_tokens_of(body: Json) -> int | None:
@@ -55,7 +59,7 @@ def max_tokens_of(body: Json) -> int | None:
 
 
 def ends_with_assistant(body: Json) -> bool:
-    return bool(dig(body, "messages", -1, "role") == "assistant")
+    return any(last.get("role") == "assistant" for last in body.get("messages", ())[-1:])
 
 
 def bytes_of(logprob: Json) -> bytes:

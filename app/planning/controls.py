@@ -4,7 +4,6 @@ Servers are lenient about these, so the proxy is too. A value that it cannot rea
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from ...templates.probes import EFFORTS
 from ..config import Alias
@@ -30,6 +29,8 @@ class Controls:
     force_open: bool = False
     effort: str | None = None
     effort_field: str = ""
+    #: The effort as the client wrote it, for a server that reads it itself.
+    given_effort: object = None
     budget: int | None = None
     budget_field: str = ""
     hide: bool | None = None
@@ -48,12 +49,14 @@ class Controls:
         if effort is None:
             return
         self.switch(truth_of(effort) is not False, name)
-        if truth_of(effort) is None and not self.effort_field and not self.effort:
+        has_level = self.effort or self.effort_field
+        if truth_of(effort) is None and not has_level:
             self.effort, self.effort_field = (word if (word := str(effort).lower()) in EFFORTS else None), name
 
     def apply(self, alias: Alias) -> None:
         """The client's own controls win."""
-        if not self.budget_field and (alias.thinking_budget or not self.think):
+        would_stop_thinking = self.think and not alias.thinking_budget
+        if not (self.budget_field or would_stop_thinking):
             self.budget = alias.thinking_budget
         self.switch(alias.thinking)
         self.level(alias.reasoning_effort)
@@ -81,15 +84,22 @@ def _read_own(body: Json, controls: Controls) -> None:
     controls.force_open, controls.resume = bool(forced_open), bool(resume)
     controls.switch(forced_open or None, "thinking_forced_open")
     controls.switch(False if forced_off else None, "thinking_forced_off")
-    exclude, omitted = truth_of(dig(body, "reasoning", "exclude")), dig(body, "thinking", "display") == "omitted"
-    if exclude is not None or include is not None or omitted:
-        controls.hide = bool(exclude or include is False or omitted)
+    controls.hide = _hides(body, include)
+
+
+def _hides(body: Json, include: bool | None) -> bool | None:
+    """Any wish to hide the thought wins."""
+    if include is False or dig(body, "thinking", "display") == "omitted":
+        return True
+    exclude = truth_of(dig(body, "reasoning", "exclude"))
+    return False if include and exclude is None else exclude
 
 
 def _read_switch(body: Json, controls: Controls) -> None:
     """An on/off field beats an effort."""
-    efforts = [("reasoning_effort", body.get("reasoning_effort"))]
-    efforts += [(name, dig(body, name, "effort")) for name in ("reasoning", "thinking")]
+    plain, nested = body.get("reasoning_effort"), dig(body, "reasoning", "effort")
+    controls.given_effort = nested if plain is None else plain
+    efforts = [("reasoning_effort", plain), ("reasoning", nested), ("thinking", dig(body, "thinking", "effort"))]
     for name, inner in ("enable_thinking", ""), ("think", ""), ("thinking", "type"), ("reasoning", "enabled"):
         value = dig(body, name, inner) if inner and isinstance(body.get(name), dict) else body.get(name)
         if isinstance(value, str) and value in EFFORTS:
@@ -117,7 +127,7 @@ def _read_budget(body: Json, controls: Controls) -> None:
             controls.budget, controls.budget_field = (tokens if tokens >= 0 else None), path[0]  # -1 is no limit
 
 
-def truth_of(value: Any) -> bool | None:
+def truth_of(value: object) -> bool | None:
     """What a value says of on and off, if it says that."""
     word = str(value).strip().lower().removesuffix(".0") if isinstance(value, str | int | float) else None
     return False if word in _OFF else True if word in _ON else None

@@ -29,12 +29,17 @@ class Intent:
     def streams(self) -> bool:
         return self.request.get("stream") is True
 
+    @property
+    def wants_usage(self) -> bool:
+        options = self.request.get("stream_options") or {}
+        return not self.streams or bool(options.get("include_usage"))
+
     def for_template(self, profile: Profile) -> Self:
         """Without the client's kwargs that would undo a forced alias. Only the template tells which those are."""
         if not (self.forced and (own := self.request.get("chat_template_kwargs"))):
             return self
         taken = set(self.forced.template_kwargs)
-        if profile.switch and _decides_thinking(self.forced):
+        if profile.switch and _thinks(self.forced) is not None:
             taken |= profile.switch.names
         if self.forced.reasoning_effort:
             taken.update(*profile.efforts.values())
@@ -65,24 +70,27 @@ def _with_presets(request: Json, alias: Alias) -> Json:
     return request | presets | {"model": alias.model}
 
 
-def _decides_thinking(alias: Alias) -> bool:
-    return alias.thinking is not None or alias.reasoning_effort is not None or alias.thinking_budget == 0
+def _thinks(alias: Alias) -> bool | None:
+    """None where the alias leaves that open."""
+    if any((alias.thinking is False, alias.reasoning_effort == "none", alias.thinking_budget == 0)):
+        return False
+    return True if alias.thinking or alias.reasoning_effort else None
 
 
 def _overrule_controls(controls: Controls, alias: Alias) -> list[str]:
     """Forget what the client said where the alias speaks. Gives the fields that said otherwise."""
-    lost, decides = [], _decides_thinking(alias)
-    thinks = alias.thinking is not False and alias.reasoning_effort != "none" and alias.thinking_budget != 0
-    if decides:
+    lost, thinks = [], _thinks(alias)
+    if thinks is not None:
         other_effort = alias.reasoning_effort and controls.effort not in (None, alias.reasoning_effort)
         if controls.think not in (None, thinks) or other_effort:
             lost.append(controls.think_field)
-        controls.think, controls.think_field = None, ""
+        controls.think, controls.think_field, controls.given_effort = None, "", None
         controls.force_open = controls.force_open and thinks
         if alias.reasoning_effort or not thinks:
             controls.effort = None
-    budget_disagrees = decides and (controls.budget == 0) == thinks
-    if controls.budget_field and (alias.thinking_budget is not None or budget_disagrees):
+    budget_disagrees = (controls.budget == 0) is thinks
+    overrules_budget = alias.thinking_budget is not None or budget_disagrees
+    if controls.budget_field and overrules_budget:
         if controls.budget != alias.thinking_budget:
             lost.append(controls.budget_field)
         controls.budget, controls.budget_field = None, ""
@@ -102,7 +110,7 @@ def _forced_sampling(alias: Alias) -> Json:
 def _without_forced_fields(request: Json, alias: Alias) -> Json:
     """The controls go too, or a server that understands them might be handed them."""
     gone = set(_forced_sampling(alias))
-    if _decides_thinking(alias):
+    if _thinks(alias) is not None:
         gone.update(SWITCH_FIELDS)
     if alias.thinking_budget is not None:
         gone.update(BUDGET_FIELDS)

@@ -4,7 +4,7 @@ from ...parsers import PromptState
 from ...templates.profile import nearest_effort
 from ...templates.switches import Setting
 from ..adapters import Ability
-from ..jsonio import Json, dig
+from ..jsonio import Json
 from .controls import BUDGET_FIELDS, OWN_FIELDS, SWITCH_FIELDS, truth_of
 from .draft import Draft
 from .plan import Expectation
@@ -15,13 +15,15 @@ def decide(draft: Draft, budget: int | None) -> None:
     controls, switch = draft.controls, draft.profile.switch
     if switch and draft.is_switched_by(draft.own_kwargs):
         kwargs_say_on = any(draft.own_kwargs.get(name) in switch.on.kwargs.values() for name in switch.names)
-        if not (kwargs_say_on and (controls.think or budget == 0)):
+        controls_matter = controls.think or budget == 0
+        if not (kwargs_say_on and controls_matter):
             return
+    is_implied = draft.is_switched_by(draft.default_kwargs) or draft.resumes_thought
     if budget == 0:
         if controls.think:
             draft.ignore(controls.think_field)
         draft.think, draft.think_field = False, controls.budget_field
-    elif controls.think is not None or draft.is_switched_by(draft.default_kwargs) or draft.resumes_thought:
+    elif controls.think is not None or is_implied:
         draft.think, draft.think_field = controls.think, controls.think_field
     elif draft.settings.thinking:
         draft.think = draft.settings.thinking == "on"
@@ -34,28 +36,32 @@ async def set_switch(draft: Draft) -> None:
     if draft.is_switched_by(draft.own_kwargs):
         return
     if draft.resumes_thought:  # that turn began with thinking on, whatever is wanted now
-        if switch and (think or await draft.prompt_state() is PromptState.CLOSED):
+        if switch is None:
+            return
+        if think or await draft.prompt_state() is PromptState.CLOSED:
             await _apply(draft, switch.on)
     elif think is None or draft.adapter.has_own_switch:
         return
     elif switch and await _apply(draft, switch.on if think else switch.off):
         if switch.off.state is PromptState.CLOSED:  # else the prompt cannot show whether it worked
             draft.expected = Expectation(think, draft.think_field)
-    elif switch or not draft.profile.rendered or (think and not _may_think(draft)):
+    elif switch or not _needs_no_switch(draft, think):
         draft.ignore(draft.think_field)
 
 
 async def set_effort(draft: Draft) -> None:
     controls, traits = draft.controls, draft.adapter.traits
-    if not (draft.think or (draft.think is None and controls.think)):
+    if not _thinks(draft):
         return
-    if draft.adapter.has_own_switch and draft.think and controls.effort:
-        draft.body["reasoning_effort"] = nearest_effort(controls.effort, traits.efforts)
+    own_level = controls.effort if draft.adapter.has_own_switch else None
+    if draft.think and own_level:
+        draft.body["reasoning_effort"] = nearest_effort(own_level, traits.efforts)
         return
     kwargs = draft.profile.effort(controls.effort) if controls.effort else {}
     if kwargs.keys() & draft.own_kwargs.keys():
         return
-    if not (kwargs and draft.think and await draft.add_kwargs(kwargs)):
+    is_wanted = kwargs and draft.think
+    if not (is_wanted and await draft.add_kwargs(kwargs)):
         draft.ignore(controls.effort_field)
     if draft.think and kwargs.get("reasoning_effort") in traits.efforts:  # servers that render in code read it here
         draft.body["reasoning_effort"] = kwargs["reasoning_effort"]
@@ -68,10 +74,9 @@ def leave_controls_to_server(draft: Draft) -> None:
         has_translated = draft.profile.reasons or draft.adapter.has_own_switch
         untranslated = draft.ignored if has_translated else SWITCH_FIELDS + BUDGET_FIELDS
         draft.body |= {name: request[name] for name in untranslated if name in request and name not in OWN_FIELDS}
-    if (effort := request.get("reasoning_effort")) is None and "reasoning" in request:
-        effort = dig(request, "reasoning", "effort")
-    thinks = draft.controls.think if draft.think is None else draft.think
-    if effort is not None and thinks is (truth_of(effort) is not False) and _reads_effort(draft, effort):
+    effort = draft.controls.given_effort
+    agrees = effort is not None and _thinks(draft) is (truth_of(effort) is not False)
+    if agrees and _reads_effort(draft, effort):
         draft.body.setdefault("reasoning_effort", effort)
     if draft.think is not None and not draft.prefill:
         draft.adapter.note_thinking(draft.body, thinks=draft.think, is_in_prompt=draft.expected is not None)
@@ -82,12 +87,25 @@ def _reads_effort(draft: Draft, effort: object) -> bool:
     traits, profile = draft.adapter.traits, draft.profile
     if traits.reads_effort and not profile.efforts:
         return effort in traits.efforts or not draft.intent.translated
-    has_no_levels = traits.gets_unknown_controls and not (profile.efforts and draft.adapter.takes_kwargs)
-    return effort in traits.efforts and (has_no_levels or not profile.rendered)
+    if effort not in traits.efforts:
+        return False
+    if not profile.rendered:
+        return True
+    template_has_levels = profile.efforts and draft.adapter.takes_kwargs
+    return traits.gets_unknown_controls and not template_has_levels
 
 
-def _may_think(draft: Draft) -> bool:
+def _thinks(draft: Draft) -> bool | None:
+    return draft.controls.think if draft.think is None else draft.think
+
+
+def _needs_no_switch(draft: Draft, think: bool) -> bool:
+    """A prefill turns thinking off, and a model that thinks by default needs nothing."""
     profile = draft.profile
+    if not profile.rendered:
+        return False
+    if not think:
+        return True
     return bool(profile.reasons or draft.model.facts.parses) and profile.default is not PromptState.CLOSED
 
 
@@ -114,6 +132,6 @@ def _with_text(messages: list[Json], text: str) -> list[list[Json]]:
         return [*messages[:place], messages[place] | {"content": longer}, *messages[place + 1 :]]
 
     users = [place for place, message in enumerate(messages) if message.get("role") == "user"]
-    has_system = dig(messages, 0, "role") in ("system", "developer")
+    has_system = any(first.get("role") in ("system", "developer") for first in messages[:1])
     in_system = added(0) if has_system else [{"role": "system", "content": text}, *messages]
     return [*map(added, users[-1:]), in_system]

@@ -32,9 +32,13 @@ def find_calls(prober: Prober, dialect: Dialect | None, response_template: Any, 
 def _learn(rehearsal: Rehearsal, response_template: Any) -> tuple[CallSyntax | None, str]:
     declared, rendered = declared_syntax(response_template), rehearsal.syntax()
     # Where the two agree, the rendering knows more: the whitespace, and how values are spelled.
-    if declared and not (rendered and reads(rendered, write_calls(declared, CALLS[:1]), CALLS[:1])):
+    if declared and not _agree(declared, rendered):
         return declared, "response_template metadata"
     if rendered:
         return with_known_variants(rendered), "rendering a past call"
     described = described_syntax(rehearsal.instructions)
     return described, "the template's example" if described else ""
+
+
+def _agree(declared: CallSyntax, rendered: CallSyntax | None) -> bool:
+    return rendered is not None and reads(rendered, write_calls(declared, CALLS[:1]), CALLS[:1])

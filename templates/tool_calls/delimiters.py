@@ -38,9 +38,12 @@ def divide(before: str, between: str, after: str) -> tuple[str, str, str]:
 
 
 def _is_boundary(text: str, place: int) -> bool:
-    last = text[place - 1] if place else " "
-    closes = last == ">" or (last != "}" and unicodedata.category(last) in ("Pe", "Pf"))
-    return closes or (place > 0 and text[place : place + 1].isspace())
+    if not place:
+        return False
+    last = text[place - 1]
+    is_closing_bracket = last != "}" and unicodedata.category(last) in ("Pe", "Pf")
+    ends_tag = last == ">" or is_closing_bracket
+    return ends_tag or text[place : place + 1].isspace()
 
 
 def closers_for(opening: str, text: str) -> tuple[str, str]:

@@ -46,7 +46,9 @@ _PROSE = re.compile(r"\w+ \w+ \w+")
 def described_syntax(instructions: str) -> CallSyntax | None:
     for example in (*_in_pairs_of_tags(instructions), *_MARKED_LINE.findall(instructions)):
         text = "" if NAMES[0] in example else _with_samples(example)  # the list of tools is no example
-        if text and not _PROSE.search(text) and (syntax := infer(text, 1)) and reads(syntax, text, CALLS[:1]):
+        if not text or _PROSE.search(text):
+            continue
+        if (syntax := infer(text, 1)) and reads(syntax, text, CALLS[:1]):
             return replace(syntax, separator=syntax.separator or "\n")
     return None
 
@@ -74,15 +76,17 @@ def _with_samples(example: str) -> str:
         keywords = ", ".join(f'{key}="{value}"' for key, value in ARGUMENTS.items())
         return f"{head}({keywords}){_ELLIPSIS.sub('', rest.rpartition(')')[2])}"
     key = _KEY.search(rest)
-    if key and (value := _VALUE.search(rest, key.end())) and (arguments := _two_arguments(rest, key, value)):
+    if key and (arguments := _two_arguments(rest, key)):
         return head + arguments
     if found := _ARGUMENTS.search(rest):
         return head + rest[: found.start()] + json.dumps(ARGUMENTS) + rest[found.end() :]
     return ""
 
 
-def _two_arguments(text: str, key: re.Match[str], value: re.Match[str]) -> str:
+def _two_arguments(text: str, key: re.Match[str]) -> str:
     """Repeat the first argument, from the tag at its key to the tag after its value, in place of all of them."""
+    if not (value := _VALUE.search(text, key.end())):
+        return ""
     start = max(text.rfind(bracket, 0, key.start()) for bracket in "<[")
     closer = re.compile(rf"\s*(?:{TAG.pattern})").match(text, value.end())
     if start < 0 or closer is None:

@@ -101,7 +101,8 @@ def _json_body(text: str, position: int) -> _Body | None:
             return _Body(brace.start(), end, {"shape": "name-json"})
         holder = next((key for key, item in value.items() if item in (ARGUMENTS, json.dumps(ARGUMENTS))), None)
         namer = next((key for key, item in value.items() if item in NAMES), "")
-        if holder and (namer or holder in NAMES):
+        has_name = namer or holder in NAMES
+        if holder and has_name:
             extra = tuple((key, _as_form(str(item))) for key, item in value.items() if key not in (holder, namer))
             keys = {"name_key": namer, "arguments_key": holder if namer else "", "extra_keys": extra}
             return _Body(brace.start(), end, {"shape": "json", **keys})
@@ -116,7 +117,8 @@ def _numbered(texts: list[str]) -> list[str]:
     """Put a placeholder where the first text counts the first call and the second text the second."""
     for placeholder, digits in ("{index}", "01"), ("{number}", "12"):
         one, two, both = (re.compile(rf"(?<![^\W_])[{digit}](?![^\W_])") for digit in (*digits, digits))
-        if one.search(texts[0]) and two.search(texts[1]) and not two.search(texts[0]):
+        counts_up = one.search(texts[0]) and two.search(texts[1])
+        if counts_up and not two.search(texts[0]):
             return [both.sub(placeholder, text) for text in texts]
     return texts
 
@@ -131,7 +133,8 @@ def _divide_lone(head: str, tail: str) -> tuple[str, str, str]:
 def _with_own_sections(syntax: CallSyntax) -> CallSyntax:
     """Where a call's tag lies inside another pair, that pair is a section, which models may leave out."""
     openers, closers = list(TAG.finditer(syntax.call_start)), list(TAG.finditer(syntax.call_end))
-    if syntax.section_start or min(len(openers), len(closers)) < 2 or "{name}" not in openers[-1][0]:
+    is_nested = min(len(openers), len(closers)) > 1 and "{name}" in openers[-1][0]
+    if syntax.section_start or not is_nested:
         return syntax
     start, end = openers[-1].start(), closers[0].end()
     return replace(

@@ -126,14 +126,18 @@ class Rehearsal:
             return turn.removesuffix(ending), tuple(TAG.findall(ending)[:1] or ending.split()[:1])
         # A turn with calls has a last token of its own, or none.
         last = "".join(TAG.findall(turn)[-1:])
-        if not (last and turn.endswith(last)) or ((opener := tags.opener_of(last)) and tags.name_of(opener) in turn):
+        if not (last and turn.endswith(last)):
+            return turn, ()
+        if (opener := tags.opener_of(last)) and tags.name_of(opener) in turn:  # it closes a part of the call
             return turn, ()
         return turn.removesuffix(last), (last,)
 
     def _render(self, messages: list[Json]) -> str | None:
         calls = messages[-1].get("tool_calls", [])
         alone = self._prober.render(messages, tools=TOOLS, add_generation_prompt=False)
-        if alone and (not calls or _first_sample(turn := alone.rpartition(QUESTION)[2]) < len(turn)):
+        turn = (alone or "").rpartition(QUESTION)[2]
+        shows_all = not calls or _first_sample(turn) < len(turn)
+        if alone and shows_all:
             return alone
         # Some servers refuse a conversation that ends with the assistant, and some templates show only answered calls.
         results = [{"role": "tool", "tool_call_id": call["id"], "content": RESULT} for call in calls]
