@@ -71,13 +71,12 @@ async def _renders_alike(adapter: Adapter, lookups: Lookups) -> Findings:
 async def _is_servers_template(adapter: Adapter, lookups: Lookups) -> bool:
     if _is_harmony(adapter) or not (adapter.template and adapter.template.checkpoint.whole_prompt):
         return False
-    hashes = dig(await lookups.get("/server_info"), "render_fingerprint", "compared", "templates")
-    in_use = next(filter(None, (dig(hashes, name) for name in ("server", "processor", "tokenizer"))), None)
+    in_use = await adapter.identity(lookups)
     source = json.dumps(adapter.template.checkpoint.template, ensure_ascii=False)
     if in_use and in_use != hashlib.sha256(source.encode()).hexdigest():
         return False
     # Equal templates may still be handed different messages.
-    if not await rendering.has_same_lengths(adapter, lookups):
+    if not await rendering.has_same_lengths(adapter.knowing({Ability.RENDERS_ALIKE: True}), lookups):
         return False
     return bool(in_use) or await rendering.has_same_endings(adapter, lookups)
 
@@ -97,6 +96,11 @@ class TrtllmServe(Adapter):
     first_probes = (_tokenizes, _parser, _budget, _renders_alike, prompt_state.of_usual_settings)
     later_probes = COMMON | {Ability.CONTINUES: _renders_alike, Ability.ENFORCES_GRAMMARS: grammars.is_enforced}
     assumed = Adapter.assumed | {Ability.READS_GUIDED_FIELDS}  # enough to refuse them
+
+    async def identity(self, lookups: Lookups) -> object:
+        """The hash of the template in use. Older releases give none."""
+        hashes = dig(await lookups.get("/server_info"), "render_fingerprint", "compared", "templates")
+        return next(filter(None, (dig(hashes, name) for name in ("server", "processor", "tokenizer"))), None)
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
         tokens, leading = token_list(await lookups.post(_TOKENIZE, {"prompt": text})), list(self.facts.leading_tokens)
@@ -119,7 +123,7 @@ class TrtllmServe(Adapter):
             given["max_tokens"] = given.pop("max_completion_tokens")
         if given.keys() - _SAME_FOR_COMPLETIONS or has_media(body["messages"]):
             return None
-        return given | {"add_special_tokens": False} if self.facts.may(Ability.RENDERS_ALIKE) else None
+        return given | {"add_special_tokens": False} if self.facts.can(Ability.RENDERS_ALIKE) else None
 
     async def whole_prompt(self, lookups: Lookups, body: Json) -> str | None:
         return await self.template.render(as_the_server_reads_it(body)) if self.template else None
