@@ -106,6 +106,8 @@ class Model:
         """Never fails: without a prompt, the model is taken to decide."""
         adapter, dialect = self.adapter, self.profile.dialect
         if prompt_state.must_be_shown(adapter):
+            if prompt_state.is_ended_by_client(request):
+                return Prompt(PromptState.UNDECIDED, dialect, "none")
             return await self._shown_prompt(lookups, PromptSetting.of(request))
         drawn = sketch(request, shorten=self.profile.shortens)
         try:

@@ -22,10 +22,13 @@ _MAX_SETTING = 200  # bytes of one kwarg
 
 @dataclass(frozen=True)
 class PromptSetting:
-    """What of a request may change how its prompt ends, short of its text."""
+    """What of a request may change how its prompt ends."""
 
     fields: Json
     follows_tool: bool = False
+    #: The well-known switches, such as `/no_think`, in the system message and in the user's last.
+    system_text: str = ""
+    user_text: str = ""
 
     @classmethod
     def of(cls, request: Json) -> Self:
@@ -34,11 +37,14 @@ class PromptSetting:
         fields: Json = {"chat_template_kwargs": switches} if switches else {}
         if _may_be_switch("reasoning_effort", effort := request.get("reasoning_effort")):
             fields["reasoning_effort"] = effort
-        return cls(fields, dig(request, "messages", -1, "role") == "tool")
+        messages = request["messages"]
+        system = next((message for message in messages[:1] if message.get("role") in ("system", "developer")), {})
+        user = next((message for message in reversed(messages) if message.get("role") == "user"), {})
+        return cls(fields, dig(messages, -1, "role") == "tool", _switches_in(system), _switches_in(user))
 
     @property
     def key(self) -> str:
-        return dumps([self.fields, self.follows_tool]).decode()
+        return dumps([self.fields, self.follows_tool, self.system_text, self.user_text]).decode()
 
 
 #: These are tried before the model's first request.
@@ -57,8 +63,8 @@ class Shown(Enum):
     NO_END = auto()  # it ran out of room
 
 
-def short_question(adapter: Adapter, fields: Json) -> Json:
-    request = {"model": adapter.facts.card.id, "messages": [probes.user(_QUESTION)]}
+def short_question(adapter: Adapter, fields: Json, switch_text: str) -> Json:
+    request = {"model": adapter.facts.card.id, "messages": [probes.user(f"{_QUESTION} {switch_text}".rstrip())]}
     return request | {"temperature": 0, "max_tokens": _ROOM_FOR_A_THOUGHT} | fields
 
 
@@ -102,13 +108,27 @@ def must_be_shown(adapter: Adapter) -> bool:
     return not (adapter.renders or adapter.template or adapter.has_own_switch)
 
 
+def is_ended_by_client(request: Json) -> bool:
+    """Then no probe's prompt ends as this one does."""
+    if request.get("add_generation_prompt") is False:
+        return True
+    return bool(request.get("continue_final_message") or request.get("chat_template"))
+
+
 def _request_for(adapter: Adapter, setting: PromptSetting) -> Json:
-    request = short_question(adapter, setting.fields)
+    request = short_question(adapter, setting.fields, setting.user_text)
+    if setting.system_text:
+        request["messages"].insert(0, probes.system(setting.system_text))
     if setting.follows_tool:
         request |= {"messages": request["messages"] + probes.tool_turn(probes.assistant("")), "tools": probes.TOOLS}
     if adapter.traits.skips_special_tokens:
         request["skip_special_tokens"] = False  # the markers may be among them
     return request
+
+
+def _switches_in(message: Json) -> str:
+    text = text_of(message.get("content"))
+    return " ".join(switch for switch in probes.KNOWN_TEXTS if switch in text)
 
 
 def _may_be_switch(name: str, value: object) -> bool:

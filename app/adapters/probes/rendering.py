@@ -31,8 +31,7 @@ async def has_same_endings(adapter: Adapter, lookups: Lookups) -> bool:
     profile = adapter.profile
 
     async def ends_as_expected(setting: Setting) -> bool:
-        request = short_question(adapter, {"skip_special_tokens": False, **_fields_of(setting)})
-        request["messages"][0]["content"] += f" {setting.text}".rstrip()
+        request = short_question(adapter, {"skip_special_tokens": False, **_fields_of(setting)}, setting.text)
         reply = await lookups.generate(request)
         return reply is not None and shown_by(reply, profile.dialect)[0] in _EXPECTED[setting.state]
 

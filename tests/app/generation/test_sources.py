@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import CALL, CITY, OFF, SCHEMA, TEMPLATE, TOOLS, both_ways, command, proxy, source_of
+from support import CALL, CITY, OFF, SCHEMA, TEMPLATE, TOOLS, both_ways, command, eventually, proxy, source_of
 from support.offline import CONTINUING, HELLO, model_of, plan_for, request_of
 from support.rigs import standin
 from support.rigs.standin import Script
@@ -94,9 +94,24 @@ def test_another_fingerprint_disproves_a_template(upstream, start):
     assert upstream.chats[-1].path == "/v1/chat/completions"
 
 
+def test_a_proof_that_has_failed_proves_nothing(upstream, start):
+    upstream.template = source_of()
+    upstream.routes["/v1/completions"] = lambda _: (503, {})
+    assert start(wait_for="metrics").ask(tools=TOOLS).fields == ("Add them.", "It is 4.")
+    assert [got.path for got in upstream.chats] == ["/v1/chat/completions"]
+
+
+def test_a_proof_ends_when_the_server_has_another_template(upstream, start):
+    upstream.template = source_of()
+    (client := start()).post(tools=TOOLS)
+    assert upstream.chats[-1].path == "/v1/completions"
+    upstream.template = source_of().replace("You may call", "You can call")  # with no outage, as behind a balancer
+    eventually(lambda: client.post(tools=TOOLS).is_success and upstream.chats[-1].path == "/v1/chat/completions", 20)
+
+
 def test_a_completions_route_that_has_gone_gives_way_to_chat(upstream, start):
     upstream.template = source_of()
-    client, upstream.template = start(), None
+    client, upstream.routes["/v1/completions"] = start(), lambda _: (404, {})
     assert [client.ask(tools=TOOLS).fields for _ in range(3)] == [("Add them.", "It is 4.")] * 3
     assert [got.path for got in upstream.chats].count("/v1/completions") == 2
 
@@ -117,6 +132,28 @@ def test_without_a_template_the_model_shows_how_each_prompt_ends(upstream, start
     for fields in OFF, {}:
         assert client.ask(stream, **fields).fields == ("", answer)
     assert client.metric('prompt_states_total{source="probe"') == 4
+
+
+@pytest.mark.parametrize("role", ["system", "user"])
+def test_without_a_template_a_switch_in_the_text_is_probed_too(upstream, start, role):
+    def answer(request):
+        is_off = any(message["role"] == role and "/no_think" in message["content"] for message in request["messages"])
+        return "OK" if is_off else "Hm.</think>OK"
+
+    upstream.script = upstream.probe_script = answer
+    client, messages = start(template=None), [{"role": role, "content": "Be brief. /no_think"}]
+    assert client.ask(True, messages=messages + HELLO["messages"] * (role == "system")).fields == ("", "OK")
+    assert client.ask(True).fields == ("Hm.", "OK")
+
+
+@pytest.mark.parametrize(
+    "fields", [{"continue_final_message": True}, {"add_generation_prompt": False}, {"chat_template": "{{ messages }}"}]
+)
+def test_a_probe_says_nothing_of_a_prompt_that_the_client_ends(upstream, start, fields):
+    upstream.owner, upstream.fields = "somebody", None
+    upstream.probe_script, upstream.script = "Easy.</think>OK", " is Paris, of course."
+    messages = [*HELLO["messages"], {"role": "assistant", "content": "The capital"}]
+    assert start(template=None).ask(messages=messages, max_tokens=2, **fields).fields == ("", " is Paris")
 
 
 def test_a_setting_is_probed_once_and_without_the_clients_other_kwargs(upstream, start):
