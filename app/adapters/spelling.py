@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 
 from ...templates.probes import QUESTION
 from ..transport.lookups import Unavailable
 
 BLOCK = 8192
+_FEW = 64  # tokens that are looked up at once where their block cannot be had
 SEPARATOR = QUESTION  # no token holds it
 
 DecodeRuns = Callable[[list[list[int]]], Awaitable[list[str] | None]]
@@ -20,17 +22,30 @@ class Spelling:
         self.texts = texts or {}
         self._refused: set[range] = set()
         self._learning = asyncio.Lock()
+        self._has_failed = False
 
     def excerpt(self, tokens: Iterable[int]) -> dict[int, str]:
         return {token: self.texts[token] for token in tokens if token in self.texts}
 
+    async def can_look_up(self, decode: DecodeRuns) -> bool:
+        """It asks only if the last look-up that a reply needed has failed."""
+        return not self._has_failed or await self.look_up([[0]], decode) is not None
+
+    async def look_up(self, runs: list[list[int]], decode: DecodeRuns) -> list[str] | None:
+        try:
+            texts = await decode(runs)
+        except Unavailable:
+            texts = None
+        self._has_failed = texts is None
+        return texts
+
     async def learn(self, tokens: list[int], decode: DecodeRuns) -> bool:
         async with self._learning:
-            while missing := [token for token in tokens if token not in self.texts]:
+            while missing := [token for token in dict.fromkeys(tokens) if token not in self.texts]:
                 with contextlib.suppress(Unavailable):  # a few tokens may still be had
                     if await self._add_block_of(missing[0], decode):
                         continue
-                if not await self._add(missing, decode):
+                if not await self._add(missing[:_FEW], partial(self.look_up, decode=decode)):
                     return False
         return True
 

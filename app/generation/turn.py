@@ -307,7 +307,7 @@ class Turn:
                 case Spell(tokens):
                     return await adapter.spelling.learn(tokens, partial(adapter.decode, self.lookups))
                 case Decode(runs):
-                    return await adapter.decode(self.lookups, runs)
+                    return await adapter.spelling.look_up(runs, partial(adapter.decode, self.lookups))
                 case Compute(work):
                     return await asyncio.to_thread(work)
                 case Count(text):

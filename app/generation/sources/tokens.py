@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from itertools import groupby
 
 from ....parsers import Dialect, PromptState
@@ -32,6 +33,8 @@ async def build(job: Job) -> UpstreamRequest | None:
     parses_channels = dialect and dialect.channels and facts.parses
     if parses_channels and (job.plan.calls is None or fields.offers_tools(body)):
         return None  # its parser also knows the recipients that are no tools
+    if not await job.adapter.spelling.can_look_up(partial(job.adapter.decode, job.lookups)):
+        return None
     private = fields.turn_on(body, "return_token_ids", "token_ids", "prompt_token_ids")
     return with_additions(job, body, Source.TOKENS, private=private, noise=job.noise)
 

@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from support import TEMPLATE, proxy
+from support.rigs import standin
 from thinkproxy.app.adapters.spelling import BLOCK, SEPARATOR, Spelling, separated, split_runs
 from thinkproxy.app.errors import ApiError
 from thinkproxy.app.generation.questions import Spell
@@ -127,3 +129,47 @@ def test_runs_are_decoded_together_and_keep_their_leading_space(space):
     text = "".join(pieces[token] for token in separated([[1], [2], [1, 2]], [0])).lstrip()
     assert split_runs(text, 3) == [" a", "b ", " ab "]
     assert split_runs(text, 2) is None
+
+
+@pytest.fixture
+def vllm():
+    """Each character is a token, and its parser drops an answer's last word. `down` has the routes that fail."""
+
+    def chat(got):
+        text = "Hm.</think>Hi" if standin.is_probe(got.body) else server.script
+        thought, _, answer = text.partition("</think>")
+        message = {"reasoning": thought, "content": answer.rpartition(" ")[0]}
+        choice = {"index": 0, "message": message, "finish_reason": "stop", "token_ids": [*map(ord, text), 0]}
+        usage = standin.usage(9) | {"completion_tokens_details": {}}
+        return {"prompt_text": "<think>\n", "choices": [choice], "usage": usage}
+
+    def decoded(tokens):
+        return "".join(map(chr, tokens))
+
+    def unless_down(answer):
+        return lambda got: (503, {}) if got.path in server.down else (200, answer(got))
+
+    routes = {
+        "/v1/chat/completions": chat,
+        "/tokenize": lambda got: {"tokens": list(map(ord, got.body.get("prompt", "")))},
+        "/detokenize": lambda got: {"prompt": decoded(got.body["tokens"])},
+        "/v1/completions": lambda got: {"choices": [{"text": decoded(got.body["prompt"]) * got.body["echo"]}]},
+    }
+    with standin.serve(owner="vllm", fields=None) as server:
+        server.routes, server.down = {path: unless_down(answer) for path, answer in routes.items()}, set()
+        with proxy(server.url, template=TEMPLATE) as server.client:
+            yield server
+
+
+def test_the_completions_route_spells_a_long_reply_while_detokenize_fails(vllm):
+    answer = " ".join(map(chr, range(0x4E00, 0x4E00 + 400)))
+    vllm.script, vllm.down = f"Hm.</think>{answer}", {"/detokenize"}
+    assert vllm.client.ask().fields == ("Hm.", answer)
+
+
+def test_while_no_route_decodes_tokens_the_servers_own_fields_serve(vllm):
+    vllm.script, vllm.down = "Hm.</think>It is 4.", {"/detokenize", "/v1/completions"}
+    assert vllm.client.post().status_code == 502
+    assert [vllm.client.ask().fields for _ in range(2)] == [("Hm.", "It is")] * 2
+    vllm.down = set()
+    assert vllm.client.ask().fields == ("Hm.", "It is 4.")
