@@ -22,6 +22,7 @@ from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
+_TOP_LOGPROBS = 20  # the chat route's default
 _READ_BY_CHAT_ALONE = ("echo", "thinking_budget_tokens")
 
 
@@ -156,7 +157,7 @@ class LlamaServer(Adapter):
         if limit := body.get("max_completion_tokens"):
             completion["max_tokens"] = limit
         if body.get("logprobs"):
-            completion["n_probs"] = body.get("top_logprobs") or 1
+            completion["n_probs"] = _TOP_LOGPROBS if (count := body.get("top_logprobs")) is None else count or 1
         if (schema := _schema_of(body)) is not None:
             completion["json_schema"] = schema
         # The chat route knows the tokens that end only a turn with calls. The model's file may not.

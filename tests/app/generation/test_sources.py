@@ -41,6 +41,13 @@ def test_trtllm_serve_gets_its_own_prompt_only_where_nothing_is_lost(parses, fie
         assert (HELLO | fields).items() <= request.body.items()
 
 
+@pytest.mark.parametrize(("fields", "count"), [({}, 20), ({"top_logprobs": 3}, 3)])
+def test_llama_servers_completions_give_as_many_logprobs_as_its_chat(fields, count):
+    assert (
+        model_of(server="llama-server").adapter.as_completion(HELLO | fields | {"logprobs": True})["n_probs"] == count
+    )
+
+
 @both_ways
 def test_nothing_is_lost_to_trtllm_serves_parsers(upstream, start, stream):
     upstream.parser, upstream.template = "awaits-opener", source_of()
