@@ -38,8 +38,8 @@ class PromptSetting:
         if _may_be_switch("reasoning_effort", effort := request.get("reasoning_effort")):
             fields["reasoning_effort"] = effort
         messages = request["messages"]
-        system = next((message for message in messages[:1] if message.get("role") in ("system", "developer")), {})
-        user = next((message for message in reversed(messages) if message.get("role") == "user"), {})
+        system: Json = next((message for message in messages[:1] if message.get("role") in ("system", "developer")), {})
+        user: Json = next((message for message in reversed(messages) if message.get("role") == "user"), {})
         return cls(fields, dig(messages, -1, "role") == "tool", _switches_in(system), _switches_in(user))
 
     @property
