@@ -1,9 +1,12 @@
-"""The config file: servers, overrides per model, and aliases."""
+"""The config file: servers, callers, overrides per model, and aliases."""
 
 import dataclasses
 import difflib
+import hashlib
+import re
 import tomllib
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -37,6 +40,19 @@ class UpstreamConfig(_Table):
     api_key: Annotated[str, AfterValidator(usable_key)] | None = Field(default=None, repr=False)
     lookup_api_key: Annotated[str, AfterValidator(usable_key)] | None = Field(default=None, repr=False)
     ca: Path | None = Field(default=None, strict=False)
+    cert: Path | None = Field(default=None, strict=False)
+    cert_key: Path | None = Field(default=None, strict=False)
+
+    @model_validator(mode="after")
+    def _no_key_alone(self) -> Self:
+        if self.cert_key and not self.cert:
+            raise ValueError("`cert_key` needs its certificate, as `cert`")
+        return self
+
+
+class Caller(_Table):
+    #: Several, so that a new one can be handed out before the old one goes.
+    keys: list[Annotated[str, AfterValidator(usable_key)]] = Field(min_length=1, repr=False)
 
 
 def _call_syntax(table: object) -> CallSyntax:
@@ -118,6 +134,28 @@ class Config(_Table):
     upstreams: list[UpstreamConfig] = []
     models: dict[str, ModelConfig] = {}
     aliases: dict[str, Alias] = {}
+    callers: dict[str, Caller] = {}
+
+    def caller_with(self, key: bytes) -> str:
+        """The name of the caller who has this key, or nothing."""
+        return self._callers_by_digest.get(hashlib.sha256(key).digest(), "")
+
+    @cached_property
+    def _callers_by_digest(self) -> dict[bytes, str]:
+        """The time of a look-up by digest tells nothing of the keys."""
+        callers = self.callers.items()
+        return {hashlib.sha256(key.encode()).digest(): name for name, caller in callers for key in caller.keys}
+
+    @model_validator(mode="after")
+    def _callers_can_be_told_apart(self) -> Self:
+        owners: dict[str, str] = {}
+        for name, caller in self.callers.items():
+            if not re.fullmatch(r"[\w.@-]{1,64}", name):
+                raise ValueError(f"callers: {name!r} is no name. Use at most 64 letters, digits and any of _.@-")
+            for key in caller.keys:
+                if owners.setdefault(key, name) != name:
+                    raise ValueError(f"callers: {owners[key]} and {name} have the same key")
+        return self
 
     @model_validator(mode="after")
     def _each_server_once(self) -> Self:
@@ -132,6 +170,14 @@ class Config(_Table):
             if alias.model != name and alias.model in self.aliases:
                 raise ValueError(f'the alias "{name}" names the alias "{alias.model}"; name the upstream\'s model')
         return self
+
+
+_TABLES: dict[str, type[_Table]] = {
+    "upstreams": UpstreamConfig,
+    "models": ModelConfig,
+    "aliases": Alias,
+    "callers": Caller,
+}
 
 
 def load_config(path: Path | None) -> Config:
@@ -150,10 +196,11 @@ def load_config(path: Path | None) -> Config:
         if model.template and (beside := path.parent / model.template).exists():
             model.template = str(beside)
     for upstream in config.upstreams:
-        if upstream.ca:
-            upstream.ca = path.parent / upstream.ca
-            if not upstream.ca.is_file():
-                raise SetupError(f"{path}: the `ca` of {upstream.url} is no file: {upstream.ca}")
+        for key in "ca", "cert", "cert_key":
+            if given := getattr(upstream, key):
+                setattr(upstream, key, file := path.parent / given)
+                if not file.is_file():
+                    raise SetupError(f"{path}: the `{key}` of {upstream.url} is no file: {file}")
     return config
 
 
@@ -168,12 +215,13 @@ def _explain(problem: Mapping[str, Any]) -> str:
     key = "".join(map(_step, place[:4])).removeprefix(".")
     if place == ("upstreams",) or (place[:1] == ("upstreams",) and problem["type"] == "model_type"):
         return 'upstreams: give each server a table of its own, as [[upstreams]] and then url = "http://..."'
-    if problem["type"] == "tuple_type":
+    if place[:1] == ("callers",) and problem["type"] in ("dict_type", "model_type"):
+        return 'callers: give each a table of its own, as [callers.NAME] and then keys = ["..."]'
+    if problem["type"] in ("tuple_type", "list_type"):
         return f"{key}: give a list, in square brackets"
     if problem["type"] != "extra_forbidden":
         return f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}"
-    tables: dict[str, type[_Table]] = {"upstreams": UpstreamConfig, "models": ModelConfig, "aliases": Alias}
-    known = list((Config if len(place) == 1 else tables[place[0]]).model_fields)
+    known = list((Config if len(place) == 1 else _TABLES[place[0]]).model_fields)
     if near := difflib.get_close_matches(str(place[-1]), known, n=1):
         return f"unknown key {key}. Did you mean {near[0]}?"
     hint = " A name with a dot in it needs quotes." if len(place) > 1 and isinstance(problem["input"], dict) else ""

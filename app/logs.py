@@ -69,6 +69,8 @@ class _Lines(logging.Handler):
 
 def _as_text(value: object) -> str:
     """In quotes where it could pass for another field, as a client's name for a model might."""
+    if isinstance(value, dict):
+        value = [f"{name}:{count}" for name, count in value.items()]
     text = ",".join(value) if isinstance(value, list) else str(value)
     return text if text.isalnum() or _ONE_WORD.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 

@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Callable
 from fastapi import FastAPI
 from starlette.types import Receive, Scope, Send
 
-from .api.access import guard, may_enter
+from .api.access import guard
 from .api.admission import Admission
 from .api.client_request import ClientRequest, reply_headers
 from .api.records import Records
-from .api.routes import Router
+from .api.routes import Route, Router
 from .api.service import routes as service
-from .errors import SetupError, as_api_error
+from .errors import ApiError, SetupError, as_api_error
 from .generation.reloading import reload
 from .generation.runtime import Runtime
 from .logs import log, request_id
@@ -47,19 +47,25 @@ class Proxy:
     async def _serve(self, client: ClientRequest, scope: Scope) -> None:
         route = self._router.route(client)
         is_service = route is self._router.others and f"{client.path}/".startswith(f"{service.PREFIX}/")
-        if is_service and (not client.path.startswith(service.GUARDED) or may_enter(client.headers, self.settings)):
+        error = service.refusal_of(client.path, client.headers, self.runtime) if is_service else None
+        if is_service and not error:
             return await self._service(scope, client.receive, client.send)
         request_id.set(client.id)
         began = time.monotonic()
         try:
-            guard(client, self.settings)
-            error = await route.serve(client)
+            error = error or await self._follow(route, client)
         except Exception as problem:
             error = as_api_error(problem)
         if error and not client.status:
             headers = reply_headers(error.headers, same_body=False)
             await client.respond(error.status, route.form.error_body(error), headers)
         return self._records.add(client, route.api, error, time.monotonic() - began)
+
+    async def _follow(self, route: Route, client: ClientRequest) -> ApiError | None:
+        guard(client, self.runtime)
+        if route.generates:
+            self._records.begin_span(client)
+        return await route.serve(client)
 
     async def reload(self) -> None:
         """Read the config file and the templates again. If one is bad, nothing changes."""

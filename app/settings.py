@@ -38,6 +38,10 @@ class Settings(BaseSettings):
         None, "KEY", "Upstream", "The upstream's key, for background look-ups only.", repr=False
     )
     upstream_ca: FilePath | None = _option(None, "FILE", "Upstream", "CA certificates (PEM) for an HTTPS upstream.")
+    upstream_cert: FilePath | None = _option(None, "FILE", "Upstream", "A client certificate (PEM) to show upstream.")
+    upstream_cert_key: FilePath | None = _option(
+        None, "FILE", "Upstream", "Its private key, unless that is in the same file."
+    )
     connect_timeout: float = _option(10, "SECONDS", "Upstream", "How long connecting may take.", gt=0)
     silence_timeout: float = _option(600, "SECONDS", "Upstream", "How long the upstream may send nothing.", gt=0)
 
@@ -88,6 +92,7 @@ class Settings(BaseSettings):
         (), "KEY", "Serving", "A key that clients must send. Not forwarded. Repeatable.", repr=False
     )
     admin_key: str | None = _option(None, "KEY", "Serving", "The operator's key: it opens every capture.", repr=False)
+    metrics_key: str | None = _option(None, "KEY", "Serving", "A key that opens only the metrics.", repr=False)
     max_body: int = _option(64 << 20, "BYTES", "Serving", "The largest request body.", gt=0)
     max_streams: int = _option(4096, "N", "Serving", "Generations in flight per worker.", gt=0)
     heartbeat: float | None = _option(
@@ -168,7 +173,7 @@ class Settings(BaseSettings):
     def _all_fit_a_header(cls, keys: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(map(usable_key, keys))
 
-    @field_validator("admin_key", "lookup_api_key")
+    @field_validator("admin_key", "metrics_key", "lookup_api_key")
     @classmethod
     def _fits_a_header(cls, key: str | None) -> str | None:
         return None if key is None else usable_key(key)
@@ -211,6 +216,8 @@ def load_settings(options: Mapping[str, Any]) -> Settings:
         raise SetupError("\n".join(map(_explain, error.errors()))) from None
     if not (settings.upstream or settings.config):
         raise SetupError(UPSTREAM_NEEDED)
+    if settings.upstream_cert_key and not settings.upstream_cert:
+        raise SetupError("--upstream-cert-key needs its certificate, as --upstream-cert")
     return settings
 
 

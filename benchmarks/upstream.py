@@ -27,6 +27,7 @@ START, END, BREAK, END_OF_TURN = b"<think>", b"</think>", rb"\n", b"<|im_end|>"
 META = b'{"id":"chatcmpl-%s","created":1767225600,"model":"bench",' % (b"5f" * 16)
 EVENT = b"data: " + META + b'"object":"chat.completion.chunk","choices":[{"index":0,'
 EVENT += b'%s,"logprobs":null,"finish_reason":%s%s}]%s}\n\n'
+CLOSING = b"data: " + META + b'"object":"chat.completion.chunk","choices":[]%s}\n\n'
 WHOLE = META + b'"object":"chat.completion","choices":[{"index":0,%s,"finish_reason":"stop"%s}]%s}'
 USAGE = b',"usage":{"prompt_tokens":1,"completion_tokens":%d,"total_tokens":%d%s}'
 HEAD = b"HTTP/1.1 %s\r\ncontent-type: %s\r\n%s\r\n\r\n"
@@ -194,6 +195,8 @@ class Upstream:
             else:
                 yield event(field % token, token, made)
         yield event(b'"delta":{}' if is_chat else answer % b"", END_OF_TURN, made + 1, b'"stop"')
+        if request.get("stream_options", {}).get("include_usage"):
+            yield CLOSING % (USAGE % (made + 1, made + 2, b""))
         yield b"data: [DONE]\n\n"
 
     async def stream(self, request: Json, writer: asyncio.StreamWriter) -> None:

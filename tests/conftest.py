@@ -16,7 +16,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True, scope="session")
 def _clean_environment():
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("THINKPROXY_")]:
+        for name in [name for name in os.environ if name.startswith(("THINKPROXY_", "OTEL_"))]:
             patch.delenv(name)
         yield
 

@@ -91,10 +91,13 @@ def test_every_option_is_promised_by_some_release():
 @each("options")
 def test_values_as_arguments_and_as_variables(name, promise, write, tmp_path, monkeypatch):
     write("ca.pem", trustme.CA().cert_pem.bytes())
+    write("client.pem", trustme.CA().issue_cert("proxy.test").private_key_and_cert_chain_pem.bytes())
     write("t.jinja", "{{ messages }}")
     write("c.toml", "")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("THINKPROXY_UPSTREAM", "http://127.0.0.1:1")
+    for other, value in promise.get("needs", {}).items():
+        monkeypatch.setenv(f"THINKPROXY_{other.upper()}", value)
     variable = f"THINKPROXY_{name.upper()}"
     for value in promise["values"]:
         monkeypatch.setenv(variable, value)
@@ -137,6 +140,7 @@ def test_json_reports(name, promise, upstream):
 def start_with(start, write):
     write("beside.jinja", "{{ messages }}<assistant>")
     write("ca.pem", trustme.CA().cert_pem.bytes())
+    write("client.pem", trustme.CA().issue_cert("proxy.test").private_key_and_cert_chain_pem.bytes())
     return lambda config: start(config=write("c.toml", config))
 
 
@@ -200,6 +204,7 @@ class Events:
         client = self.start(inspector=True)
         for path in CHAT, "/v1/responses", "/v1/messages", "/thinkproxy/inspect", "/v1/unknown":
             client.post(path, **body_for(path))
+        client.ask(True)
         return client
 
     def odd_replies(self):
@@ -256,6 +261,26 @@ class Events:
         client.post(tools=TOOLS, tool_choice="required")
         self.upstream.script = "Hm.</think>" + CALL.removesuffix("</tool_call>")  # which the stand-in leaves as text
         client.post(tools=TOOLS)
+        return client
+
+    def calls_of_every_outcome(self):
+        self.upstream.template = source_of()
+        client = self.start(template=self.checkpoint)
+        for old, new in [("", ""), ("weather", "Weather"), ("city", "town"), ("weather", "news"), ("{", "")]:
+            self.upstream.script = "Hm.</think>" + CALL.replace(old, new)
+            client.post(tools=TOOLS)
+        return client
+
+    def limits(self):
+        client = self.start()
+        for limit in 1, 8:
+            client.ask(max_tokens=limit)
+        return client
+
+    def a_named_caller(self):
+        (config := Path(self.checkpoint, "callers.toml")).write_text('callers.ann.keys = ["client-key"]')
+        client = self.start(config=config)
+        client.ask()
         return client
 
     def a_thought_that_loops(self):
@@ -327,9 +352,7 @@ def test_metrics(name, promise, start, upstream, stack, checkpoint):
     client = getattr(Events(start, upstream, stack, checkpoint), name)()
 
     def missing():
-        text = http.get(f"{client.url}/thinkproxy/metrics", headers={"x-api-key": "client-key"}).text
-        values = dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
-        return [sample for sample in promise if not float(values.get(f"thinkproxy_{sample}", 0))]
+        return [selector for selector in promise if not client.metric(selector, key="client-key")]
 
     try:
         eventually(lambda: not missing(), patience=10)

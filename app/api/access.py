@@ -13,24 +13,39 @@ from .client_request import ClientRequest
 ANONYMOUS = "anonymous"
 
 
-def may_enter(headers: Headers, settings: Settings) -> bool:
-    return not settings.api_key or bool(_with_own_key(headers, settings))
+def may_enter(headers: Headers, runtime: Runtime) -> bool:
+    return not runtime.needs_key or bool(_with_own_key(headers, runtime))
+
+
+def may_scrape(headers: Headers, runtime: Runtime) -> bool:
+    """Metrics name every caller, so once they have a key of their own, the callers' keys do not open them."""
+    settings = runtime.settings
+    if settings.metrics_key:
+        return bool(_holding(headers, [settings.metrics_key, settings.admin_key]))
+    return may_enter(headers, runtime)
 
 
 def is_operator(headers: Headers, settings: Settings) -> bool:
     return bool(_holding(headers, [settings.admin_key]))
 
 
-def guard(client: ClientRequest, settings: Settings) -> None:
-    """Refuse a client that lacks the proxy's key, and keep that key from the upstream."""
-    client.withheld = _with_own_key(client.headers, settings)
-    if client.withheld or not settings.api_key:
+def guard(client: ClientRequest, runtime: Runtime) -> None:
+    """Name the caller, refuse one that lacks the proxy's key, and keep the proxy's keys from the upstream."""
+    admitting = _with_own_key(client.headers, runtime)
+    client.withheld = admitting + _holding(client.headers, [runtime.settings.metrics_key])
+    for _, value in admitting:
+        client.caller = client.caller or runtime.config.caller_with(key_in(value))
+    if admitting or not runtime.needs_key:
         return
     if client.method == "OPTIONS" and client.header(b"access-control-request-method"):
         return  # browsers send no credentials with a preflight
-    message = "This proxy needs its API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
+    raise key_needed("This proxy needs its API key")
+
+
+def key_needed(problem: str) -> ApiError:
+    message = f"{problem}, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
     challenge = [(b"www-authenticate", b"Bearer")]
-    raise ApiError(401, message, "invalid_api_key", headers=challenge, type="authentication_error")
+    return ApiError(401, message, "invalid_api_key", headers=challenge, type="authentication_error")
 
 
 def owner_of(headers: Headers, runtime: Runtime) -> str:
@@ -39,8 +54,12 @@ def owner_of(headers: Headers, runtime: Runtime) -> str:
     return runtime.memory.pseudonym(keys) if keys else ANONYMOUS
 
 
-def _with_own_key(headers: Headers, settings: Settings) -> Headers:
-    return _holding(headers, [*settings.api_key, settings.admin_key])
+def _with_own_key(headers: Headers, runtime: Runtime) -> Headers:
+    settings, config = runtime.settings, runtime.config
+    found = _holding(headers, [*settings.api_key, settings.admin_key])
+    if config.callers:
+        found += [(name, value) for name, value in headers if name in KEY_HEADERS and config.caller_with(key_in(value))]
+    return found
 
 
 def _holding(headers: Headers, keys: Iterable[str | None]) -> Headers:

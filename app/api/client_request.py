@@ -67,6 +67,7 @@ class ClientRequest:
         self.verbatim: Verbatim | None = None
 
         # For the log line and the capture.
+        self.caller = ""
         self.turn: Turn | None = None
         self.form: Format | None = None
         self.ignored: list[str] = []
@@ -123,6 +124,8 @@ class ClientRequest:
             headers = [*headers, (b"x-request-id", self.id.encode())]
         elif told != self.id.encode():
             self.upstreams_id = told[:128].decode("latin-1")
+        if self.path.startswith("/v1/messages") and b"request-id" not in dict(headers):  # where Anthropic's SDKs look
+            headers = [*headers, (b"request-id", told or self.id.encode())]
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def end(self, data: bytes = b"") -> None:

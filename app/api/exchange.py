@@ -31,6 +31,8 @@ def turn_for(runtime: Runtime, client: ClientRequest, form: Format) -> Turn:
     intent = read_intent(form.request, runtime.config, runtime.settings, translated=form.translates)
     form.note_intent(intent)
     headers = form.upstream_headers(client.forwarded_headers(same_body=False))
+    if not (client.header(b"x-request-id") or "request_id" in form.request):  # vLLM lets the header overrule the field
+        headers = [*headers, (b"x-request-id", client.id.encode())]
     query, verbatim = (b"", None) if form.translates else (client.query, client.verbatim)
     client.turn, client.verbatim = Turn(runtime, intent, headers, query, verbatim), None
     return client.turn

@@ -47,6 +47,7 @@ class Route:
     serve: Callable[[ClientRequest], Awaitable[ApiError | None]]
     #: The format in whose shape its errors come.
     form: type[Format] = Chat
+    generates: bool = False
 
 
 class Router:
@@ -54,7 +55,7 @@ class Router:
         self._runtime, self._admission = runtime, admission
         self.others = Route("other", self._pass_on)
         self._posts = {
-            path: Route(form.name, partial(self._translate, work, form), form)
+            path: Route(form.name, partial(self._translate, work, form), form, generates=path in _GENERATIONS)
             for paths, work in ((_GENERATIONS, self._generate), (_COUNTS, self._count))
             for path, form in paths.items()
             if form.name not in runtime.settings.pass_through
@@ -62,7 +63,7 @@ class Router:
         passes_responses = Responses.name in runtime.settings.pass_through
         self._stored = self.others if passes_responses else Route(Responses.name, self._recall)
         if runtime.settings.inspector:
-            self._posts[f"{PREFIX}/inspect"] = Route("inspector", self._inspect)
+            self._posts[f"{PREFIX}/inspect"] = Route("inspector", self._inspect, generates=True)
 
     def route(self, client: ClientRequest) -> Route:
         if client.method == "POST":

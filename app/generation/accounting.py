@@ -1,64 +1,82 @@
-"""Count what a turn did, and sum it up for the log."""
+"""Count what a turn did, and sum it up for the log. This runs once the client has its reply."""
 
-from ..jsonio import Json, dig
+from collections import Counter
+
+from ..jsonio import Json
 from ..metrics import Metrics
 from ..models.model import Model
+from .call_outcomes import outcomes_of
+from .choice import Choice
 from .pipeline import Pipeline
+from .spending import tokens_spent
 from .stages.misreads import SIGNS
-from .usage import usage_in
+from .turn import Turn
 
 _CURE = "If this is common, the server renders another prompt: see `thinkproxy doctor` and --template-kwargs"
+_USUAL_FINISHES = ("stop", "tool_calls", "length", "content_filter")
 
 
-def account(metrics: Metrics, model: Model, pipeline: Pipeline, arrived: float) -> Json:
+def account(metrics: Metrics, turn: Turn, *, caller: str, seconds: float, client_left: bool) -> Json:
     """Returns the fields for the request's log line."""
+    if (pipeline := turn.pipeline) is None:
+        return {}
     pipeline.catch_up()
-    choices = pipeline.choices
-    summary: Json = {"model": model.name} if model.name == model.facts.card.id else {}  # else the client's name stays
+    model, name, choices = turn.model, turn.model.name, pipeline.choices
+    summary: Json = {"model": name} if name == model.facts.card.id else {}  # else the client's name stays
     if prompt := pipeline.prompt:
         metrics.prompt_states(prompt.state.value, prompt.source).inc()
         summary["prompt"], summary["rendered"] = prompt.state.value, prompt.source
     if pipeline.readers:
         summary["source"] = pipeline.readers[0].reading.source.value
-    for kind, count in _tokens(pipeline).items():
-        if type(count) is int and 0 <= count < 1 << 53:
-            metrics.tokens(model.name, kind).inc(count)
-            summary[f"{kind}_tokens"] = count
-    if times := [choice.record.thought_at for choice in choices if choice.record.thought_at]:
-        metrics.first_thought.observe(min(times) - arrived)
-    if times := [choice.record.answer_at for choice in choices if choice.record.answer_at]:
-        metrics.first_answer.observe(min(times) - arrived)
+    for kind, count in tokens_spent(pipeline).items():
+        metrics.tokens(name, caller, kind).inc(count)
+        summary[f"{kind}_tokens"] = count
+    if not choices:
+        return summary
+    metrics.duration(name).observe(seconds)
+    if turn.plan.streams:  # a whole reply's first token comes with its last
+        summary |= _waits(metrics, turn, choices)
+    endings = [_ending_of(choice, client_left) for choice in choices]
+    for ending in endings:
+        metrics.endings(name, ending).inc()
     summary["finish"] = ",".join({str(choice.finish)[:32]: None for choice in choices if choice.finish}) or None
+    summary["ending"] = ",".join(dict.fromkeys(endings))
+    if outcomes := [outcome.value for choice in choices for outcome in outcomes_of(choice, turn.plan)]:
+        summary["calls"] = dict(Counter(outcomes))
+        for outcome in outcomes:
+            metrics.tool_calls(name, outcome).inc()
     summary["repairs"] = sorted({kind for choice in choices for kind in choice.repairs})
     for kind in summary["repairs"]:
-        metrics.repairs(kind).inc()
-    for sign in {choice.misreads.sign for choice in choices if choice.misreads and choice.misreads.sign}:
-        metrics.misreads(model.name, sign).inc()
-        if prompt and prompt.source == "local":
-            model.warn_once("misread", f"{SIGNS[sign]}. {_CURE}")
-        summary["misread"] = sign
+        metrics.repairs(name, kind).inc()
+    summary["misread"] = _misread(metrics, model, pipeline)
     return summary
 
 
-def _tokens(pipeline: Pipeline) -> Json:
-    usage = pipeline.usage or _usage_unasked(pipeline)
-    if not usage:
-        return {}
-    return {
-        "prompt": usage.get("prompt_tokens"),
-        "cached": dig(usage, "prompt_tokens_details", "cached_tokens"),
-        "completion": usage.get("completion_tokens"),
-        "reasoning": dig(usage, "completion_tokens_details", "reasoning_tokens"),
-    }
+def _waits(metrics: Metrics, turn: Turn, choices: list[Choice]) -> Json:
+    fields = {}
+    for field, histogram, times in (
+        ("first_thought_ms", metrics.first_thought, [choice.record.thought_at for choice in choices]),
+        ("first_answer_ms", metrics.first_answer, [choice.record.answer_at for choice in choices]),
+    ):
+        if any(times):
+            wait = min(filter(None, times)) - turn.arrived
+            histogram(turn.model.name).observe(wait)
+            fields[field] = round(wait * 1000)
+    return fields
 
 
-def _usage_unasked(pipeline: Pipeline) -> Json | None:
-    """What the replies happen to say, where the client wanted no usage or the turn ended early."""
-    if not pipeline.readers:
-        return None
-    first = pipeline.readers[0]
-    if first.meter.running:
-        return first.meter.running | {"completion_tokens": sum(choice.tokens for choice in pipeline.choices)}
-    if isinstance(first.meter.total, dict):
-        return first.meter.total
-    return usage_in(first.envelope.get("timings"))
+def _ending_of(choice: Choice, client_left: bool) -> str:
+    if not choice.finish:
+        return "client_left" if client_left else "broken"
+    if choice.finish == "length" and choice.record.is_in_thought:
+        return "length_in_thought"
+    return choice.finish if choice.finish in _USUAL_FINISHES else "other"
+
+
+def _misread(metrics: Metrics, model: Model, pipeline: Pipeline) -> str | None:
+    sign = None
+    for sign in {choice.misreads.sign for choice in pipeline.choices if choice.misreads and choice.misreads.sign}:
+        metrics.misreads(model.name, sign).inc()
+        if pipeline.prompt and pipeline.prompt.source == "local":
+            model.warn_once("misread", f"{SIGNS[sign]}. {_CURE}")
+    return sign

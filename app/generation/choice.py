@@ -30,6 +30,8 @@ class Choice:
         self.repairs: set[str] = set()
         #: What it has used by running counts: in all, and for its thought.
         self.tokens = self.thought_tokens = 0
+        #: The same in a stream's chunks, which need no help from the server.
+        self.chunks = self.thought_chunks = 0
         self._earlier_tokens = 0  # in the requests before this one
         #: The upstream has ended its present request, so there is nothing to cancel.
         self.upstream_is_done = False
@@ -46,9 +48,10 @@ class Choice:
         """`request_tokens` is what running counts say that the choice has used in this request."""
         entry["index"] = self.index
         update = self._decoded(envelope, entry, delta)
-        if request_tokens is not None:
+        chunks = int(not delta.is_whole and any((delta.text, delta.reasoning, delta.calls)))
+        if chunks or request_tokens is not None:
             is_thought = update.thinking or any(piece.kind is REASONING for piece in update.pieces)
-            self._count(request_tokens, is_thought=is_thought)
+            self._count(chunks, request_tokens, is_thought=is_thought)
         self.upstream_is_done = delta.is_last
         if delta.is_last:
             update.finish, update.ending, update.stop_string = delta.finish, Ending.FINISHED, delta.stop_string
@@ -86,8 +89,7 @@ class Choice:
     def catch_up(self, kind: Kind, text: str, events: int, request_tokens: int | None) -> None:
         """`text` has gone by unseen."""
         self.reader.passed(events)
-        if request_tokens is not None:
-            self._count(request_tokens, is_thought=kind is REASONING)
+        self._count(events, request_tokens, is_thought=kind is REASONING)
         for stage in () if self.decoder.in_call else self._stages:  # an argument's words are still with the splitter
             stage.passed(kind, text)
 
@@ -97,11 +99,13 @@ class Choice:
         update.thinking = self.decoder.splitter.thinking
         return update
 
-    def _count(self, request_tokens: int, *, is_thought: bool) -> None:
-        tokens = self._earlier_tokens + request_tokens
+    def _count(self, chunks: int, request_tokens: int | None, *, is_thought: bool) -> None:
+        tokens = self.tokens if request_tokens is None else self._earlier_tokens + request_tokens
         if is_thought:
             self.thought_tokens += tokens - self.tokens
+            self.thought_chunks += chunks
         self.tokens = tokens
+        self.chunks += chunks
 
     def _through_stages(self, update: Update) -> Update:
         update.tokens, update.thought_tokens = self.tokens, self.thought_tokens

@@ -8,7 +8,6 @@ from ...templates.renderer import Renderer
 from ..config import Config, load_config
 from ..errors import SetupError
 from ..models.upstreams import Upstreams
-from ..settings import Settings
 from .runtime import Runtime
 
 _STUDY_SECONDS = 30.0
@@ -17,7 +16,7 @@ _STUDY_SECONDS = 30.0
 async def reload(runtime: Runtime) -> Upstreams:
     """Returns the upstreams that were replaced, to be closed once their requests are over. Raises SetupError."""
     old = runtime.upstreams
-    config, new = await asyncio.to_thread(_read_files, runtime.settings, old.names)
+    config, new = await asyncio.to_thread(_read_files, runtime, old.names)
     earlier = {upstream.endpoint.url: upstream for upstream in old.all}
     studies = []
     for upstream in new.all:
@@ -39,8 +38,11 @@ async def reload(runtime: Runtime) -> Upstreams:
     return old
 
 
-def _read_files(settings: Settings, models: list[str]) -> tuple[Config, Upstreams]:
+def _read_files(runtime: Runtime, models: list[str]) -> tuple[Config, Upstreams]:
+    settings = runtime.settings
     config = load_config(settings.config)
+    if runtime.needs_key and not (settings.api_key or config.callers):
+        raise SetupError(f"{settings.config} has no caller left, which would open the proxy to all. To do so, restart")
     # The folder's templates are otherwise read only when a model is studied, which is too late to refuse one.
     try:
         paths = {sources.match_in(settings.templates, name) for name in models} if settings.templates else set()

@@ -19,9 +19,14 @@ class Runtime:
         self.memory = Memory(settings)
 
     @property
+    def needs_key(self) -> bool:
+        return bool(self.settings.api_key or self.config.callers)
+
+    @property
     def keys(self) -> list[str]:
         """All those that the operator has given."""
         keys = [*self.settings.api_key, self.settings.admin_key, self.settings.lookup_api_key, self.settings.secret]
+        keys += [self.settings.metrics_key, *(key for caller in self.config.callers.values() for key in caller.keys)]
         keys += [key for entry in self.config.upstreams for key in (entry.api_key, entry.lookup_api_key)]
         return [key for key in keys if key]
 

@@ -1,4 +1,4 @@
-"""One client request, from start to end: plan, send, drive the pipeline, continue where it paused, and count."""
+"""One client request, from start to end: plan, send, drive the pipeline, and continue where it paused."""
 
 import asyncio
 import time
@@ -19,7 +19,6 @@ from ..planning.planner import make_plan
 from ..transport.base import redirected
 from ..transport.lookups import Lookups, Unavailable
 from ..transport.reply import Reply
-from .accounting import account
 from .choice import Choice
 from .events import Encoder, Ending
 from .pipeline import Pipeline
@@ -73,8 +72,8 @@ class Turn:
         #: The servers that list the model and have not been found down. The first is the one in use.
         self._servers: list[Upstream] = []
         self._query = b"?" + query if query else b""
-        self._arrived = time.monotonic()
-        self._pipeline: Pipeline | None = None
+        self.arrived = time.monotonic()
+        self.pipeline: Pipeline | None = None
         self._reply: Reply | None = None
         self._ruled_out = Means.NONE
         #: The kinds of request and the routes on which the server has refused our additions, since it last took one.
@@ -83,8 +82,8 @@ class Turn:
         self._interruption: ApiError | None = None
         #: Those of the upstream's first reply.
         self.upstream_headers: Headers = []
-        #: For the log line, once it has run.
-        self.summary: Json = {}
+        #: Empty until the model is known.
+        self.model_name = ""
         self.recording: RecordingPipeline | None = None
 
     @property
@@ -94,7 +93,7 @@ class Turn:
     @property
     def ignored(self) -> tuple[str, ...]:
         """The client's fields that are known by now to have no effect."""
-        return self.plan.ignored_after(self._pipeline.prompt) if self._pipeline else ()
+        return self.plan.ignored_after(self.pipeline.prompt) if self.pipeline else ()
 
     async def make_plan(self, intent_for: IntentFor | None = None) -> Plan:
         """`intent_for` has the last word on the intent, once the model is known."""
@@ -102,7 +101,7 @@ class Turn:
         self._servers = self._servers or await self._upstreams.serving(name, self._headers)
         lookups = self._servers[0].lookups_for(self._headers)
         self.model = await self._servers[0].catalog.model(name, lookups)
-        self.lookups = lookups.under(self.model.facts.prefix)
+        self.lookups, self.model_name = lookups.under(self.model.facts.prefix), self.model.name
         if intent_for:
             self.intent = await intent_for(self.model)
         self.plan = await make_plan(self.intent, self.model, self.lookups, self._runtime.settings, self._ruled_out)
@@ -143,17 +142,14 @@ class Turn:
 
     async def run(self, pipeline: Pipeline, sink: Sink) -> None:
         """Raises ApiError, after the sink has had all the text that arrived."""
-        plan, self._pipeline = self.plan, pipeline
-        try:
-            with self._servers[0].catalog.generating:
-                await self._generate(pipeline, sink, self._job(plan.body, plan.prefill), self._first_request)
-                for choice in pipeline.choices:
-                    if choice.ending is Ending.PAUSED:
-                        await self._go_on_to_answer(pipeline, sink, choice)
-            await self._deliver(pipeline, sink, pipeline.close())
-            self._learn_from(pipeline)
-        finally:
-            self.summary = account(self._runtime.metrics, self.model, pipeline, self._arrived)
+        plan, self.pipeline = self.plan, pipeline
+        with self._servers[0].catalog.generating:
+            await self._generate(pipeline, sink, self._job(plan.body, plan.prefill), self._first_request)
+            for choice in pipeline.choices:
+                if choice.ending is Ending.PAUSED:
+                    await self._go_on_to_answer(pipeline, sink, choice)
+        await self._deliver(pipeline, sink, pipeline.close())
+        self._learn_from(pipeline)
 
     def interrupt(self, error: ApiError) -> None:
         """End the turn with `error`, flushing what it holds."""
@@ -249,7 +245,7 @@ class Turn:
         target = request.route.encode() + self._query
         try:
             reply = self._reply = await upstream.direct.post(
-                target, upstream.authorize(self._headers), *self._written(request.body)
+                target, upstream.authorize(self._next_headers()), *self._written(request.body)
             )
             # A whole response is silent however well it is going, so it may take as long as the server is up.
             await reply.wait_for_head(None if request.body.get("stream") else upstream.catalog.is_up)
@@ -269,6 +265,13 @@ class Turn:
             raise upstream_error(reply.status, refusal, reply.headers)
         self.upstream_headers, self._has_begun = self.upstream_headers or reply.headers, True
         return reply
+
+    def _next_headers(self) -> Headers:
+        """A later request gets an id of its own, since the server may still be ending the one before."""
+        if not (self._has_begun and self.pipeline):
+            return self._headers
+        suffix = b"-%d" % (len(self.pipeline.readers) + 1)
+        return [(name, value + suffix if name == b"x-request-id" else value) for name, value in self._headers]
 
     def _written(self, body: Json) -> tuple[bytes | memoryview, ...]:
         verbatim, self._verbatim = self._verbatim, None  # it would take up memory for as long as the reply lasts

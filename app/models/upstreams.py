@@ -257,4 +257,6 @@ def _described(settings: Settings, config: Config) -> Iterator[tuple[Settings, s
             "lookup_api_key": entry.lookup_api_key or entry.api_key,
             "upstream_ca": entry.ca or settings.upstream_ca,
         }
+        if entry.cert:
+            own |= {"upstream_cert": entry.cert, "upstream_cert_key": entry.cert_key}
         yield settings.model_copy(update=own), entry.api_key

@@ -60,6 +60,13 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
     if not settings.upstream.startswith("https:"):
         return None
     try:
-        return ssl.create_default_context(cafile=settings.upstream_ca)
+        context = ssl.create_default_context(cafile=settings.upstream_ca)
     except OSError as error:
         raise SetupError(f"{settings.upstream_ca} holds no CA certificate in PEM form ({error})") from None
+    if cert := settings.upstream_cert:
+        try:
+            context.load_cert_chain(cert, settings.upstream_cert_key, password="")  # or OpenSSL would prompt for one
+        except OSError as error:
+            wanted = "a client certificate in PEM form, and its private key without a passphrase"
+            raise SetupError(f"{cert} cannot be used ({error}). Give {wanted}") from None
+    return context

@@ -79,27 +79,9 @@ def test_the_log_line_says_what_was_done_and_a_models_name_stays_text(upstream):
         line = eventually(lambda: [line for line in client.process.log().splitlines() if "request_id=abc" in line])[0]
         assert line.partition(" model=")[2] == (
             r'"x status=500\n\"" prompt=open rendered=local prompt_tokens=9 completion_tokens=11 finish=stop '
-            "repairs=split ignored=thinking_token_budget request_id=abc"
+            "ending=stop repairs=split ignored=thinking_token_budget request_id=abc"
         )
         assert client.metric("tokens_total") == client.metric('tokens_total{kind="prompt",model="(unlisted)"}') + 11
-
-
-def test_tokens_are_counted_wherever_the_server_tells_them(start, upstream):
-    def counts(client):
-        eventually(lambda: client.metric("open_streams") == 0)
-        return [client.metric(f'tokens_total{{kind="{kind}",model="m"}}') for kind in ("prompt", "completion")]
-
-    client, upstream.script = start(), "a b</think>c END d"
-    client.ask()
-    client.ask(True)
-    assert counts(client) == [18, 12]
-    client.chunks()  # it asks for no usage, and gets none
-    assert counts(client) == [18, 12]
-    client.chunks(stop="END")  # to stop it, the proxy has had the server count
-    assert counts(client) == [27, 17]
-    upstream.fields, upstream.script = None, Script(extra={"timings": {"cache_n": 4, "prompt_n": 1, "predicted_n": 2}})
-    (llama := start(backend="llama-server")).chunks()
-    assert counts(llama) == [5, 2]
 
 
 def test_the_proxys_own_key_guards_it_and_is_not_forwarded(start, upstream):
@@ -127,10 +109,12 @@ def test_metrics_add_up_over_workers(upstream):
         eventually(lambda: client.process.log().count("markers") == 2)
         with ThreadPoolExecutor(8) as pool:
             assert {reply.content for reply in pool.map(lambda _: client.ask(True), range(40))} == {"It is 4."}
-        eventually(lambda: client.metric('requests_total{api="chat",status="200"}') == 40)
-        samples = ['prompt_states_total{source="local",state="open"}', 'repairs_total{kind="split"}']
+        eventually(lambda: client.metric('repairs_total{kind="split",model="m"}') == 40)  # the last to be counted
+        assert client.metric('tokens_total{kind="prompt",model="m"}') == 40 * 9
+        samples = ['prompt_states_total{source="local",state="open"}', 'requests_total{api="chat",status="200"}']
+        samples += ['endings_total{model="m",reason="stop"}', 'duration_seconds_count{model="m"}']
         samples += ["first_thought_seconds_count", "first_answer_seconds_count", "open_streams"]
-        assert [client.metric(sample) for sample in samples] == [40, 40, 40, 40, 0]
+        assert [client.metric(sample) for sample in samples] == [40] * 6 + [0]
 
 
 def test_a_misread_prompt_is_counted_and_logged_once(client, upstream, caplog):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import httpx
 import openai
 import pytest
 import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 
 from thinkproxy.app import create_app
 from thinkproxy.app.commands.doctor.trials import QUOTE, SUM, WEATHER
@@ -176,9 +178,13 @@ class Client:
             then()
             return events_in(data + b"".join(parts))
 
-    def metric(self, sample):
-        lines = http.get(f"{self.url}/thinkproxy/metrics").text.splitlines()
-        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"thinkproxy_{sample}"))
+    def metric(self, selector, key=None):
+        """The sum of the series that have the selector's name and labels, as Prometheus would select them."""
+        name, _, labels = selector.partition("{")
+        wanted = dict(re.findall(r'(\w+)="(.*?)"', labels)).items()
+        text = http.get(f"{self.url}/thinkproxy/metrics", headers={"x-api-key": key} if key else {}).text
+        samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        return sum(s.value for s in samples if s.name == f"thinkproxy_{name}" and s.labels.items() >= wanted)
 
 
 def _least_body(route):

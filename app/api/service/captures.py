@@ -32,7 +32,7 @@ def capture_routes(runtime: Runtime) -> APIRouter:
             return _reply(404, ApiError(404, _NOT_CAPTURING, "no_capture").body)
         if is_operator(request.headers.raw, settings):
             owner = None
-        elif settings.api_key or (is_loopback(settings.host) and _is_local(request)):
+        elif runtime.needs_key or (is_loopback(settings.host) and _is_local(request)):
             owner = owner_of(request.headers.raw, runtime)
         else:
             return _reply(403, ApiError(403, _ONLY_LOCAL, "not_local").body)

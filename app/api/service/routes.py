@@ -8,18 +8,27 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import Lifespan
 
+from ...errors import ApiError, Headers
 from ...generation.runtime import Runtime
+from ..access import key_needed, may_enter, may_scrape
 from ..admission import Admission
 from .captures import capture_routes
 
 PREFIX = "/thinkproxy"
-#: Paths that begin so need the API key, if there is one.
-GUARDED = (f"{PREFIX}/metrics", f"{PREFIX}/captures")
 _PAGE = Path(__file__).with_name("page")
 _PAGE_HEADERS = {
     "content-security-policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
     "x-content-type-options": "nosniff",
 }
+
+
+def refusal_of(path: str, headers: Headers, runtime: Runtime) -> ApiError | None:
+    """The probes and the static page are open to all."""
+    if path.startswith(f"{PREFIX}/metrics") and not may_scrape(headers, runtime):
+        return key_needed(f"The metrics need the proxy's {'metrics' if runtime.settings.metrics_key else 'API'} key")
+    if path.startswith(f"{PREFIX}/captures") and not may_enter(headers, runtime):
+        return key_needed("This proxy needs its API key")
+    return None
 
 
 def service_routes(runtime: Runtime, admission: Admission, lifespan: Lifespan[FastAPI]) -> FastAPI:

@@ -55,8 +55,10 @@ def doctor(settings: Settings, model_name: str | None, *, as_json: bool) -> int:
 
 
 async def _report(settings: Settings, model_name: str | None, display: Display) -> Json:
+    proxy = Proxy(settings)
+    proxy.runtime.config.callers.clear()  # as with --api-key, this proxy is the doctor's alone
     try:
-        async with _bench_for(Proxy(settings), model_name) as bench:
+        async with _bench_for(proxy, model_name) as bench:
             return await _examine(bench, display)
     except _NoModel as stop:
         [finding] = stop.args

@@ -18,6 +18,8 @@ def with_additions(
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     if body.get("stream") is True and _needs_counts(job, source):
         reading |= _ask_for_counts(job, body)
+    elif body.get("stream") is True and job.adapter.traits.running_counts == "usage":
+        reading |= _ask_for_total(job, body)
     if job.needs_special_tokens:
         body["skip_special_tokens"] = False
         reading["noise"] = job.noise
@@ -60,6 +62,14 @@ def _ask_for_counts(job: Job, body: Json) -> Json:
             shows_counts = bool(options.get("continuous_usage_stats"))
             return {"counts_key": "usage", "shows_counts": shows_counts, "fingerprint": job.adapter.facts.fingerprint}
     return {"counts_key": "usage", "shows_counts": True}  # it cannot be asked, but may count by itself
+
+
+def _ask_for_total(job: Job, body: Json) -> Json:
+    """For the metrics. It costs one chunk at the end, which the client does not get."""
+    if any((options := body.get("stream_options") or {}).values()):
+        return {}
+    body["stream_options"] = options | {"include_usage": True}
+    return {"counts_key": "usage", "fingerprint": job.adapter.facts.fingerprint}
 
 
 def _ask_for_prompt(job: Job, body: Json, reading: Json) -> None:

@@ -8,7 +8,7 @@ from ....parsers import Kind
 from ....parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ....parsers.transcript import Transcript
 from ...jsonio import dig, dumps
-from ..events import CallPart, Update
+from ..events import CallPart, Ending, Update
 from .base import FULL_ALLOWANCE, Stage
 
 
@@ -39,6 +39,12 @@ class Record(Stage):
         self.calls: defaultdict[int, MadeCall] = defaultdict(MadeCall)
         #: When the first of each came, or 0.
         self.thought_at = self.answer_at = 0.0
+        self._ended_thinking = False
+
+    @property
+    def is_in_thought(self) -> bool:
+        """It has ended, or been paused, while it was thinking, and has given no answer."""
+        return self._ended_thinking and not self.answer_at
 
     def feed(self, update: Update) -> None:
         for kind, text, call in update.pieces:
@@ -52,6 +58,9 @@ class Record(Stage):
                 self.answer_at = self.answer_at or time.monotonic()
                 if kind is CALL:
                     self.calls[call.number].add(call)
+
+    def flush(self, update: Update) -> None:
+        self._ended_thinking |= update.thinking or update.ending is Ending.PAUSED
 
     def allowance(self, kind: Kind) -> int:
         is_first = not {REASONING: self.thought_at, ANSWER: self.answer_at}.get(kind, True)

@@ -1,0 +1,49 @@
+"""The tokens that a turn has spent, for the metrics: as the server counted them, or else by its stream's chunks.
+
+A client's `usage` is exact or missing. Here an estimate is better than nothing.
+"""
+
+from ..jsonio import Json, dig
+from .choice import Choice
+from .pipeline import Pipeline
+from .usage import usage_in
+
+
+def tokens_spent(pipeline: Pipeline) -> dict[str, int]:
+    """By kind. A kind that is not known is left out."""
+    usage = pipeline.usage or _usage_unasked(pipeline) or {}
+    chunks = sum(choice.chunks for choice in pipeline.choices)
+    counts = {
+        "prompt": usage.get("prompt_tokens"),
+        "cached": dig(usage, "prompt_tokens_details", "cached_tokens"),
+        "completion": usage.get("completion_tokens") if usage else chunks or None,
+        "reasoning": dig(usage, "completion_tokens_details", "reasoning_tokens"),
+    }
+    spent = {kind: count for kind, count in counts.items() if type(count) is int and 0 <= count < 1 << 53}
+    thinkers = [choice for choice in pipeline.choices if choice.record.thought_at]
+    if not (thinkers or pipeline.usage):
+        spent.pop("reasoning", None)  # the server's parser has taken the answer for a thought
+    elif thinkers and chunks and not spent.get("reasoning"):
+        spent["reasoning"] = _thought_tokens(thinkers, spent.get("completion", 0), chunks)
+    return spent
+
+
+def _usage_unasked(pipeline: Pipeline) -> Json | None:
+    """What the replies happen to say, where the client wanted no usage or the turn ended early."""
+    if not pipeline.readers:
+        return None
+    first = pipeline.readers[0]
+    if first.meter.running:
+        return first.meter.running | {"completion_tokens": sum(choice.tokens for choice in pipeline.choices)}
+    if len(pipeline.readers) > 1:
+        return None
+    if isinstance(first.meter.total, dict):
+        return first.meter.total
+    return usage_in(first.envelope.get("timings"))
+
+
+def _thought_tokens(thinkers: list[Choice], completion: int, chunks: int) -> int:
+    """A chunk may hold several tokens, so the thought gets its chunks' share of them."""
+    if counted := sum(choice.thought_tokens for choice in thinkers):
+        return counted
+    return completion * sum(choice.thought_chunks for choice in thinkers) // chunks
