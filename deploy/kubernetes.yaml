@@ -5,12 +5,14 @@ metadata:
   name: reasoning-model
 spec:
   replicas: 1 # for more, give all the same THINKPROXY_SECRET and THINKPROXY_STORE (docs/upstreams.md)
+  strategy:
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 } # the new pod needs the old one's GPU and volume
   selector:
     matchLabels: { app: reasoning-model }
   template:
     metadata:
       labels: { app: reasoning-model }
-      annotations:
+      annotations: # with THINKPROXY_METRICS_KEY, give Prometheus that key as its bearer token
         prometheus.io/scrape: "true"
         prometheus.io/port: "8400"
         prometheus.io/path: /thinkproxy/metrics
@@ -22,6 +24,12 @@ spec:
           args: [Qwen/Qwen3-0.6B, --host, 127.0.0.1, --port, "8000"]
           resources:
             limits: { nvidia.com/gpu: 1 }
+          env:
+            - { name: HF_HOME, value: /cache/huggingface }
+            - { name: VLLM_CACHE_ROOT, value: /cache/vllm }
+          volumeMounts:
+            - { name: shm, mountPath: /dev/shm }
+            - { name: cache, mountPath: /cache }
           lifecycle:
             preStop: # stay until the proxy has drained
               exec:
@@ -61,6 +69,28 @@ spec:
             - { name: tmp, mountPath: /tmp }
       volumes:
         - { name: tmp, emptyDir: {} }
+        - name: shm # vLLM's processes share tensors here, and the default is 64 MB
+          emptyDir: { medium: Memory, sizeLimit: 8Gi }
+        - name: cache # so that a restart neither downloads the weights nor compiles again
+          persistentVolumeClaim: { claimName: reasoning-model-cache }
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: reasoning-model-cache
+spec:
+  accessModes: [ReadWriteOnce] # replicas on several nodes need ReadWriteMany
+  resources:
+    requests: { storage: 50Gi }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: reasoning-model
+spec:
+  maxUnavailable: 1 # nodes are drained one replica at a time; 0 holds up a drain until you move the pod yourself
+  selector:
+    matchLabels: { app: reasoning-model }
 ---
 apiVersion: v1
 kind: Service
