@@ -96,11 +96,8 @@ def test_a_schema_binds_exactly_when_the_thought_is_over(server, stream):
 def test_the_proxys_grammar_reaches_the_scheduler_in_place_of_its_own(server):
     assert server.say(True, f"Look.</think>{CALL}", tools=TOOLS, tool_choice="required").calls == OSLO
     last = server.added()[-1]
-    assert (bool(last["grammar"]), last["grammar_waits"], "Look it up." in last["prompt"]) == (
-        True,
-        server.parses,
-        True,
-    )
+    assert (bool(last["grammar"]), last["grammar_waits"]) == (True, server.parses)
+    assert "Look it up." in last["prompt"]
 
 
 @both_ways
