@@ -1,7 +1,8 @@
 """The patterns around a call's body, built once for each syntax.
 
 Each delimiter is tried as the syntax spells it, and then loosely. A call's closers carry no information, so the loose
-reading does not count them: any run of closers, the syntax's own or made up, ends a call.
+reading does not count them: any run of closers, the syntax's own or made up, ends a call. Nor does its head carry
+more than the name, so after the opener any markup may stand around that.
 """
 
 import re
@@ -16,6 +17,7 @@ from .patterns import (
     Atoms,
     Pattern,
     ahead,
+    any_markup,
     capture,
     either,
     form,
@@ -37,6 +39,10 @@ _LAST_TAG = re.compile(r"<[^<>]+>\s*\Z")
 _BETWEEN_TAGS = re.compile(r"(?<=[>`\]})])\s*(?=<)")
 _STRAY_WORDS = run(r"[\w ]{1,32}")
 _STRAY_PUNCTUATION = repeated(SPACE + either([run(r"[}\]),;]"), literal("```")]), 4)
+ANY_TAG = SPACE + literal("<") + run(r"[^<>=\s]{1,66}+") + literal(">")
+_ODD_SIGN = SPACE + run("[.\"'>]")
+_ANY_NAME = capture("name", run(r"\w[\w.:/-]{0,127}+"))
+_HEAD_WORDS = ("tool", "call", "function", "invoke", "name", "json")
 
 
 class Start(NamedTuple):
@@ -45,7 +51,7 @@ class Start(NamedTuple):
     opener: str  # its first literal text. Empty if it begins with the tool's name
     pattern: Pattern
     header: Pattern | None = None  # the same, whatever follows. None where stray words are allowed in it
-    loose: Pattern | None = None
+    loose: tuple[Pattern, ...] = ()
     is_slip: bool = False  # the section's start is missing, or words follow it
 
     @property
@@ -64,12 +70,14 @@ class Delimiters:
         self.syntax = syntax
         section, call = syntax.section_start.strip(), syntax.call_start.strip()
         empty_calls = [syntax.empty_call] if syntax.empty_call else []
-        if syntax.shape == "tagged" and call.endswith('">'):  # XML's short form
+        if syntax.shape == "tagged" and call.endswith(('">', "={name}>")):  # XML's short form
             empty_calls.append(call[:-1] + "/>")
+        if syntax.shape == "name-json" and len(lead(call)) > _COMMON_OPENER and syntax.call_end.strip():
+            empty_calls.append(f"{call} {syntax.call_end}")
         heads = [*((text, True) for text in empty_calls), (call, False)]  # each with whether it is the whole call
 
         self.starts = [self._start(f"{section} {text}", is_whole) for text, is_whole in heads]
-        self.starts += [self._start(text, False) for text in syntax.other_starts]
+        self.starts += [self._start(text, False, is_own=False) for text in syntax.other_starts]
         if section and len(lead(call)) > _COMMON_OPENER:  # models forget the section's start, or chat after it
             self.starts += [self._start(text, is_whole)._replace(is_slip=True) for text, is_whole in heads]
             if not syntax.section_per_call:
@@ -83,6 +91,16 @@ class Delimiters:
         self.loose_next_call = Pattern(loosely_between + self._loose_head(call, captures=True))
         exact_calls = (between + self._head(text, is_whole, captures=False) for text, is_whole in heads)
         next_call = either([*exact_calls, loosely_between + self._loose_head(call, captures=False)])
+        is_object_in_tags = syntax.shape == "json" and call and syntax.name_key
+        #: Another call's object, inside the same pair of tags.
+        self.next_object = Pattern(
+            _STRAY_PUNCTUATION + SPACE + ahead(form(f'{{"{syntax.name_key}"')) if is_object_in_tags else NEVER
+        )
+        has_marked_keys = len(lead(syntax.argument_start)) > _COMMON_OPENER
+        self.argument = Pattern(SPACE + self._argument() if has_marked_keys else NEVER)
+        #: Arguments in JSON or in Python, where tags were due.
+        has_tags = syntax.shape == "tagged" and not syntax.argument_start.strip().startswith(("{", "("))
+        self.other_body = Pattern(SPACE + ahead(run("[{(]")) if has_tags else NEVER)
 
         longest_first = sorted(syntax.turn_ends, key=len, reverse=True)
         turn_end = SPACE + either(map(form, longest_first)) if longest_first else NEVER
@@ -102,6 +120,9 @@ class Delimiters:
         opener_as_closer = optional(SPACE + literal(self.starts[0].opener)) if self.starts[0].is_distinct else []
         leftovers = _STRAY_PUNCTUATION + opener_as_closer + ahead(output_end)
         self.stray_closer, self.leftovers = Pattern(self.closer), Pattern(leftovers)
+        #: A tag or a sign that passes for a closer only because of what follows.
+        odd_tag, odd_sign = ANY_TAG + ahead(either([self.closer, output_end])), _ODD_SIGN + ahead(self.closer)
+        self.odd_ending = Pattern(either([odd_tag, odd_sign]))
 
         #: What shows for certain that a call is over.
         self.sequel = either([output_end, next_call])
@@ -109,12 +130,14 @@ class Delimiters:
         self.likely_sequel = either([self.sequel, *([section_end] if self.section_end else [])])
         self.after_call = Pattern(repeated(self.closer, MAX_CLOSERS) + self.likely_sequel)
 
-    def _start(self, text: str, is_whole: bool) -> Start:
+    def _start(self, text: str, is_whole: bool, *, is_own: bool = True) -> Start:
+        """Without `is_own`, its opener may also begin other things, as a channel's marker does."""
         opener = lead(text) if text.strip() else _BODY_BEGINS[self.syntax.shape]
         start = Start(opener, Pattern(self._head(text, is_whole)), Pattern(form(text, captures=True)))
         if is_whole or start.is_bare or not start.is_distinct:
             return start
-        return start._replace(loose=Pattern(self._loose_head(text, captures=True)))
+        heads = [self._any_head(opener)] if is_own else []
+        return start._replace(loose=tuple(map(Pattern, [*heads, self._loose_head(text, captures=True)])))
 
     def _head(self, text: str, is_whole: bool = False, *, captures: bool = True) -> Atoms:
         """A call up to its body. A match has the group `whole` if no body follows."""
@@ -123,7 +146,25 @@ class Delimiters:
             return (capture("whole", []) if captures else []) + atoms
         if begins := _BODY_BEGINS.get(self.syntax.shape):
             return atoms + (SPACE if atoms else []) + ahead(literal(begins))
+        followers = lead(self.syntax.argument_start), lead(self.syntax.call_end)
+        if captures and text.endswith("{name}") and all(followers):  # or else it takes a relative's head for a name
+            return atoms + ahead(SPACE + either([*map(literal, followers), END]))
         return atoms
+
+    def _any_head(self, opener: str) -> Atoms:
+        """The opener, the name and the body's flawless beginning, with any markup between."""
+        syntax = self.syntax
+        forms = " ".join((syntax.section_start, syntax.call_start, *syntax.other_starts, syntax.argument_end))
+        words = (*_HEAD_WORDS, *re.findall("[A-Za-z]+", PLACEHOLDER.sub(" ", forms)))
+        if syntax.shape == "json":
+            return literal(opener) + any_markup(words) + ahead(literal("{"))
+        if syntax.shape == "name-json" and not lead(syntax.call_start).startswith(opener):
+            opener += lead(syntax.call_start)  # a section alone does not show where its calls begin
+        named = literal(opener) + any_markup(words) + _ANY_NAME + any_markup(words, but=":")  # that would end a key
+        return named + ahead(self._argument() or run("[{(]"))
+
+    def _argument(self) -> Atoms:
+        return form(self.syntax.argument_start, types=dict(self.syntax.type_names).values())
 
     def _loose_head(self, text: str, *, captures: bool) -> Atoms:
         """What follows the name may be missing, since the body shows where it begins."""

@@ -5,19 +5,20 @@ from .cursor import Cursor, NoCall, Step
 from .delimiters import Delimiters
 from .literals import LiteralReader, as_json, ignore
 from .patterns import SPACE, Pattern, either, literal, run
-from .schema import ANYTHING
+from .schema import ANYTHING, Schema
 from .strings import resembles
 from .syntax import CallSyntax
 
 _NAME_KEYS = ("name", "function", "tool", "tool_name", "function_name")
 _HARMLESS_KEYS = ("id", "type")
-_NO_ARGUMENTS = Pattern(either([literal("null"), literal("None"), literal('""')]))
+_NO_ARGUMENTS = Pattern(either([literal("null"), literal("None"), literal('""'), literal("[]")]))
 _GAP = Pattern(SPACE + run(",{0,2}") + SPACE)
 _END = Pattern(SPACE + literal("}"))
 
 
 def read_envelope(cursor: Cursor, delimiters: Delimiters, call: Call, *, is_bare: bool) -> Step[None]:
     syntax, reader = delimiters.syntax, LiteralReader(cursor, delimiters)
+    own_keys = Schema([{"properties": dict.fromkeys((syntax.name_key, syntax.arguments_key))}], None)
     roles: set[str] = set()
     unknown_keys: list[str] = []
     cursor.skip()
@@ -32,7 +33,7 @@ def read_envelope(cursor: Cursor, delimiters: Delimiters, call: Call, *, is_bare
                 raise NoCall
             cursor.repairs.add("missing closer")
             break
-        key = yield from reader.key()
+        key = yield from reader.key(ANYTHING if is_bare else own_keys)
         role, following = _role(syntax, key, is_bare=is_bare), (yield from reader.blank())
         if key == "function" and role == "name" and following == "{":  # the API's own form, whose last brace is stray
             cursor.skip()

@@ -1,13 +1,17 @@
 """The syntaxes that count where a model's own is unknown, and what rendering a template cannot show."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from .patterns import lead
 from .syntax import JSON_TYPES, CallSyntax
 
 HERMES = CallSyntax(shape="json", call_start="<tool_call>\n", call_end="\n</tool_call>", separator="\n")
 
+_TAGS = ("section_start", "call_start", "argument_start", "argument_end", "call_end", "section_end")
+_TAG_PREFIX = re.compile(r"(</?)(?:[a-z]+:|｜[A-Z]+｜ ?)(?=[a-z])")
 _HEADER = re.compile(r"(?P<recipient>to=[\w.]*\{name\})(?P<channel><[^<>]+>)[\w ]+(?P<message><[^<>]+>)")
 
 
@@ -149,13 +153,13 @@ _UNMARKED_CALLS = (
         call_start="{name}",
         separator=", ",
         section_end="]",
-        turn_ends=("<|eom|>", "<|eot|>"),
+        turn_ends=("<|eom|>", "<|eot|>", "<|python_end|>"),
     ),
 )
 
 
 def with_relatives(syntaxes: tuple[CallSyntax, ...]) -> tuple[CallSyntax, ...]:
-    """All that a model may write. It falls back on the syntaxes that share a marker with its own, or on JSON."""
+    """All that a model may write. It falls back on syntaxes that share a marker with its own, JSON or plainer tags."""
     if syntaxes == WELL_KNOWN_CALLS:
         return syntaxes + _UNMARKED_CALLS
     openers = {opener for syntax in syntaxes for opener in _openers(syntax)}
@@ -165,7 +169,22 @@ def with_relatives(syntaxes: tuple[CallSyntax, ...]) -> tuple[CallSyntax, ...]:
         for syntax in syntaxes
         if syntax.shape == "tagged" and syntax.section_start.strip() and syntax.section_end.strip()
     ]
+    relatives += [_respelled(syntax, respell) for syntax in syntaxes for respell in (_in_ascii, _without_prefix)]
     return tuple(dict.fromkeys((*syntaxes, *relatives)))
+
+
+def _respelled(syntax: CallSyntax, respell: Callable[[str], str]) -> CallSyntax:
+    forms: dict[str, Any] = {name: respell(getattr(syntax, name)) for name in _TAGS}
+    return replace(syntax, **forms)
+
+
+def _in_ascii(form: str) -> str:
+    return form.replace("｜", "|").replace("▁", "_")
+
+
+def _without_prefix(form: str) -> str:
+    """As in <minimax:tool_call> and <｜DSML｜invoke>."""
+    return _TAG_PREFIX.sub(r"\1", form)
 
 
 def _openers(syntax: CallSyntax) -> set[str]:

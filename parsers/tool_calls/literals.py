@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from .cursor import Cursor, NoCall, Step, Write
 from .delimiters import Delimiters
-from .patterns import SPACE, Pattern, literal, run
+from .patterns import SPACE, Pattern, ahead, capture, literal, run
 from .schema import ANYTHING, Schema
 from .strings import Strings, quoted, unquoted
 
@@ -25,11 +25,15 @@ _BARE_VALUE = re.compile(r"""[^,{}\[\]()<>"`\\\n]+""")
 _WORD = re.compile(r"[\w.+-]+")
 _STRAY_BRACE = Pattern(SPACE + literal("{"))
 _STRAY_QUOTE = Pattern(run("[\"']"))
+_QUOTES = run('"{0,2}+')
+_WORD_AS_KEY = Pattern(
+    _QUOTES + capture("key", run(r"[\w$-]{1,128}+")) + _QUOTES + ahead(literal(":") + run(r'[ "{\[]'))
+)
 _NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9]*+)(?:\.([0-9]*+))?([eE][+-]?[0-9]++)?")
 _WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 _USUAL_WORDS = ("true", "false", "null", "True", "False", "None")
 # Not words that merely lack their quotes: a placeholder, a constant, or two members that lack their comma.
-_NO_STRING = re.compile(r"\A(?:\W*|NaN|-?Infinity|undefined)\Z|=|'\Z|\A'")
+_NO_STRING = re.compile(r"\A(?:\W*|NaN|-?Infinity|undefined)\Z|=|'\Z|\A['“”\u2018\u2019]")
 
 
 def ignore(text: str) -> None:
@@ -84,12 +88,15 @@ class LiteralReader:
         if _NO_STRING.search(word := (yield from self._run(_BARE_VALUE)).strip()):
             raise NoCall
         self._cursor.repairs.add("quotes")
+        yield from self._strings.lone_closer()
         return word
 
     def key(self, schema: Schema = ANYTHING, write: Write = ignore) -> Step[str]:
         """A key and its colon."""
         cursor, parts = self._cursor, list[str]()
-        if is_quoted := (yield from self._strings.read(parts.append)):
+        if is_quoted := bool(key := (yield from self._misquoted_key(schema))):
+            parts = [quoted(key)]
+        elif is_quoted := (yield from self._strings.read(parts.append)):
             key = unquoted("".join(parts))
         elif key := (yield from self._run(_BARE_KEY)).strip():
             parts = [quoted(key)]
@@ -105,6 +112,16 @@ class LiteralReader:
             cursor.repairs.add("colon")
         write("".join(parts) + (colon if colon.strip() == ":" else ": "))
         return key
+
+    def _misquoted_key(self, schema: Schema) -> Step[str]:
+        """Take a declared key that has a quote too few or too many."""
+        word = yield from self._cursor.peek(_WORD_AS_KEY)
+        if not word or word[0] in (word["key"], quoted(word["key"])) or not schema.declares(word["key"]):
+            return ""
+        if any(key.startswith(word["key"] + ":") for key in schema.keys):
+            return ""
+        yield from self._cursor.forgive(_WORD_AS_KEY, "quotes")
+        return word["key"]
 
     def _fill(self, stack: list[_Container], write: Write) -> Step[None]:
         """Read until all containers have closed. It is a loop, so that depth costs no recursion."""
@@ -141,7 +158,7 @@ class LiteralReader:
         container = stack[-1]
         lacks_comma = container.size > 0 and "," not in gap
         if not container.is_object:
-            if lacks_comma:
+            if lacks_comma and (container.ends_bare or not (yield from self._strings.begins_with_token())):
                 raise NoCall
             return container.schema.item()
         if lacks_comma and not self._has_bare_keys and (yield from self._cursor.next_character()) != '"':
@@ -177,6 +194,8 @@ class LiteralReader:
                 return
         word = yield from self._run(_BARE_VALUE if stack else _WORD)
         write(self._bare(word.rstrip(), schema, stack))
+        if stack and stack[-1].ends_bare:
+            yield from self._strings.lone_closer()
 
     def _bare(self, word: str, schema: Schema, stack: list[_Container]) -> str:
         """A value without quotes, as JSON."""

@@ -24,6 +24,7 @@ _VALUES = {
 _JOINT = re.compile(r'\s+|(?<=[>\]])(?=<[/|｜\w]|[\[{])|(?<=[\[{])(?=["{])')
 _NAMESPACE = re.compile(r"(?<=\W)\w+\.\Z")  # as in "functions.", which models sometimes leave out
 _TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
+_MAX_MARKUP = 20  # words and signs
 _TOKEN = re.compile(r"```\w*|[A-Za-z]{3,}|\S")
 
 
@@ -45,9 +46,9 @@ def optional(atoms: Atoms) -> Atoms:
     return either([atoms, []])
 
 
-def repeated(atoms: Atoms, most: int) -> Atoms:
+def repeated(atoms: Atoms, most: int, *, lazily: bool = False) -> Atoms:
     whole, partial = _joined(atoms)
-    return [(f"(?:{whole}){{0,{most}}}", f"(?:{partial}){{0,{most}}}")]
+    return [(f"(?:{whole}){{0,{most}}}{'?' * lazily}", f"(?:{partial}){{0,{most}}}")]
 
 
 def capture(name: str, atoms: Atoms) -> Atoms:
@@ -121,6 +122,12 @@ def loose_text(text: str) -> Atoms:
         elif token not in "\"'":
             atoms += SPACE + (_loose_word(token) if len(token) > 1 else literal(token))
     return atoms
+
+
+def any_markup(words: Iterable[str], but: str = "") -> Atoms:
+    """A short stretch that says nothing: these words and punctuation, without the characters of `but`."""
+    word = either(map(literal, sorted(set(words)))) + run(r"(?![^\W_])")
+    return repeated(either([run(rf"[^\w{{({but}]|_"), literal("()"), word]), _MAX_MARKUP, lazily=True)
 
 
 def _loose_word(word: str) -> Atoms:

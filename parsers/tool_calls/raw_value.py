@@ -41,6 +41,9 @@ class RawValue:
             self._write(escaped(earlier) if self._earlier else '"' + escaped(earlier))
         self._earlier.add(earlier)
 
+    def drop(self, ending: str) -> None:
+        self._last = self._last.removesuffix(ending)
+
     def end(self) -> None:
         if self._earlier and self._may_flow:
             self._write(escaped(self._last) + '"')
@@ -74,7 +77,7 @@ class RawValue:
             last = last[:-size]
             self._last = last.removesuffix(indent_of(syntax.argument_end))
         elif indent_of(syntax.argument_end) and "\n" not in str(self).strip():
-            self._last = self._last.removesuffix(indent_of(syntax.argument_end))  # the closer's line is left empty
+            self.drop(indent_of(syntax.argument_end))  # the closer's line is left empty
         if ends_like(last.rstrip(), self._closer) or (size and _CLOSING_TAG.search(last) and not self._opened(last)):
             raise NoCall
         return size > 0
@@ -114,7 +117,8 @@ class RawValue:
         first, last = _TAG.findall(self._closer)[:1], _TAG.findall(opener)[-1:]
         if last and text.startswith(last[0]):
             return f"</{last[0][1:]}" not in text
-        return bool(first) and first[0] != self._closer and text.endswith(first[0])
+        # A token may be longer than its tag, as ]<]minimax[>[ is.
+        return bool(first) and first[0] != self._closer and first[0] in text[-len(first[0]) - 1 :]
 
     def _is_broken_markup(self, after: str) -> bool:
         """`after` follows a closer in the text."""

@@ -25,11 +25,18 @@ class CallReader:
     """Run `steps`. It calls `accept` whenever the text so far has proved to be markup, and `calls` are whole.
 
     It raises `NoCall` where the text since then has proved not to be. `closing_marks` are the quotation marks that
-    would prove so by following it.
+    would prove so by following it. With `is_bound`, a grammar vouches for calls that have no marker.
     """
 
     def __init__(
-        self, cursor: Cursor, starts: Starts, tools: Tools, accept: Callable[[], None], closing_marks: str = ""
+        self,
+        cursor: Cursor,
+        starts: Starts,
+        tools: Tools,
+        accept: Callable[[], None],
+        *,
+        closing_marks: str,
+        is_bound: bool,
     ) -> None:
         self.cursor, self.closing_marks = cursor, closing_marks
         self.calls: list[Call] = []
@@ -37,7 +44,7 @@ class CallReader:
         self.is_remnant = False
         #: A marker has come, and then the beginning of a call.
         self.is_marked = False
-        self._tools, self._accept = tools, accept
+        self._tools, self._accept, self._is_bound = tools, accept, is_bound
         self.steps = self._markup(starts)
 
     def _markup(self, starts: Starts) -> Step[None]:
@@ -53,8 +60,11 @@ class CallReader:
                     return self._accept()
                 self.is_remnant |= bool(cursor.final and start.pattern.unfinished.match(cursor.text, cursor.position))
         for delimiters, start in starts:
-            if start.loose and (head := (yield from cursor.forgive(start.loose, "misspelt delimiter"))):
-                return (yield from self._calls(delimiters, start, head))
+            for pattern in start.loose:
+                head = yield from cursor.peek(pattern)
+                if head and ("name" not in head.groupdict() or self._tools.meant_by(head["name"])):
+                    yield from cursor.forgive(pattern, "misspelt delimiter")
+                    return (yield from self._calls(delimiters, start, head))
         raise NoCall
 
     def _message_to_builtin(self, delimiters: Delimiters, start: Start) -> Step[bool]:
@@ -72,13 +82,14 @@ class CallReader:
     def _calls(self, delimiters: Delimiters, start: Start, head: re.Match[str] | None) -> Step[None]:
         cursor = self.cursor
         # Without a marker, or after a quotation mark, only what follows them all tells calls from an example.
-        accepts_each = not (start.is_bare or self.closing_marks)
+        is_vouched_for = self._is_bound or not start.is_bare
+        accepts_each = is_vouched_for and not self.closing_marks
         self.is_marked = start.is_distinct and not start.is_bare
         while head:
             yield from self._call(delimiters, start, head)
             if accepts_each:
                 self._accept()
-            self.is_remnant = not start.is_bare
+            self.is_remnant = is_vouched_for
             while not (head := (yield from self._next_head(delimiters))) and (yield from self._closer(delimiters)):
                 if accepts_each:
                     self._accept()
@@ -97,7 +108,8 @@ class CallReader:
         for pattern in delimiters.next_calls:
             if head := (yield from self.cursor.take(pattern)):
                 return head
-        return (yield from self.cursor.forgive(delimiters.loose_next_call, "misspelt delimiter"))
+        head = yield from self.cursor.forgive(delimiters.loose_next_call, "misspelt delimiter")
+        return head or (yield from self.cursor.forgive(delimiters.next_object, "missing opener"))
 
     def _closer(self, delimiters: Delimiters) -> Step[re.Match[str] | None]:
         """One after a whole call."""
@@ -127,9 +139,11 @@ class CallReader:
 
     def _body(self, delimiters: Delimiters, start: Start, call: Call) -> Step[None]:
         cursor, shape = self.cursor, delimiters.syntax.shape
-        if shape == "tagged":
-            yield from TaggedReader(cursor, delimiters, call.schema, call.write).arguments(call.name)
-        elif shape != "json":
+        is_offered = call.name in self._tools.parameters
+        has_other_body = is_offered and (yield from cursor.forgive(delimiters.other_body, "wrapped arguments"))
+        if shape == "tagged" and not has_other_body:
+            return (yield from TaggedReader(cursor, delimiters, call.schema, call.write).arguments(call.name))
+        if shape != "json":
             reader = LiteralReader(cursor, delimiters)
             yield from reader.arguments(call.schema, call.write)
             braces = delimiters.call_end if "}" in delimiters.syntax.call_end else None
@@ -137,7 +151,7 @@ class CallReader:
                 raise NoCall  # the brace that is missing may be one of the arguments'
         else:
             yield from read_envelope(cursor, delimiters, call, is_bare=start.is_bare)
-        if shape != "tagged" and (yield from cursor.peek(_ANOTHER_MEMBER)):
+        if (yield from cursor.peek(_ANOTHER_MEMBER)):
             raise NoCall  # a bracket too many has closed the arguments early
 
     def _call_end(self, delimiters: Delimiters, *, is_bare: bool) -> Step[None]:
@@ -151,6 +165,8 @@ class CallReader:
             return
         if is_bare and not delimiters.call_end:
             raise NoCall
+        if not (is_bare or (yield from cursor.peek(delimiters.after_call))):
+            yield from cursor.forgive(delimiters.odd_ending, "misspelt delimiter")
         is_closed = yield from cursor.forgive(delimiters.stray_closer, "misspelt delimiter")
         if not is_closed:
             cursor.repairs.add("missing closer")
@@ -159,7 +175,7 @@ class CallReader:
             is_over = cursor.complete  # or else a limit has cut the call off
         else:
             is_over = bool(is_closed or (yield from cursor.peek(delimiters.after_call)))
-        if not is_over:
+        if not (is_over or (yield from cursor.peek(delimiters.next_object))):
             raise NoCall
 
     def _rule_out_mention(self, delimiters: Delimiters, start: Start, call: Call) -> Step[None]:
@@ -167,6 +183,8 @@ class CallReader:
         is_empty, is_offered = call.is_empty, call.name in self._tools.parameters
         is_doubtful = start.is_slip or (is_empty and not is_offered)
         if is_doubtful and not (yield from self.cursor.peek(delimiters.after_call)):
+            raise NoCall
+        if is_empty and (yield from self.cursor.peek(delimiters.argument)):  # it was closed too early
             raise NoCall
         is_flawed = start.is_slip or "missing closer" in call.repairs
         if is_empty and is_flawed and (not is_offered or self._tools.needs_arguments(call.name)):

@@ -183,7 +183,8 @@ class CallSplitter(Splitter):
         if is_quoted:
             return self._pass_one(text, found)
         marks = self._markdown.closing_marks(self._blank)
-        self._reader = CallReader(Cursor(text, found), starts, self._tools, self._accept, marks)
+        cursor = Cursor(text, found)
+        self._reader = CallReader(cursor, starts, self._tools, self._accept, closing_marks=marks, is_bound=self._bound)
         return self._markup(self._reader, final)
 
     def _wait(self, text: str, position: int) -> tuple[str, int]:

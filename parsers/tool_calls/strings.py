@@ -24,6 +24,8 @@ _SIMPLE_ESCAPES = {"'": "'", "a": "\a", "v": "\v", "\n": ""}
 _QUOTES = {quote: Pattern(literal(quote)) for quote in ('"""', "'''", '"', "'")}
 _PYTHON_QUOTE = Pattern(optional(run("[rR]")) + either(map(literal, _QUOTES)))
 _JSON_QUOTE = Pattern(run("[\"']"))
+_VALUE_ENDS = ahead(run(r"[,}\])]"))
+_LONE_CLOSER = Pattern(literal('"') + _VALUE_ENDS)
 _MEMBER = re.compile(r",\s*[\w.$-]{1,128}+\s*:")
 _ALIKE = 0.75
 
@@ -72,7 +74,7 @@ def _token_of(delimiters: Delimiters) -> _Token | None:
         pattern=Pattern(literal(quote)),
         stops=Markers([quote, "}"] if call_end else [quote]),
         doubled_opener=Pattern(literal(quote) + ahead(run(r"\w"))),
-        doubled_closer=Pattern(literal(quote) + ahead(run(r"[,}\]]"))),
+        doubled_closer=Pattern(literal(quote) + _VALUE_ENDS),
         call_end=Pattern(ending),
     )
 
@@ -98,6 +100,13 @@ class Strings:
         write('"')
         return True
 
+    def begins_with_token(self) -> Step[bool]:
+        return bool(self._token and (yield from self._cursor.peek(self._token.pattern)))
+
+    def lone_closer(self) -> Step[object]:
+        """Pass the second quote of a string that had no first."""
+        return self._cursor.take(self._token.doubled_closer if self._token else _LONE_CLOSER)
+
     def _up_to_token(self, token: _Token, write: Write, *, may_be_last: bool) -> Step[None]:
         cursor, parts = self._cursor, list[str]()
 
@@ -109,7 +118,8 @@ class Strings:
         while (yield from cursor.copy_until(token.stops, add)) != token.text:
             if (yield from cursor.peek(token.call_end)) and (cursor.complete or not cursor.final):
                 text = "".join(parts)
-                if not may_be_last or _MEMBER.search(text) or ends_like(text, token.text):
+                has_other_closer = ends_like(text, token.text) or (text.endswith('"') and text.count('"') % 2)
+                if not may_be_last or _MEMBER.search(text) or has_other_closer:
                     raise NoCall  # the string may have ended earlier
                 cursor.repairs.add("quotes")
                 return

@@ -3,6 +3,7 @@
 Most such syntaxes have no escaping, so a value may hold any delimiter. It ends at the first of these:
 
 - its closer, followed by another key or by the call's end, with any stray closers between;
+- its closer and the call's, followed by prose up to the turn's end;
 - where the closer is missing or misspelt: a key that the schema declares and the call lacks, or the call's end
   followed by another call or by nothing.
 
@@ -14,9 +15,10 @@ from functools import lru_cache
 
 from ..markers import Markers
 from .cursor import Cursor, NoCall, Step, Write
-from .delimiters import MAX_CLOSERS, Delimiters, loose_closer
+from .delimiters import ANY_TAG, MAX_CLOSERS, Delimiters, loose_closer
 from .literals import LiteralReader
 from .patterns import (
+    END,
     NEVER,
     SPACE,
     Pattern,
@@ -39,6 +41,8 @@ CDATA_START, CDATA_END = "<![CDATA[", "]]>"
 _CDATA_START, _CDATA_END = Pattern(literal(CDATA_START)), Markers([CDATA_END])
 _MAX_QUOTED_CALLS = 64  # inside one another
 _MAX_NESTED_TAGS = 320  # each is a frame of Python's stack
+_MAX_PROSE = 2048  # after a call that lacks its last closer
+_ATTRIBUTE = SPACE + run(r"\w{1,32}+") + literal("=") + run(r"""[\w"']{1,32}+""")
 _LAST_TAG = re.compile(r"<[^<>{}]+>\Z")
 
 
@@ -63,14 +67,16 @@ class _Patterns:
         self.last_tag_text = last_tag[0] if last_tag else ""
         self.as_long_as_last_tag = Pattern(run(f".{{1,{len(self.last_tag_text)}}}") if last_tag else NEVER)
         self.call_end = Pattern(call_end)
-        self.opener = Pattern(joint + opener + optional(literal(opener_padding)))
+        line_break = optional(literal("\r")) if opener_padding == "\n" else []
+        after_opener = optional(line_break + literal(opener_padding))
+        self.opener = Pattern(joint + opener + after_opener)
         self.child = Pattern(SPACE + opener)
         self.closer = Pattern(closer)
         self.parent_closer = Pattern(SPACE + closer)
         self.cdata_end = Pattern(literal(CDATA_END) + ahead(either([closer, any_opener, call_end])))
         self.head = Pattern(SPACE + form(syntax.call_start, captures=True))
 
-        loose_opener, stray_closer = NEVER, NEVER
+        loose_opener, other_attributes, stray_closer = NEVER, NEVER, NEVER
         if self.is_flat:
             before_last_tag = _LAST_TAG.sub("", start)
             loose_opener = loose_form(start, captures=True)
@@ -78,8 +84,11 @@ class _Patterns:
             if opener_padding:  # the line's end shows where an opener ends that never closes
                 ending = either([literal(opener_padding), SPACE + literal(start.strip()[-1]) + optional(literal("\n"))])
                 loose_opener = loose_form(start.strip()[:-1], captures=True) + ending
+            if "=" in (before_key := start.partition("{key}")[0]):
+                other_attributes = loose_form(before_key + "{key}", captures=True) + repeated(_ATTRIBUTE, 3)
+                other_attributes += SPACE + literal(self.last_tag_text or start.strip()[-1]) + after_opener
             stray_closer = optional(SPACE + literal(",")) + loose_closer([end], "param arg value")
-        self.loose_opener = Pattern(optional(SPACE + literal(",")) + loose_opener)
+        self.loose_openers = Pattern(optional(SPACE + literal(",")) + loose_opener), Pattern(other_attributes)
         self.stray_closer = Pattern(stray_closer)
 
         last_end = call_end + delimiters.likely_sequel if delimiters.call_end and delimiters.section_end else call_end
@@ -89,7 +98,11 @@ class _Patterns:
         next_key = either([SPACE + literal(lead(start)), loose_form(start)]) if self.is_flat else any_opener
         last_closer = SPACE + form(syntax.section_end.strip() or syntax.call_end)
         sequel = either([optional(SPACE + literal(",")) + next_key, last_closer, delimiters.sequel])
-        self.closer_before_flaw = Pattern(closer + ahead(closers + sequel))
+        call_closers = repeated(delimiters.closer, MAX_CLOSERS)
+        odd_ending = call_closers + ANY_TAG + call_closers + delimiters.sequel
+        self.closer_before_flaw = Pattern(closer + ahead(either([closers + sequel, odd_ending])))
+        prose = run(f"[^{re.escape(lead(end)[:1])}]{{0,{_MAX_PROSE}}}+") if self.is_marked else NEVER
+        self.closer_before_prose = Pattern(closer + ahead(call_end + prose + END))
 
         self.early_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + opener)
         self.early_end = Pattern(delimiters.closer + repeated(delimiters.closer, MAX_CLOSERS) + delimiters.sequel)
@@ -121,6 +134,7 @@ class TaggedReader:
         if patterns.quotes_calls and (head := (yield from cursor.peek(patterns.head))) and head["name"] == name:
             yield from cursor.forgive(patterns.head, "stray opener")
         self._write("{")
+        yield from cursor.forgive(patterns.stray_closer, "stray closer")
         while not (yield from cursor.peek(patterns.call_end)) and (opener := (yield from self._opener())):
             key = opener["key"] if self._schema.declares(opener["key"]) else without_entities(opener["key"].strip())
             self._write(f"{', ' if self._keys else ''}{quoted(key)}: ")
@@ -140,11 +154,14 @@ class TaggedReader:
         cursor, patterns = self._cursor, self._patterns
         if opener := (yield from cursor.take(patterns.opener)):
             return opener
-        opener = yield from cursor.forgive(patterns.loose_opener, "misspelt delimiter")
-        if not opener:
+        for pattern in patterns.loose_openers:
+            if opener := (yield from cursor.forgive(pattern, "misspelt delimiter")):
+                break
+        else:
             return None
         following = yield from cursor.peek(patterns.as_long_as_last_tag)
-        has_rest_in_value = following and resembles(following[0], patterns.last_tag_text)
+        lacks_last_tag = not opener[0].endswith(patterns.last_tag_text)
+        has_rest_in_value = lacks_last_tag and following and resembles(following[0], patterns.last_tag_text)
         is_closed = opener[0].rstrip(" \t").endswith((self._syntax.argument_start.strip()[-1], "\n"))
         if not (is_closed and self._schema.expects(opener["key"])) or has_rest_in_value:
             raise NoCall
@@ -175,6 +192,8 @@ class TaggedReader:
                 yield from self._cdata(value)
             else:
                 yield from self._raw(value)
+                if opener[0].endswith("\r\n"):  # then the markup's other line breaks are alike
+                    value.drop("\r")
                 if self._syntax.strings == "cdata" and str(value).endswith(CDATA_END):
                     raise NoCall  # the section's start is misspelt
             self._values.append(value)
@@ -220,6 +239,8 @@ class TaggedReader:
         closer = yield from cursor.peek(patterns.real_closer)
         if not closer and patterns.is_marked:
             closer = yield from cursor.peek(patterns.closer_before_flaw)
+            if not closer and (last := (yield from cursor.peek(patterns.closer_before_prose))) and cursor.complete:
+                closer = last
             if closer and value.has_open_tag():  # as in an XML document that has such tags of its own
                 return False
         if not closer or closer.groupdict().get("key", value.key) != value.key:

@@ -142,6 +142,7 @@ def test_calls_in_an_answer(text, answer, calls):
         CALL.replace('"name"', '"description": "Finds.", "name"'),
         CALL.replace('"name"', '"name": "now", "name"'),
         CALL.replace("</tool_call>", "would do it."),
+        "It would be " + CALL.replace("\n</tool_call>", "."),
         "<tool_call>\n<function=note.add>\n<parameter=text>\nNever closed: " + CALL,
         '{"name": "erase", "arguments": {"city": "Bern"}}',
         f"Like this:\n\n    {CALL.replace(chr(10), '')}\n\nShall I?",

@@ -2,14 +2,17 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 
 import pytest
 from slips import TOOLS, TURNS, slips, verdict
 
+from support.call_reading import calls_in
 from thinkproxy.parsers import Kind, PromptState
 from thinkproxy.parsers.dialects import THINK
 from thinkproxy.parsers.tool_calls import WELL_KNOWN_CALLS, CallSplitter, CallSyntax, write_calls
+from thinkproxy.parsers.tool_calls.known import with_relatives
 from thinkproxy.parsers.tool_calls.splitter import MAX_HELD
 
 
@@ -25,6 +28,7 @@ UNSEEN = [
         QWEN, section_start="<x:act>", section_end="</x:act>", argument_start="<slot={key}>", argument_end="</slot>"
     ),
     replace(GLM, call_start="<use>{name}\n", argument_start="<field>{key}</field>\n<arg_value>", call_end="</use>"),
+    replace(GLM, section_start="<all>\n", call_start="<one>{name}", call_end="\n</one>", section_end="\n</all>"),
     CallSyntax(shape="name-json", call_start='<run tool="{name}">\n', call_end="\n</run>"),
     CallSyntax(shape="json", section_start="<|act|>[", separator=",", section_end="]<|done|>", name_key="op"),
 ]
@@ -89,6 +93,23 @@ REPAIRS = [
     (QWEN, "=days>", ' name="days">', "misspelt delimiter"),
     (QWEN, "=weather", '="weather"', "misspelt delimiter"),
     (QWEN, "weather", "Weather", "name"),
+    (QWEN, "</function>", "</weather>", "misspelt delimiter"),
+    (QWEN, "<function=weather>", "<function>weather</function>", "misspelt delimiter"),
+    (QWEN, "<function=weather>", '<invoke name="weather">', "misspelt delimiter"),
+    (QWEN, "<function=", "function=", "misspelt delimiter"),
+    (QWEN, "=weather>", "=weather>\n</parameter>", "stray closer"),
+    (GLM, "days</arg_key>", "days", "misspelt delimiter"),
+    (GLM, "weather", "weather</arg_value>", "misspelt delimiter"),
+    (MINIMAX, '"days"', '"days" type="integer"', "misspelt delimiter"),
+    (DEEPSEEK, ' string="true"', "", "misspelt delimiter"),
+    (HERMES, '"days"', '"days', "quotes"),
+    (HERMES, '"name"', '""name"', "quotes"),
+    (HERMES, '"Oslo"', 'Oslo"', "quotes"),
+    (HERMES, "}}", "}}>", "misspelt delimiter"),
+    (HERMES, "<tool_call>", "<tool_call>\n```", "misspelt delimiter"),
+    (GEMMA, '<|"|>Oslo', "Oslo", "quotes"),
+    (GEMMA, "<tool_call|>", "<turn|>", "misspelt delimiter"),
+    (HARMONY, "<|channel|>commentary json", "<|constrain|>json", "misspelt delimiter"),
     (GLM, "</tool_call>", "", "missing closer"),
     (GLM, "<arg_value>", "<arg_value><arg_value>", "stray opener"),
     (GLM, "<arg_value>", "", "misspelt delimiter"),
@@ -136,6 +157,13 @@ def test_a_flaw_is_repaired_and_named(syntax, old, new, repair, is_long):
         (HARMONY, f"<|channel|>analysis to=functions.weather code<|message|>{json.dumps(OSLO[1])}"),
         (None, json.dumps({"name": "weather", "parameters": OSLO[1]})),
         (None, '[weather(city="Oslo", days=3)]'),
+        (QWEN, f"<tool_call>\n<function=weather>\n{json.dumps(OSLO[1])}\n</function>\n</tool_call>"),
+        (QWEN, write_calls(QWEN, [OSLO]).replace("\n", "\r\n")),
+        (GLM, f"<tool_call>weather\n{json.dumps(OSLO[1])}</tool_call>"),
+        (GEMMA, '<|tool_call>call:weather(city="Oslo", days=3)<tool_call|>'),
+        (DEEPSEEK, write_calls(DEEPSEEK, [OSLO]).replace("｜DSML｜", "")),
+        (DEEPSEEK, write_calls(DEEPSEEK, [OSLO]).replace("｜", "|")),
+        (MINIMAX, write_calls(MINIMAX, [OSLO]).replace("minimax:", "")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -156,6 +184,9 @@ def test_another_way_to_write_the_call(own, text):
         (QWEN, flawed(QWEN, "<parameter=days>\n", "")),
         (QWEN, flawed(QWEN, "=days>", "=Buy milk.")),
         (QWEN, flawed(QWEN, "\n</parameter>", "</div>")),
+        (QWEN, flawed(QWEN, "=weather>", "=weather>\n</function>")),
+        (HERMES, flawed(HERMES, '"Oslo"', "“Oslo”")),
+        (GEMMA, flawed(GEMMA, 'Oslo<|"|>', 'Oslo"', TURNS[0][0])),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -163,6 +194,48 @@ def test_two_readings_leave_text_and_are_counted(syntax, text):
     splitter = splitter_for(syntax)
     assert "".join(piece.text for piece in splitter.feed(text) + splitter.finish()) == text
     assert splitter.unreadable_calls > 0
+
+
+@pytest.mark.parametrize("frame", ["{}\n{}", "{}, {}", "[{}, {}]"])
+def test_two_calls_in_one_pair_of_tags(frame):
+    objects = (json.dumps({"name": name, "arguments": arguments}) for name, arguments in TURNS[4])
+    answer, calls = read(HERMES, f"<tool_call>\n{frame.format(*objects)}\n</tool_call>", size=2)
+    assert (answer, parsed(calls)) == ("", TURNS[4])
+
+
+@pytest.mark.parametrize(
+    ("syntax", "text"),
+    [
+        (QWEN, "<tool_call>\n<function=lamp/>\n</tool_call>"),
+        (GEMMA, "<|tool_call>call:lamp<tool_call|>"),
+        (KIMI, flawed(KIMI, "{}", "", ("lamp", {}))),
+        (HERMES, flawed(HERMES, "{}", "[]", ("lamp", {}))),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_call_with_no_body(syntax, text):
+    answer, calls = read(syntax, text, size=2)
+    assert (answer, parsed(calls)) == ("", [("lamp", {})])
+
+
+def test_tokens_show_where_a_comma_is_missing():
+    [call] = TURNS[3]
+    assert parsed(read(GEMMA, flawed(GEMMA, '<|"|>,<|"|>', '<|"|><|"|>', call))[1]) == [call]
+
+
+def test_prose_after_a_call_that_lacks_its_last_closer():
+    text = flawed(QWEN, "</tool_call>", "One moment.")
+    answer, calls = read(QWEN, text, size=2)
+    assert (answer.strip(), parsed(calls)) == ("One moment.", [OSLO])
+    assert read(QWEN, text, complete=False) == (text, [])  # the value might have gone on
+
+
+def test_a_token_that_is_longer_than_its_tag_stays_out_of_a_value():
+    token = "]<]x[>["
+    tags = {"argument_start": token + "<{key}>", "argument_end": token + "</{key}>", "item_key": "item"}
+    syntax = CallSyntax(shape="tagged", call_start="<run {name}>", call_end="</run>", **tags)
+    assert parsed(read(syntax, write_calls(syntax, [OSLO]))[1]) == [OSLO]
+    assert read(syntax, flawed(syntax, "Oslo", "Oslo" + token))[1] == []
 
 
 @pytest.mark.parametrize("syntax", WELL_KNOWN_CALLS, ids=lambda syntax: syntax.summary)
@@ -174,7 +247,10 @@ def test_a_limit_never_leaves_part_of_a_call(syntax):
 
 @pytest.mark.parametrize(
     "value",
-    ["<b>x</b>", "<section>\nx\n</section>", "<parameter>x</parameter>", "a\n</function>", "a\n</tool_call>", "a\n\n"],
+    [
+        *("<b>x</b>", "<section>\nx\n</section>", "<parameter>x</parameter>", "a\n</function>", "a\n</tool_call>"),
+        *("a\n\n", "a\r", "End with </parameter> and </function> then </tool_call>."),
+    ],
 )
 @pytest.mark.parametrize("syntax", [QWEN, GLM, MINIMAX], ids=lambda syntax: syntax.summary)
 def test_a_flawless_value_that_ends_like_markup_stays_exact(syntax, value):
@@ -208,8 +284,14 @@ def test_a_value_has_its_plain_meaning_exactly(syntax, key, text, spelled):
     assert arguments.replace(" ", "") == f'{{"{key}":{spelled}}}'
 
 
-@pytest.mark.parametrize("syntax", WELL_KNOWN_CALLS, ids=lambda syntax: syntax.summary)
-def test_a_bound_call_streams_from_its_name_on(syntax):
-    text = write_calls(syntax, [OSLO]).partition("Oslo")[0]
-    assert splitter_for(syntax).feed(text) == []
-    assert [piece.call.name for piece in splitter_for(syntax, bound=True).feed(text)] == ["weather"]
+@pytest.mark.parametrize("syntax", [*with_relatives(WELL_KNOWN_CALLS), *UNSEEN], ids=lambda syntax: syntax.summary)
+def test_each_bound_call_streams_from_its_name_on(syntax):
+    calls = [OSLO, ("save", {"body": "x" * 300 + "§"})]
+    first, second, rest = re.split("(?=Oslo)|(?=§)", write_calls(syntax, calls))
+    assert splitter_for(syntax).feed(first) == []
+    splitter = splitter_for(syntax, bound=True)
+    pieces = splitter.feed(first)
+    assert [piece.call.name for piece in pieces] == ["weather"]
+    pieces += [piece for character in second for piece in splitter.feed(character)]
+    assert "x" * 100 in calls_in(pieces)[1][1]
+    assert calls_in(pieces + splitter.feed(rest) + splitter.finish()) == calls
