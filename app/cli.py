@@ -75,7 +75,7 @@ def demo(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int | None, typer.Option(min=1, max=65535, show_default="8400, or any free one")] = None,
 ) -> None:
-    """Show five known failures, replayed from a script, without and with the proxy. Needs no GPU, model or network."""
+    """Show six known failures, replayed from a script, without and with the proxy. Needs no GPU, model or network."""
     from .commands.demo import demo
 
     demo(host, port, once=once)

@@ -22,6 +22,12 @@ from .doctor.trials import TOOL, WEATHER
 from .serve import check_address, serving
 
 _QUESTION = "What is the capital of France?"
+_CITY_AND_UNIT = {
+    "type": "object",
+    "properties": {"city": {"type": "string"}, "unit": {"enum": ["celsius", "kelvin"]}},
+    "required": ["city", "unit"],
+}
+_STRICT_TOOL = {"type": "function", "function": {"name": "weather", "strict": True, "parameters": _CITY_AND_UNIT}}
 
 
 def _request(model: scripted.ScriptedModel, question: str = _QUESTION, **fields: object) -> Json:
@@ -42,6 +48,12 @@ _FAILURES = {
     ),
     "5. SmolLM3 on a server with no tool parser: the call arrives as text": _request(
         scripted.SMOLLM, WEATHER, tools=[TOOL], chat_template_kwargs={"enable_thinking": False}
+    ),
+    "6. A strict tool takes celsius or kelvin: with no grammar, the model writes fahrenheit": _request(
+        scripted.SMOLLM,
+        "The weather in Oslo, in Fahrenheit?",
+        tools=[_STRICT_TOOL],
+        chat_template_kwargs={"enable_thinking": False},
     ),
 }
 
@@ -78,14 +90,13 @@ async def _run(templates: Path, host: str, port: int, once: bool) -> None:
 
 
 def _invitation(url: str, upstream: str) -> str:
-    body = json.dumps(_request(scripted.LAGUNA, thinking_token_budget=8))
+    body = json.dumps(_request(scripted.LAGUNA))
     return (
-        f"\nTry it, here with a budget of 8 tokens of thought:\n\n"
-        f"  curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'\n\n"
-        f"  the inspector page   {url}/thinkproxy/\n"
+        f"\n  the inspector page   {url}/thinkproxy/\n"
         f"  the proxy            {url}/v1\n"
         f"  the upstream alone   {upstream}/v1\n\n"
-        "Ctrl+C ends it."
+        "They stay up until Ctrl+C. Try this in another terminal:\n\n"
+        f"curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'"
     )
 
 

@@ -1,6 +1,7 @@
 """The demo's upstream: no model, only scripts that fail as real servers do.
 
-It speaks as trtllm-serve does, whose completions route takes a whole prompt and has no parser.
+It speaks as trtllm-serve does, whose completions route takes a whole prompt and has no parser. Under a grammar,
+the model writes the first of its scripts that the grammar allows.
 """
 
 import asyncio
@@ -8,7 +9,7 @@ import re
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response
@@ -19,16 +20,26 @@ from ...templates import sources
 from ...templates.renderer import Renderer
 from ..adapters.trtllm import as_the_server_reads_it
 from ..jsonio import Json, dig, dumps
+from .gbnf import Matcher
 
 _PACE = 0.03
 _TOKEN = re.compile(r"</?[\w:]+>| ?\w+|.", re.DOTALL)
-_CAPITAL = (
+_CALL = '<tool_call>\n{"name": "weather", "arguments": %s}\n</tool_call>'
+
+
+class _Script(NamedTuple):
+    thought: str
+    #: The one that the model prefers comes first.
+    answers: tuple[str, ...]
+
+
+_CAPITAL = _Script(
     "They ask for the capital of France. That is Paris, so one sentence will do.",
-    "The capital of France is Paris.",
+    ("The capital of France is Paris.", '{"city": "Paris"}'),
 )
-_WEATHER = (
-    "I cannot know today's weather, but there is a tool for that.",
-    '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>',
+_WEATHER = _Script("I cannot know today's weather, but there is a tool for that.", (_CALL % '{"city": "Oslo"}',))
+_FAHRENHEIT = _Script(
+    _WEATHER.thought, tuple(_CALL % f'{{"city": "Oslo", "unit": "{unit}"}}' for unit in ("fahrenheit", "celsius"))
 )
 
 
@@ -77,7 +88,9 @@ def scripted_upstream() -> FastAPI:
         is_chat, dialect = "chat" in http.url.path, (await templates[name].profile()).dialect
         assert dialect
         prompt = await templates[name].render(as_the_server_reads_it(request)) if is_chat else request.get("prompt")
-        tokens = _TOKEN.findall(_write(request, str(prompt), dialect))
+        if (text := _write(request, str(prompt), dialect)) is None:
+            return _refusal(400, "The demo's model has no script that this response_format allows.")
+        tokens = _TOKEN.findall(text)
         limit = request["max_tokens"] if isinstance(request.get("max_tokens"), int) else len(tokens)
         reply = _Reply(
             head={"id": "chatcmpl-scripted", "created": int(time.time()), "model": name},
@@ -97,15 +110,30 @@ def _refusal(status: int, message: str) -> Response:
     return JSONResponse({"error": {"message": message}}, status)
 
 
-def _write(request: Json, prompt: str, dialect: Dialect) -> str:
-    """What the model would write after this prompt."""
-    if request.get("response_format"):
+def _write(request: Json, prompt: str, dialect: Dialect) -> str | None:
+    """What the model would write after this prompt. None if a grammar allows nothing that it knows."""
+    grammar = dig(request, "response_format", "format", "grammar")
+    if request.get("response_format") and not grammar:
         return f'{{"tip": "Start a thought with {dialect.start} and keep it short."}}'
-    thought, answer = _WEATHER if _wants_call(request, prompt, dialect) else _CAPITAL
-    if (state := read_prompt(prompt, dialect)[0]) is PromptState.CLOSED:
-        return answer
+    script, state = _script_for(request, prompt, dialect), read_prompt(prompt, dialect)[0]
     opener = dialect.start if state is PromptState.UNDECIDED else ""
-    return f"{opener}{thought}{dialect.end}{answer}"
+    thought = "" if state is PromptState.CLOSED else f"{opener}{script.thought}{dialect.end}"
+    texts = [thought + answer for answer in script.answers]
+    return _first_allowed(str(grammar), texts) if grammar else texts[0]
+
+
+def _first_allowed(grammar: str, texts: list[str]) -> str | None:
+    try:
+        matcher = Matcher(grammar)
+        return next(filter(matcher.accepts, texts), None) or matcher.sole_text()
+    except (LookupError, RecursionError, SyntaxError, TypeError, ValueError):  # a client's own may be in any notation
+        return None
+
+
+def _script_for(request: Json, prompt: str, dialect: Dialect) -> _Script:
+    if not _wants_call(request, prompt, dialect):
+        return _CAPITAL
+    return _FAHRENHEIT if "Fahrenheit" in prompt else _WEATHER
 
 
 def _wants_call(request: Json, prompt: str, dialect: Dialect) -> bool:
@@ -113,7 +141,7 @@ def _wants_call(request: Json, prompt: str, dialect: Dialect) -> bool:
     if "<|im_start|>tool" in prompt or dig(request, "messages", -1, "role") == "tool":
         return False
     begun = prompt.rpartition(dialect.start)[2].partition(dialect.end)[0].strip()
-    goes_on = bool(begun) and _WEATHER[0].startswith(begun)
+    goes_on = bool(begun) and _WEATHER.thought.startswith(begun)
     return bool(request.get("tools")) or "Your tools" in prompt or goes_on
 
 

@@ -18,23 +18,26 @@ def test_demo_shows_each_failure_and_its_repair():
     rows = [
         [cell.strip() for cell in line.split("│")[1:4]] for line in result.stdout.splitlines() if "│ content" in line
     ]
-    assert (result.returncode, len(rows), "scripted" in result.stdout) == (0, 6, True)
+    assert (result.returncode, len(rows), "scripted" in result.stdout) == (0, 7, True)
     assert all(alone != proxied for _, alone, proxied in rows)
     assert [proxied for _, _, proxied in rows[:4]] == ["The capital of France is Paris."] * 4
     assert "<mm:think>" in json.loads(rows[4][2])["tip"]
     assert (rows[5][1].startswith("<tool_call>"), rows[5][2]) == (True, "(none)")
     assert re.search(r'│ tool calls +│ \(none\) +│ weather \{"city": ?"Oslo"\}', result.stdout)
+    assert "fahrenheit" in rows[6][1]
+    assert re.search(r'│ weather \{"city": ?"Oslo", ?"unit": ?"celsius"\}', result.stdout)
 
 
 def test_demo_stays_up_and_its_addresses_and_budgets_work():
     url = f"http://127.0.0.1:{(port := free_port())}"
     with process([*THINKPROXY, "demo", "--port", str(port)], f"{url}/thinkproxy/") as demo:
-        eventually(lambda: "Ctrl+C" in demo.log())
-        address, body = re.search(r"curl (\S+) .* -d '(.*)'", demo.log()).groups()
+        eventually(lambda: "curl" in demo.log())
+        address, body = re.search(r"curl (\S+) .* -d '(.*)'\n\Z", demo.log()).groups()
+        budgeted = json.loads(body) | {"thinking_token_budget": 8}
         models = http.get(re.search(r"upstream alone +(\S+)", demo.log())[1] + "/models").json()["data"]
         assert len(models) == 6
         for model in models:
-            reply = http.post(address, json=json.loads(body) | {"model": model["id"]}).json()
+            reply = http.post(address, json=budgeted | {"model": model["id"]}).json()
             message = reply["choices"][0]["message"]
             assert message["reasoning_content"] in (
                 "They ask for the capital of France.",

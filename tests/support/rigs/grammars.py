@@ -1,10 +1,7 @@
 """Ask what a grammar allows: in plain Python, or of xgrammar or llama.cpp in a process of their own."""
 
-import ast
 import contextlib
-import functools
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -12,31 +9,14 @@ from pathlib import Path
 
 from support import real_server
 from support.rigs import llama
-
-_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\[[^\]]*\]|\{[\d,]+\}|[\w]+|[()|*]')
-_CHARACTER = r"\\u....|\\U........|\\.|."
+from thinkproxy.app.commands.gbnf import Matcher, holds
 
 
-class Interpreter:
-    """A rule is a list of options, an option a tuple of items, and an item a name, a text, a class or a repeat."""
-
-    def __init__(self, grammar):
-        lines = (line.partition(" ::= ") for line in grammar.split("\n") if line)
-        self._sources = {name: body for name, _, body in lines}
-        self._options = functools.cache(lambda name: self._parse(iter(_TOKEN.findall(self._sources[name]))))
-        self._expand = functools.cache(self._expand)
-
-    def accepts(self, text):
-        stacks = self._expand((("name", "root"),))
-        for character in text:
-            moved = (stack[1:] for stack in stacks if stack and _holds(stack[0], character))
-            stacks = {expanded for stack in moved for expanded in self._expand(stack)}
-        return () in stacks
-
+class Interpreter(Matcher):
     def sample(self, random, words):
         """A text that the grammar allows. Where it can, it often goes on with one of `words`."""
         while True:
-            stacks, text, due = self._expand((("name", "root"),)), "", ""
+            stacks, text, due = self.start, "", ""
             while len(text) < 1500:
                 options = sorted(stacks)
                 if not due and () in stacks and (len(stacks) == 1 or random.random() < 0.5):
@@ -44,15 +24,14 @@ class Interpreter:
                 if not due and random.random() < 0.3:
                     due = random.choice(words)
                 tops = [stack[0] for stack in options if stack]
-                if due and any(_holds(top, due[0]) for top in tops):
+                if due and any(holds(top, due[0]) for top in tops):
                     character, due = due[0], due[1:]
                 elif not tops:
                     return text
                 else:
                     character, due = self._pick(random, [stack for stack in options if stack])
                 text += character
-                moved = (stack[1:] for stack in stacks if stack and _holds(stack[0], character))
-                stacks = {expanded for stack in moved for expanded in self._expand(stack)}
+                stacks = self.after(stacks, character)
 
     def _pick(self, random, stacks):
         """A character, and the rest of its literal."""
@@ -62,52 +41,7 @@ class Interpreter:
             return stack[0][1], "".join(item[1] for item in stack[1:end])
         _, is_negated, spans = stack[0]
         pool = [*'ab1 <>/"\\\n&é東'] + ([] if is_negated else [chr(random.randint(*span)) for span in spans])
-        return random.choice([character for character in pool if _holds(stack[0], character)]), ""
-
-    def _expand(self, stack):
-        if not stack or stack[0][0] in ("character", "class"):
-            return frozenset([stack])
-        match stack[0]:
-            case ("name", name):
-                options = self._options(name)
-            case ("group", options):
-                pass
-            case ("repeat", item, least, most):
-                again = ("repeat", item, max(least - 1, 0), most - 1 if most > 0 else most)
-                options = [(item, again)] * (most != 0) + [()] * (least == 0)
-        return frozenset(expanded for option in options for expanded in self._expand(option + stack[1:]))
-
-    def _parse(self, tokens):
-        options = [[]]
-        for token in tokens:
-            items = options[-1]
-            if token == ")":
-                break
-            if token == "|":
-                options.append([])
-            elif token == "(":
-                items.append(("group", self._parse(tokens)))
-            elif token[0] == '"':
-                items += [("character", character) for character in ast.literal_eval(token)]
-            elif token[0] == "[":
-                spans = re.findall(f"({_CHARACTER})(?:-({_CHARACTER}))?", token[1:-1].removeprefix("^"))
-                items.append(("class", token[1] == "^", tuple((_point(a), _point(b or a)) for a, b in spans)))
-            elif token[0] in "{*":
-                counts = ("0," if token == "*" else token[1:-1]).split(",")
-                items.append(("repeat", items.pop(), int(counts[0]), int(counts[-1] or -1)))
-            else:
-                items.append(("name", token))
-        return tuple(map(tuple, options))
-
-
-def _point(spelled):
-    return ord(ast.literal_eval(f'"{spelled}"'))
-
-
-def _holds(item, character):
-    if item[0] == "character":
-        return item[1] == character
-    return item[1] != any(low <= ord(character) <= high for low, high in item[2])
+        return random.choice([character for character in pool if holds(stack[0], character)]), ""
 
 
 @contextlib.contextmanager
