@@ -126,7 +126,7 @@ class Verbatim:
         return (memoryview(data)[: data.rindex(b"}")], b"," + dumps(added)[1:]) if added else (data,)
 
 
-def values_at(objects: list[Json], key: str) -> Iterator[Any]:
+def values_at(objects: list[Any], key: str) -> Iterator[Any]:
     """Each object's value or None. On a long conversation, it is several times quicker than a loop."""
     return map(dict.get, objects, repeat(key))
 

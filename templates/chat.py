@@ -4,15 +4,20 @@ What the proxy writes has exact types. What a client wrote is typed `object`, be
 OpenAI does, and it is for them to refuse one. The readers here and in messages.py give a typed view of any shape.
 """
 
+from collections.abc import Container
 from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
+
+SYSTEM_ROLES = ("system", "developer")
 
 
 class Message(TypedDict, total=False):
     """It may have other fields too, which pass through."""
 
     role: str
+    name: object
     content: object
     reasoning_content: object
+    reasoning_details: object
     tool_calls: object
     tool_call_id: object
 
@@ -79,9 +84,34 @@ def with_field(message: Message, name: str, value: object) -> Message:
     return cast(Message, {**message, name: value})
 
 
+def without_fields(message: Message, names: Container[str]) -> Message:
+    return cast(Message, {name: value for name, value in message.items() if name not in names})
+
+
+def as_parts(content: object) -> list[object]:
+    if isinstance(content, list):
+        return content
+    return [text_part(content) if isinstance(content, str) else content]
+
+
+def with_text(message: Message, text: str, separator: str) -> Message:
+    """`message` with `text` at its end."""
+    content = message.get("content")
+    if isinstance(content, list):
+        content = [*content, text_part(text)]
+    else:
+        content = f"{content}{separator}{text}" if content else text
+    return message | {"content": content}
+
+
 def items_of(value: object) -> list[object]:
     """A message's parts or calls, or a request's tools. What is no list has none."""
     return value if isinstance(value, list) else []
+
+
+def string_at(value: object, key: str) -> str | None:
+    """Such as a part's text."""
+    return text if isinstance(value, dict) and isinstance(text := value.get(key), str) else None
 
 
 def type_of(value: object) -> object:
@@ -93,5 +123,4 @@ def function_of(value: object) -> Function:
     function = value.get("function") if isinstance(value, dict) else None
     if not isinstance(function, dict):
         return Function()
-    name = function.get("name")
-    return Function(name if isinstance(name, str) else None, function.get("arguments"), function.get("strict") is True)
+    return Function(string_at(function, "name"), function.get("arguments"), function.get("strict") is True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..parsers import Dialect
+from .chat import Message, text_part, with_field
 from .messages import Json
 from .probes import ANSWER, FOLLOW_UP, THOUGHT, Prober, assistant, tool_turn, user
 
@@ -25,12 +26,12 @@ class Sighting:
         return self.form in (*_FIELDS, PART)
 
 
-def carrying(form: str, thought: str, answer: str) -> Json:
+def carrying(form: str, thought: str, answer: str) -> Message:
     """An assistant message with its thought in a field or a part."""
     if form == PART:
-        text = [{"type": "text", "text": answer}] if answer else []
+        text = [text_part(answer)] if answer else []
         return {"role": "assistant", "content": [{"type": "thinking", "thinking": thought}, *text]}
-    return assistant(answer) | {form: thought}
+    return with_field(assistant(answer), form, thought)
 
 
 def sight_thought(prober: Prober) -> Sighting | None:
@@ -84,7 +85,7 @@ def refuses_text_beside(prober: Prober, form: str) -> bool:
 def required_field(prober: Prober) -> str | None:
     """The reasoning field without which the template refuses a past assistant message, if an empty one will do."""
 
-    def renders(message: Json) -> list[bool]:
+    def renders(message: Message) -> list[bool]:
         conversations = [user(), message, user(FOLLOW_UP)], [user(), *tool_turn(message)]
         return [prober.render(messages) is not None for messages in conversations]
 
@@ -92,7 +93,7 @@ def required_field(prober: Prober) -> str | None:
     if all(without):
         return None
     fields = (form for form in _forms(prober) if form != PART)
-    return next((field for field in fields if sum(renders(assistant() | {field: ""})) > sum(without)), None)
+    return next((field for field in fields if sum(renders(with_field(assistant(), field, ""))) > sum(without)), None)
 
 
 def _forms(prober: Prober) -> list[str]:
@@ -102,7 +103,7 @@ def _forms(prober: Prober) -> list[str]:
     return [*_FIELDS, PART, *others]
 
 
-def _conversations(answering: Json, calling: Json) -> Iterator[tuple[list[Json], Json]]:
+def _conversations(answering: Message, calling: Message) -> Iterator[tuple[list[Message], Json]]:
     yield [user(), answering, user(FOLLOW_UP)], {}
     yield [user(), answering], {"add_generation_prompt": False}
     yield [user(), *tool_turn(answering)], {}

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
+
+from .chat import SYSTEM_ROLES, Message, text_part, with_field
 
 Json = dict[str, Any]
 
@@ -24,23 +26,23 @@ _RENDERED_FIELDS = (
 )
 
 
-def text_of(content: Any) -> str:
+def text_of(content: object) -> str:
     """A message's text, whether it came as a string, as parts or as null."""
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if _is_part(part, "text"))
     return content if isinstance(content, str) else ""
 
 
-def has_media(messages: list[Json]) -> bool:
+def has_media(messages: list[Message]) -> bool:
     contents = (message.get("content") for message in messages)
     return any(not _is_part(part, "text") for content in contents if isinstance(content, list) for part in content)
 
 
-def normalise(messages: list[Json], *, knows_developer: bool) -> list[Json]:
+def normalise(messages: list[Message], *, knows_developer: bool) -> list[Message]:
     """What servers do before they render: text as a string, tool arguments as objects, no unknown role."""
     normal = []
     for message in messages:
-        message = {key: value for key, value in message.items() if value is not None}
+        message = cast(Message, {key: value for key, value in message.items() if value is not None})
         content = message.get("content")
         if not (isinstance(content, list) and any(_is_part(part, "thinking") for part in content)):
             message["content"] = text_of(content)
@@ -53,11 +55,9 @@ def normalise(messages: list[Json], *, knows_developer: bool) -> list[Json]:
     return normal
 
 
-def with_text_parts(messages: list[Json]) -> list[Json]:
+def with_text_parts(messages: list[Message]) -> list[Message]:
     return [
-        message | {"content": [{"type": "text", "text": message["content"]}]}
-        if isinstance(message["content"], str)
-        else message
+        message | {"content": [text_part(message["content"])]} if isinstance(message["content"], str) else message
         for message in messages
     ]
 
@@ -77,25 +77,25 @@ def sketch(request: Mapping[str, Any], *, shorten: bool) -> Json:
     return drawn | {"messages": [_clipped(message) for message in plain] if shorten else plain}
 
 
-def _ends_of(messages: list[Json]) -> list[Json]:
+def _ends_of(messages: list[Message]) -> list[Message]:
     """The leading system messages, the last user message, and all from the last assistant message since."""
     if len(messages) <= _SHORT:
         return messages
     user = _last_of(messages, "user")
     if user < 0:
         return messages
-    leading = takewhile(lambda message: message.get("role") in ("system", "developer"), messages)
+    leading = takewhile(lambda message: message.get("role") in SYSTEM_ROLES, messages)
     return [*leading, messages[user], *messages[max(user + 1, _last_of(messages, "assistant")) :]]
 
 
-def _last_of(messages: list[Json], role: str) -> int:
+def _last_of(messages: list[Message], role: str) -> int:
     return next((i for i in reversed(range(len(messages))) if messages[i].get("role") == role), -1)
 
 
-def _clipped(message: Json) -> Json:
+def _clipped(message: Message) -> Message:
     for field in _TEXT_FIELDS:
         if isinstance(text := message.get(field), str) and len(text) > CLIP:
-            message[field] = text[: CLIP // 2] + text[-CLIP // 2 :]
+            message = with_field(message, field, text[: CLIP // 2] + text[-CLIP // 2 :])
     if isinstance(calls := message.get("tool_calls"), list):
         message["tool_calls"] = [
             _with_arguments(call, lambda text: text if len(text) <= CLIP else "{}") for call in calls
@@ -103,18 +103,18 @@ def _clipped(message: Json) -> Json:
     return message
 
 
-def _with_arguments(call: Any, convert: Any) -> Any:
+def _with_arguments(call: Any, convert: Callable[[str], object]) -> object:
     function = call.get("function") if isinstance(call, dict) else None
     if isinstance(function, dict) and isinstance(function.get("arguments"), str):
         return call | {"function": function | {"arguments": convert(function["arguments"])}}
     return call
 
 
-def _parsed(arguments: str) -> Any:
+def _parsed(arguments: str) -> object:
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(arguments or "{}")
     return arguments
 
 
-def _is_part(part: Any, kind: str) -> bool:
+def _is_part(part: object, kind: str) -> bool:
     return isinstance(part, dict) and isinstance(part.get(kind), str)

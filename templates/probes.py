@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from .chat import Message, tool_call
 from .messages import Json
 
 #: Renders a chat request; None if the template refuses it.
@@ -63,21 +64,21 @@ class Clues:
     keys: tuple[str, ...]  # that it reads from messages and other objects
 
 
-def user(text: str = QUESTION) -> Json:
+def user(text: str = QUESTION) -> Message:
     return {"role": "user", "content": text}
 
 
-def system(text: str) -> Json:
+def system(text: str) -> Message:
     return {"role": "system", "content": text}
 
 
-def assistant(text: str = ANSWER) -> Json:
+def assistant(text: str = ANSWER) -> Message:
     return {"role": "assistant", "content": text}
 
 
-def tool_turn(message: Json) -> list[Json]:
+def tool_turn(message: Message) -> list[Message]:
     """`message` with a tool call, and the call's result."""
-    call = {"id": "call00001", "type": "function", "function": {"name": TOOL, "arguments": '{"key": "k"}'}}
+    call = tool_call("call00001", TOOL, '{"key": "k"}')
     return [message | {"tool_calls": [call]}, {"role": "tool", "tool_call_id": "call00001", "content": RESULT}]
 
 
@@ -89,7 +90,7 @@ class Prober:
         self._render = render
         self._rendered: dict[str, str | None] = {}
 
-    def render(self, messages: list[Json], kwargs: Mapping[str, Any] | None = None, **fields: Any) -> str | None:
+    def render(self, messages: list[Message], kwargs: Mapping[str, Any] | None = None, **fields: Any) -> str | None:
         request = {"messages": messages, **fields}
         if kwargs:
             request["chat_template_kwargs"] = dict(kwargs)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..parsers import Dialect, PromptState, read_prompt
+from .chat import Message
 from .messages import Json, sketch
 from .probes import (
     ABOUT_THINKING,
@@ -93,7 +94,7 @@ class SwitchFinder:
                 return True
         return bool(self._texts)
 
-    def _state(self, messages: list[Json], kwargs: Mapping[str, Any] | None = None) -> PromptState | None:
+    def _state(self, messages: list[Message], kwargs: Mapping[str, Any] | None = None) -> PromptState | None:
         prompt = self._prober.render(messages, kwargs)
         return None if prompt is None else read_prompt(prompt, self._dialect)[0]
 
@@ -196,7 +197,7 @@ class SwitchFinder:
         return found
 
 
-_SHAPES: tuple[Callable[[str], list[Json]], ...] = (
+_SHAPES: tuple[Callable[[str], list[Message]], ...] = (
     lambda text: [system(text), user()],
     lambda text: [user(f"{text} {QUESTION} {text} .")],
     lambda text: [user(f"{QUESTION} {text}")],

@@ -8,8 +8,9 @@ import jinja2.meta
 from jinja2 import nodes
 
 from . import sandbox
+from .chat import Message
 from .errors import RenderError, SourceError
-from .messages import Json, normalise, with_text_parts
+from .messages import normalise, with_text_parts
 from .probes import Clues
 from .sources import Checkpoint
 
@@ -47,7 +48,7 @@ class ChatTemplate:
             except RenderError:
                 raise error from None
 
-    def _render(self, request: Mapping[str, Any], messages: list[Json]) -> str:
+    def _render(self, request: Mapping[str, Any], messages: list[Message]) -> str:
         tools = request.get("tools") or None
         variables = {
             "bos_token": "",

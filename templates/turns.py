@@ -7,6 +7,7 @@ from typing import Literal
 from ..parsers import Dialect
 from ..parsers.dialects import candidates
 from . import tags
+from .chat import Message
 from .messages import Json
 from .probes import ANSWER, FOLLOW_UP, QUESTION, RESULT, TOOL, Prober, assistant, system, tool_turn, user
 
@@ -75,7 +76,7 @@ def takes_developer(prober: Prober) -> bool:
 def refused_openings(prober: Prober) -> tuple[Opening, ...]:
     """Those that the template refuses, and would take with a user's message first."""
     loop = tool_turn(assistant())
-    rests: dict[Opening, list[Json]] = {"system alone": [], "no user": loop}
+    rests: dict[Opening, list[Message]] = {"system alone": [], "no user": loop}
     rests["late user"] = [*loop, assistant(), user(FOLLOW_UP)]
     return tuple(
         opening
@@ -97,7 +98,7 @@ def _after_question(prober: Prober) -> str:
     return (_past_turn(prober) or prober.prompt() or "").partition(QUESTION)[2]
 
 
-def _last_turn(prober: Prober, message: Json) -> str:
+def _last_turn(prober: Prober, message: Message) -> str:
     return prober.render([user(), message], add_generation_prompt=False) or ""
 
 

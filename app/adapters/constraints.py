@@ -6,6 +6,7 @@ from typing import Any
 from ...parsers.dialects import WELL_KNOWN
 from ...parsers.splitter import Constraint
 from ...parsers.tool_calls.grammars import ANY_OBJECT, Binding
+from ...templates.chat import type_of
 from ..jsonio import Json, dig, dumps, loads
 
 GUIDED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
@@ -22,7 +23,7 @@ def constraint_of(body: Json) -> Constraint | None:
     """The grammar that the whole answer is under, if there is one."""
     if body.keys().isdisjoint(FIELDS):
         return None
-    kind, structured = dig(body, "response_format", "type"), body.get("structured_outputs")
+    kind, structured = type_of(body.get("response_format")), body.get("structured_outputs")
     if kind in ("json_object", "json_schema", "json") or any(body.get(name) is not None for name in _JSON_FIELDS):
         return "json"
     if dig(structured, "json") is not None or dig(structured, "json_object"):
@@ -63,7 +64,7 @@ def as_binding(body: Json) -> Binding | None:
 
 
 def _structural_tag(body: Json) -> Any:
-    if dig(body, "response_format", "type") == "structural_tag":
+    if type_of(body.get("response_format")) == "structural_tag":
         return body["response_format"]
     if isinstance(text := dig(body, "structured_outputs", "structural_tag"), str):
         with contextlib.suppress(ValueError):

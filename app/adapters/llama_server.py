@@ -9,6 +9,7 @@ from ...parsers.rejoin import ServerSplit
 from ...parsers.tool_calls import write_calls
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
+from ...templates.chat import function_of, type_of
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
 from ...templates.sources import Checkpoint
@@ -192,8 +193,8 @@ class LlamaServer(Adapter):
         return bool(self.facts.parses) and not self._raw_is_safe(body)
 
     def enforce_tool_choice(self, body: Json) -> None:
-        if name := dig(body, "tool_choice", "function", "name"):  # its chat route ignores this form
-            tools = [tool for tool in body["tools"] if dig(tool, "function", "name") == name]
+        if name := function_of(body.get("tool_choice")).name:  # its chat route ignores this form
+            tools = [tool for tool in body["tools"] if function_of(tool).name == name]
             body |= {"tools": tools, "tool_choice": "required"} if tools else {}
 
     def leave_calls_in_text(self, body: Json) -> None:
@@ -218,8 +219,8 @@ class LlamaServer(Adapter):
 
 def _schema_of(body: Json) -> Any:
     wanted = body.get("response_format")
-    if dig(wanted, "type") == "json_schema":
+    if type_of(wanted) == "json_schema":
         return dig(wanted, "json_schema", "schema") or {}
     if body.get("json_schema") is not None:
         return body["json_schema"]
-    return dig(wanted, "schema") or ({"type": "object"} if dig(wanted, "type") == "json_object" else None)
+    return dig(wanted, "schema") or ({"type": "object"} if type_of(wanted) == "json_object" else None)

@@ -5,6 +5,7 @@ import json
 
 from ...parsers import PromptState
 from ...parsers.rejoin import ServerSplit
+from ...templates.chat import type_of
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
 from ..jsonio import Json, dig, dumps
@@ -149,7 +150,7 @@ class TrtllmServe(Adapter):
 
     def _takes_token_ids(self, body: Json) -> bool:
         """With a parser, the chat route puts another thought before any grammar but a structural tag."""
-        is_wrapped = constraints.constraint_of(body) and dig(body, "response_format", "type") != "structural_tag"
+        is_wrapped = constraints.constraint_of(body) and type_of(body.get("response_format")) != "structural_tag"
         forces_thought = self.facts.parses and is_wrapped
         return self.facts.can(Ability.RENDERS_ALIKE) and self.counts_tokens and not forces_thought
 

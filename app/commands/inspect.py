@@ -15,6 +15,7 @@ from ...parsers import read_prompt
 from ...parsers.prompt import prefill_of
 from ...parsers.tool_calls import CallSyntax, write_calls
 from ...templates import probes, sources
+from ...templates.chat import with_field
 from ...templates.errors import RenderError, SourceError
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
@@ -103,8 +104,10 @@ def _requests(profile: Profile, default_kwargs: Json) -> dict[str, Json]:
 
     plain, switch = request(Setting(profile.default)), profile.switch
     switched = {"on": request(switch.on), "off": request(switch.off)} if switch else {}
-    thought = {profile.history: ""} if profile.needs_thought_field and profile.history else {}
-    loop = [*plain["messages"], *probes.tool_turn(probes.assistant("") | thought)]
+    calling = probes.assistant("")
+    if profile.needs_thought_field and profile.history:
+        calling = with_field(calling, profile.history, "")
+    loop = [*plain["messages"], *probes.tool_turn(calling)]
     return {"default": plain, **switched, "after a tool result": plain | {"messages": loop, "tools": probes.TOOLS}}
 
 

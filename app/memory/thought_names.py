@@ -9,6 +9,7 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+from ...templates.chat import Message, type_of
 from ...templates.messages import text_of
 from ..jsonio import Json, dig, dumps
 
@@ -82,7 +83,7 @@ class ThoughtNames:
         return self._digests_of_rest[place] + self._said(place)
 
 
-def _digests_of_said(model: Any, messages: list[Json]) -> list[str]:
+def _digests_of_said(model: Any, messages: list[Message]) -> list[str]:
     """For each place, the one after the last too: a digest of all that came before the assistant's turn there.
 
     Reasoning and ids are left out, as is whatever else a client may spell in two ways.
@@ -111,7 +112,7 @@ def _digests_of_rest(request: Json) -> list[str]:
     return digests
 
 
-def calls_in(message: Json) -> list[PastCall]:
+def calls_in(message: Message) -> list[PastCall]:
     calls = message.get("tool_calls")
     return [
         PastCall(dig(call, "id"), dig(call, "function", "name"), dig(call, "function", "arguments"))
@@ -129,10 +130,10 @@ def _canonical_content(content: Any) -> list[Any]:
     return parts
 
 
-def _beside_the_text(message: Json) -> list[Any]:
+def _beside_the_text(message: Message) -> list[Any]:
     fields = sorted((name, value) for name, value in message.items() if value and name not in _SETTLED_IN_MESSAGE)
     parts = content if isinstance(content := message.get("content"), list) else []
-    return fields + [_without_hints(part) for part in parts if dig(part, "type") == "thinking"]
+    return fields + [_without_hints(part) for part in parts if type_of(part) == "thinking"]
 
 
 def _without_hints(part: Any) -> Any:

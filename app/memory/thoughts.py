@@ -6,6 +6,7 @@ from typing import Any
 
 from ...parsers import Dialect
 from ...parsers.dialects import THINK
+from ...templates.chat import Message
 from ...templates.messages import text_of
 from ..jsonio import Json, dig, values_at
 from ..offload import offloaded
@@ -22,9 +23,9 @@ class Thoughts:
 
     def __init__(self, locker: Locker, model: Any, request: Json) -> None:
         self._locker, self._names = locker, ThoughtNames(locker.end_user, model, request)
-        self._messages: list[Json] = request["messages"]
+        self._messages: list[Message] = request["messages"]
 
-    async def restored(self, dialect: Dialect | None) -> list[Json] | None:
+    async def restored(self, dialect: Dialect | None) -> list[Message] | None:
         """The messages with the thoughts that they lack, or None if none was found."""
         if not any(values_at(messages := self._messages, "tool_calls")):
             return None
@@ -76,7 +77,7 @@ class Thoughts:
         return {place: value for place, value in zip(places, found, strict=True) if value is not None}
 
 
-def _lacks_thought(message: Json, starts: tuple[str, ...]) -> bool:
+def _lacks_thought(message: Message, starts: tuple[str, ...]) -> bool:
     calls = message.get("tool_calls")
     if not (calls and isinstance(calls, list) and message.get("role") == "assistant"):
         return False

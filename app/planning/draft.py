@@ -2,9 +2,10 @@
 
 from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Binding
+from ...templates.chat import Message
 from ...templates.prefill import Prefill
 from ..adapters import Ability, Adapter, fields
-from ..jsonio import Json, dig
+from ..jsonio import Json
 from ..models.model import Model
 from ..models.prompt import Prompt
 from ..settings import Settings
@@ -76,7 +77,7 @@ class Draft:
     def is_switched_by(self, kwargs: Json) -> bool:
         return bool(self.profile.switch and self.profile.switch.names & kwargs.keys())
 
-    def set_messages(self, messages: list[Json]) -> None:
+    def set_messages(self, messages: list[Message]) -> None:
         self.body["messages"], self._prompt = messages, None
 
     async def add_kwargs(self, kwargs: Json) -> bool:
@@ -109,7 +110,7 @@ class Draft:
             body=self.body,
             dialect=self.profile.dialect,
             streams=intent.streams,
-            wants_usage=not intent.streams or bool(dig(intent.request, "stream_options", "include_usage")),
+            wants_usage=intent.wants_usage,
             hidden=intent.hidden,
             promotes=self.settings.unclosed == "content" and not intent.hidden,
             resumes=self.controls.resume,

@@ -3,15 +3,16 @@
 from contextlib import suppress
 from typing import Any
 
+from ...templates.chat import Message
 from ...templates.profile import Profile
 from ...templates.turns import Opening
-from ..jsonio import Json, dumps, loads, values_at
+from ..jsonio import dumps, loads, values_at
 
 _FIRST_WORDS = "Proceed."  # always the same, so that each prompt extends the last
 _BROKEN_KEY = "invalid_arguments"
 
 
-def with_user_turn(messages: list[Json], profile: Profile) -> list[Json]:
+def with_user_turn(messages: list[Message], profile: Profile) -> list[Message]:
     """An agent's task may be in the system message, or its question may have been compacted away."""
     if not profile.refused_openings:
         return messages
@@ -27,7 +28,7 @@ def with_user_turn(messages: list[Json], profile: Profile) -> list[Json]:
     return [*messages[:first], {"role": "user", "content": _FIRST_WORDS}, *messages[first:]]
 
 
-def with_object_arguments(message: Json) -> Json:
+def with_object_arguments(message: Message) -> Message:
     """Servers parse the arguments of past calls for the template, and take nothing but an object."""
     calls = message.get("tool_calls")
     if not isinstance(calls, list):

@@ -5,11 +5,12 @@ import contextlib
 from ...parsers import Dialect, Kind, Splitter
 from ...parsers.dialects import THINK
 from ...parsers.tool_calls import CallSyntax, write_calls
+from ...templates.chat import Message, as_parts, function_of, items_of, string_at, with_field, without_fields
 from ...templates.history import INLINE, PART
 from ...templates.messages import text_of
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
-from ..jsonio import Json, dig, loads, values_at
+from ..jsonio import loads, values_at
 from ..offload import offloaded
 from .draft import Draft
 from .fitting import with_object_arguments, with_user_turn
@@ -24,41 +25,43 @@ async def fit_to_template(draft: Draft) -> None:
         draft.set_messages(fitted)
 
 
-def _fitted(draft: Draft) -> list[Json]:
+def _fitted(draft: Draft) -> list[Message]:
     profile, keep = draft.profile, draft.settings.history == "keep"
     messages = mend_system_messages(draft.body["messages"], profile, translated=draft.intent.translated)
     messages = with_user_turn(messages, profile)
     if "assistant" not in values_at(messages, "role"):
         return messages
     form = draft.adapter.history_form()
+    moves_thoughts = form or not keep  # where the template reads no past reasoning, messages stay
+    needed_field = form if profile.needs_thought_field else None
     unrendered = profile.calls if not profile.renders_calls and draft.model.tool_calls == "auto" else None
 
-    def fitted(message: Json) -> Json:
+    def fitted(message: Message) -> Message:
         # A server may continue a final message. Taking its block apart would open the thought again.
         is_prefill = message is messages[-1] and not _in_fields(message)
         message = with_object_arguments(message)
-        if (form or not keep) and not is_prefill:  # where the template reads no past reasoning, messages stay
+        if moves_thoughts and not is_prefill:
             message = _rewritten(message, profile, form if keep else None)
-        if form and profile.needs_thought_field and message.get(form) is None:
-            message = message | {form: ""}
+        if needed_field and message.get(needed_field) is None:
+            message = with_field(message, needed_field, "")
         return _with_calls_as_text(message, unrendered) if unrendered and message.get("tool_calls") else message
 
     return [fitted(message) if message.get("role") == "assistant" else message for message in messages]
 
 
-def _with_calls_as_text(message: Json, syntax: CallSyntax) -> Json:
+def _with_calls_as_text(message: Message, syntax: CallSyntax) -> Message:
     calls = []
-    for call in message["tool_calls"] if isinstance(message["tool_calls"], list) else ():
-        name, arguments = dig(call, "function", "name"), dig(call, "function", "arguments") or {}
+    for function in map(function_of, items_of(message["tool_calls"])):
+        arguments = function.arguments or {}
         with contextlib.suppress(ValueError):
             arguments = loads(arguments) if isinstance(arguments, str) else arguments
-        if isinstance(name, str) and isinstance(arguments, dict):
-            calls.append((name, arguments))
+        if function.name is not None and isinstance(arguments, dict):
+            calls.append((function.name, arguments))
     text = text_of(message.get("content"))
     return message | {"content": "\n".join(filter(None, (text, write_calls(syntax, calls))))}
 
 
-def paused_turn(message: Json, dialect: Dialect | None) -> Prefill:
+def paused_turn(message: Message, dialect: Dialect | None) -> Prefill:
     """What a final assistant message says that the model has written so far."""
     content = text_of(message.get("content"))
     if (block := _leading_block(content, dialect)) and not _in_fields(message):
@@ -67,39 +70,52 @@ def paused_turn(message: Json, dialect: Dialect | None) -> Prefill:
     return Prefill(reasoning, content, closed=bool(content))
 
 
-def _rewritten(message: Json, profile: Profile, form: str | None) -> Json:
+def _rewritten(message: Message, profile: Profile, form: str | None) -> Message:
     thought, content = _in_fields(message), message.get("content")
-    first = content if isinstance(content, str) else dig(content, 0, "text")
-    block = _leading_block(first, profile.dialect) if isinstance(first, str) else None
-    if block and block.closed and thought.strip() in ("", block.reasoning):  # else the answer is about markers
-        thought = block.reasoning
-        if isinstance(content, list):
-            content = ([content[0] | {"text": block.answer}, *content[1:]] if block.answer else content[1:]) or ""
-        else:
-            content = block.answer
+    block = _leading_block(_first_text(content), profile.dialect) if content else None
+    if block and _is_whole_thought(block, thought):
+        thought, content = block.reasoning, _with_first_text(content, block.answer)
     elif not thought:
         return message
-    plain = {key: value for key, value in message.items() if key not in _FIELDS} | {"content": content}
+    plain = without_fields(message, _FIELDS)
+    plain["content"] = content
     if form is None or not thought:
         return plain
-    if form in (PART, INLINE):
-        if form == PART:
-            parts = [{"type": "text", "text": content}] if content and isinstance(content, str) else content or []
-            return plain | {"content": [{"type": "thinking", "thinking": thought}, *parts]}
+    if form == PART:
+        return plain | {"content": [{"type": "thinking", "thinking": thought}, *as_parts(content or [])]}
+    if form == INLINE:
         return plain | {"content": profile.opening + thought + profile.closing + text_of(content)}
-    if profile.history_excludes_text and content and message.get("tool_calls"):
-        form = "reasoning_content"
-    # Every server knows reasoning_content, and some hand the template nothing else.
-    return plain | {"reasoning_content": thought, form: thought}
+    plain["reasoning_content"] = thought  # every server knows it, and some hand the template nothing else
+    has_text_and_calls = content and message.get("tool_calls")
+    if profile.history_excludes_text and has_text_and_calls:
+        return plain
+    return plain if form == "reasoning_content" else with_field(plain, form, thought)
 
 
-def _in_fields(message: Json) -> str:
+def _is_whole_thought(block: Prefill, in_fields: str) -> bool:
+    """A block that differs from the thought in the fields belongs to an answer that is about markers."""
+    return block.closed and in_fields.strip() in ("", block.reasoning)
+
+
+def _first_text(content: object) -> str:
+    if isinstance(content, str):
+        return content
+    return string_at(next(iter(items_of(content)), None), "text") or ""
+
+
+def _with_first_text(content: object, text: str) -> object:
+    if not isinstance(content, list):
+        return text
+    return ([content[0] | {"text": text}, *content[1:]] if text else content[1:]) or ""
+
+
+def _in_fields(message: Message) -> str:
     for name in _FIELDS[:2]:
         if (text := message.get(name)) and isinstance(text, str):
             return text
-    if not isinstance(details := message.get("reasoning_details"), list):
+    if not (details := items_of(message.get("reasoning_details"))):
         return ""
-    texts, summaries = ([t for d in details if isinstance(t := dig(d, key), str)] for key in ("text", "summary"))
+    texts, summaries = ([t for d in details if (t := string_at(d, key)) is not None] for key in ("text", "summary"))
     return "".join(texts) or "\n".join(summaries)
 
 

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from ...templates.prefill import Prefill
-from ..adapters import Ability
-from ..jsonio import dig
+from ..adapters import Ability, fields
 from .draft import Draft
 from .history import paused_turn
 from .plan import Means
@@ -13,8 +12,8 @@ _NOTHING_WRITTEN = Prefill()
 
 
 def take_paused_turn(draft: Draft) -> None:
-    last = draft.controls.resume and dig(draft.body, "messages", -1)
-    if last and last.get("role") == "assistant" and not last.get("tool_calls"):
+    is_resumed = draft.controls.resume and fields.ends_with_assistant(draft.body)
+    if is_resumed and not (last := draft.body["messages"][-1]).get("tool_calls"):
         draft.set_messages(draft.body["messages"][:-1])
         draft.body.pop("add_generation_prompt", None)
         draft.paused = paused_turn(last, draft.profile.dialect)

@@ -1,10 +1,11 @@
 """Whether the model thinks, and how hard: the client's wish, spelled as the template's own switch."""
 
 from ...parsers import PromptState
+from ...templates.chat import SYSTEM_ROLES, Message, with_text
+from ...templates.probes import system
 from ...templates.profile import nearest_effort
 from ...templates.switches import Setting
 from ..adapters import Ability
-from ..jsonio import Json
 from .controls import BUDGET_FIELDS, OWN_FIELDS, SWITCH_FIELDS, truth_of
 from .draft import Draft
 from .plan import Expectation
@@ -113,7 +114,7 @@ async def _apply(draft: Draft, setting: Setting) -> bool:
     if setting.kwargs:
         return await draft.add_kwargs(dict(setting.kwargs))
     original = draft.body["messages"]
-    for messages in [original, *_with_text(original, setting.text)]:  # the first place where it works
+    for messages in [original, *_with_switch_text(original, setting.text)]:  # the first place where it works
         draft.set_messages(messages)
         if await draft.prompt_state() is setting.state:
             return True
@@ -121,17 +122,14 @@ async def _apply(draft: Draft, setting: Setting) -> bool:
     return False
 
 
-def _with_text(messages: list[Json], text: str) -> list[list[Json]]:
+def _with_switch_text(messages: list[Message], text: str) -> list[list[Message]]:
     """The conversation with a switch's text in the last user message, and with it in the system message."""
     if not text:
         return []
 
-    def added(place: int) -> list[Json]:
-        content = messages[place].get("content")
-        longer = [*content, {"type": "text", "text": text}] if isinstance(content, list) else f"{content or ''} {text}"
-        return [*messages[:place], messages[place] | {"content": longer}, *messages[place + 1 :]]
+    def added(place: int) -> list[Message]:
+        return [*messages[:place], with_text(messages[place], text, " "), *messages[place + 1 :]]
 
     users = [place for place, message in enumerate(messages) if message.get("role") == "user"]
-    has_system = any(first.get("role") in ("system", "developer") for first in messages[:1])
-    in_system = added(0) if has_system else [{"role": "system", "content": text}, *messages]
-    return [*map(added, users[-1:]), in_system]
+    has_system = messages and messages[0].get("role") in SYSTEM_ROLES
+    return [*map(added, users[-1:]), added(0) if has_system else [system(text), *messages]]

@@ -1,20 +1,19 @@
 """Developer messages, and several or late system messages, for a template that would refuse or drop them."""
 
+from ...templates.chat import SYSTEM_ROLES, Message, with_text
 from ...templates.messages import text_of
 from ...templates.profile import Profile
-from ..jsonio import Json, values_at
-
-_ROLES = ("system", "developer")
+from ..jsonio import values_at
 
 
-def mend_system_messages(messages: list[Json], profile: Profile, *, translated: bool) -> list[Json]:
+def mend_system_messages(messages: list[Message], profile: Profile, *, translated: bool) -> list[Message]:
     """A chat client has chosen its messages for this server. `translated` ones are the proxy's choice."""
     roles = list(values_at(messages, "role"))
     if "developer" not in roles and "system" not in roles[1:]:
         return messages
     if not profile.takes_developer:
         messages = [m | {"role": "system"} if m.get("role") == "developer" else m for m in messages]
-    places = [place for place, message in enumerate(messages) if message.get("role") in _ROLES]
+    places = [place for place, message in enumerate(messages) if message.get("role") in SYSTEM_ROLES]
     if places == [0]:
         return messages
     takes_several, takes_late = profile.takes_several_systems, profile.takes_late_system
@@ -30,16 +29,16 @@ def mend_system_messages(messages: list[Json], profile: Profile, *, translated: 
     return first + rest
 
 
-def _folded(messages: list[Json]) -> list[Json]:
+def _folded(messages: list[Message]) -> list[Message]:
     """Each system message joins the user's message or the tool result before it.
 
     A turn of the user's inside a tool loop would make many templates drop that loop's thoughts.
     """
-    folded: list[Json] = []
+    folded: list[Message] = []
     additions: dict[int, list[str]] = {}
     early: list[str] = []  # between a call and its result
     for message in messages:
-        if message.get("role") not in _ROLES:
+        if message.get("role") not in SYSTEM_ROLES:
             folded.append(message)
             if early and message.get("role") != "assistant":
                 additions[len(folded) - 1], early = early, []
@@ -53,12 +52,5 @@ def _folded(messages: list[Json]) -> list[Json]:
     if early:
         folded.append({"role": "user", "content": "\n\n".join(early)})
     for place, texts in additions.items():
-        folded[place] = _extended(folded[place], "\n\n".join(texts))
+        folded[place] = with_text(folded[place], "\n\n".join(texts), "\n\n")
     return folded
-
-
-def _extended(message: Json, text: str) -> Json:
-    content = message.get("content")
-    if isinstance(content, list):
-        return message | {"content": [*content, {"type": "text", "text": text}]}
-    return message | {"content": f"{content}\n\n{text}" if content else text}

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax, call_opening
+from ...templates.chat import Message, function_of
 from ...templates.tags import tags_in
 from ..adapters import Ability, constraints, fields
 from ..adapters.special_tokens import call_syntaxes
-from ..jsonio import Json, dig
 from .draft import Draft
 from .plan import CallPlan
 
@@ -22,7 +22,7 @@ async def read_calls(draft: Draft) -> None:
         return
     if body.get("tool_choice") not in (None, "auto") and not fields.forces_call(body):
         return  # only the server knows which calls such a choice allows
-    named = dig(body, "tool_choice", "function", "name")
+    named = function_of(body.get("tool_choice")).name
     syntaxes = call_syntaxes(profile)
     stops = fields.stop_strings(body)
     stops_at_call = any(_closes_call(stop, syntax) for stop in stops for syntax in syntaxes)
@@ -32,13 +32,13 @@ async def read_calls(draft: Draft) -> None:
         needs_server=True,  # until the server is known
         tools=body["tools"] + _tools_in(body["messages"]),
         is_forced=fields.forces_call(body),
-        only=named if isinstance(named, str) else "",
+        only=named or "",
         just_one=body.get("parallel_tool_calls") in (False, "false") or stops_at_call,
         stops_at_call=stops_at_call,
         stop_before_call=_opener_among(stops, syntaxes[0], profile.dialect),
         earlier=_count_calls(body["messages"]) if profile.calls and profile.calls.id_form else 0,
     )
-    if draft.calls.only and all(dig(tool, "function", "name") != named for tool in body["tools"]):
+    if draft.calls.only and all(function_of(tool).name != named for tool in body["tools"]):
         draft.calls = None  # the server will say what is wrong with that
     elif not await draft.model.can(draft.lookups, Ability.PARSES_CALLS):
         draft.calls = replace(draft.calls, needs_server=False)
@@ -72,7 +72,7 @@ async def force_call(draft: Draft) -> None:
         body["tool_choice"] = asked  # it may still sway the model
 
 
-def _tools_in(messages: list[Json]) -> list[Json]:
+def _tools_in(messages: list[Message]) -> list[object]:
     """SGLang and some templates take tools in a message too."""
     return [tool for message in messages if isinstance(tools := message.get("tools"), list) for tool in tools]
 
@@ -89,11 +89,10 @@ def _closes_call(stop: str, syntax: CallSyntax) -> bool:
     return bool(stop.strip()) and stop.strip() in map(str.strip, closers)
 
 
-def _sole_name(tools: list[Json]) -> str | None:
+def _sole_name(tools: list[object]) -> str | None:
     """With one tool, the model has no name to choose, and so none to get wrong."""
-    name = dig(tools, 0, "function", "name")
-    return name if len(tools) == 1 and isinstance(name, str) else None
+    return function_of(tools[0]).name if len(tools) == 1 else None
 
 
-def _count_calls(messages: list[Json]) -> int:
+def _count_calls(messages: list[Message]) -> int:
     return sum(len(calls) for message in messages if isinstance(calls := message.get("tool_calls"), list))

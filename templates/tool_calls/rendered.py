@@ -10,6 +10,7 @@ from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax
 from ...parsers.tool_calls.delimiters import delimiters_of
 from .. import tags
+from ..chat import Message, items_of, string_at, tool_call
 from ..errors import RenderError
 from ..messages import Json
 from ..probes import ANSWER, QUESTION, RESULT, Prober, assistant, user
@@ -19,15 +20,15 @@ from .samples import CALLS, EMPTY, IDS, NAMES, TOOLS, TYPED, VALUES, Calls, pars
 from .values import with_value_spelling
 
 
-class _Manner(NamedTuple):
+class _Variant(NamedTuple):
     """A way to hand calls to a template."""
 
-    render: Callable[[list[Json]], str | None]
+    render: Callable[[list[Message]], str | None]
     spell: Callable[[Json], Any] = json.dumps
     content: str | None = ""
 
 
-class Rehearsal:
+class CallProber:
     def __init__(self, prober: Prober, dialect: Dialect | None) -> None:
         self._prober, self._dialect = prober, dialect
         self._prompt = prober.render([user()], tools=TOOLS) or ""
@@ -42,37 +43,37 @@ class Rehearsal:
     @cached_property
     def ignores_calls(self) -> bool:
         """The template takes a turn with calls, and leaves them out."""
-        manners = self._usual_manners
-        if any(self._turn(manner, CALLS[:1]) for manner in manners):
+        variants = self._usual_variants
+        if any(self._turn(variant, CALLS[:1]) for variant in variants):
             return False
-        return any(manner.render(_conversation(manner, CALLS[:1])) for manner in manners)
+        return any(variant.render(_conversation(variant, CALLS[:1])) for variant in variants)
 
     def syntax(self) -> CallSyntax | None:
-        manners = self._usual_manners
+        variants = self._usual_variants
         if self._prober.clues and self.ignores_calls:
-            manners = [_Manner(self._render_source, spell, None) for spell in (dict, json.dumps)]
-        return next(filter(None, map(self._learn, manners)), None)
+            variants = [_Variant(self._render_source, spell, None) for spell in (dict, json.dumps)]
+        return next(filter(None, map(self._learn, variants)), None)
 
     @property
-    def _usual_manners(self) -> list[_Manner]:
+    def _usual_variants(self) -> list[_Variant]:
         # Servers turn the arguments into an object. Encoding them twice reaches a template that wants text.
-        return [_Manner(self._render), _Manner(self._render, lambda arguments: json.dumps(json.dumps(arguments)))]
+        return [_Variant(self._render), _Variant(self._render, lambda arguments: json.dumps(json.dumps(arguments)))]
 
-    def _learn(self, manner: _Manner) -> CallSyntax | None:
-        one = self._turn(manner, CALLS[:1])
+    def _learn(self, variant: _Variant) -> CallSyntax | None:
+        one = self._turn(variant, CALLS[:1])
         if not one:
             return None
         lead, one = self._without_header(one)
-        start, follows_text = self._find_start(manner, one)
+        start, follows_text = self._find_start(variant, one)
 
         def markup(calls: Calls) -> str:
-            return self._without_header(self._turn(manner, calls))[1][start:]
+            return self._without_header(self._turn(variant, calls))[1][start:]
 
         for calls in CALLS, CALLS[:1]:  # some templates take one call at a time
-            turn, turn_ends = self._without_ending(manner, markup(calls))
+            turn, turn_ends = self._without_ending(variant, markup(calls))
             syntax = infer(turn, len(calls))
             if syntax and syntax.shape == "tagged":
-                syntax = with_value_spelling(syntax, self._without_ending(manner, markup([(NAMES[0], TYPED)]))[0])
+                syntax = with_value_spelling(syntax, self._without_ending(variant, markup([(NAMES[0], TYPED)]))[0])
             if syntax and reads(syntax, turn, calls):
                 syntax = replace(
                     syntax,
@@ -82,13 +83,13 @@ class Rehearsal:
                 )
                 if EMPTY[0] in parse(syntax, empty := markup(EMPTY)):
                     return syntax
-                return with_empty_call(syntax, self._without_ending(manner, empty)[0])
+                return with_empty_call(syntax, self._without_ending(variant, empty)[0])
         return None
 
-    def _find_start(self, manner: _Manner, turn: str) -> tuple[int, bool]:
+    def _find_start(self, variant: _Variant, turn: str) -> tuple[int, bool]:
         """Where the markup begins in a turn with one call, and whether it can come right after an answer's text."""
         head = turn[: _first_sample(turn)]
-        before, answer, after = self._turn(manner._replace(content=ANSWER), CALLS[:1]).partition(ANSWER)
+        before, answer, after = self._turn(variant._replace(content=ANSWER), CALLS[:1]).partition(ANSWER)
         if not answer or _first_sample(before) < len(before):
             return len(head) - len(head.lstrip()), False
         # What comes after an answer's text and after none alike is the call's own.
@@ -96,9 +97,9 @@ class Rehearsal:
         own = shared_end(head, head_after_text)
         return len(head) - len(own.lstrip()), head_after_text.strip() == own.strip()
 
-    def _turn(self, manner: _Manner, calls: Calls) -> str:
+    def _turn(self, variant: _Variant, calls: Calls) -> str:
         """A turn with these calls, from where it parts from the prompt. Empty if it does not show them."""
-        text = manner.render(_conversation(manner, calls)) or ""
+        text = variant.render(_conversation(variant, calls)) or ""
         text, prompt = text.rpartition(QUESTION)[2], self._prompt.rpartition(QUESTION)[2]
         text = text[len(shared_start(prompt, text)) :]
         if NAMES[0] not in text:  # a template that prints only the id expects the name in it, in this customary form
@@ -116,9 +117,9 @@ class Rehearsal:
             return " " if turn[start:].startswith(" ") else "", turn[start:]
         return next((end for end in dialect.answer_ends if head[:start].endswith(end)), ""), turn[start:]
 
-    def _without_ending(self, manner: _Manner, turn: str) -> tuple[str, tuple[str, ...]]:
+    def _without_ending(self, variant: _Variant, turn: str) -> tuple[str, tuple[str, ...]]:
         """Cut off what ends the turn, and give its tokens."""
-        ending = (manner.render([user(), assistant()]) or "").rpartition(ANSWER)[2].strip()
+        ending = (variant.render([user(), assistant()]) or "").rpartition(ANSWER)[2].strip()
         turn = turn.rstrip()
         for closer in self._dialect.answer_ends if self._dialect and not turn.endswith(ending) else ():
             ending = ending.removeprefix(closer).lstrip() or ending
@@ -132,19 +133,21 @@ class Rehearsal:
             return turn, ()
         return turn.removesuffix(last), (last,)
 
-    def _render(self, messages: list[Json]) -> str | None:
-        calls = messages[-1].get("tool_calls", [])
+    def _render(self, messages: list[Message]) -> str | None:
+        calls = items_of(messages[-1].get("tool_calls"))
         alone = self._prober.render(messages, tools=TOOLS, add_generation_prompt=False)
         turn = (alone or "").rpartition(QUESTION)[2]
         shows_all = not calls or _first_sample(turn) < len(turn)
         if alone and shows_all:
             return alone
         # Some servers refuse a conversation that ends with the assistant, and some templates show only answered calls.
-        results = [{"role": "tool", "tool_call_id": call["id"], "content": RESULT} for call in calls]
+        results: list[Message] = [
+            {"role": "tool", "tool_call_id": string_at(call, "id"), "content": RESULT} for call in calls
+        ]
         text = self._prober.render([*messages, *(results or [user(RESULT)])], tools=TOOLS) or ""
         return _up_to_next_turn(text.partition(RESULT)[0], self._prompt) or alone
 
-    def _render_source(self, messages: list[Json]) -> str | None:
+    def _render_source(self, messages: list[Message]) -> str | None:
         """Some templates show calls only beside a null content, which no server hands them."""
         from .. import sandbox  # it loads Jinja, as whoever read the source has done
 
@@ -156,12 +159,9 @@ class Rehearsal:
             return None
 
 
-def _conversation(manner: _Manner, calls: Calls) -> list[Json]:
-    entries = [
-        {"id": id, "type": "function", "function": {"name": name, "arguments": manner.spell(arguments)}}
-        for id, (name, arguments) in zip(IDS, calls, strict=False)
-    ]
-    return [user(), {"role": "assistant", "content": manner.content, "tool_calls": entries}]
+def _conversation(variant: _Variant, calls: Calls) -> list[Message]:
+    entries = [tool_call(id, name, variant.spell(arguments)) for id, (name, arguments) in zip(IDS, calls, strict=False)]
+    return [user(), {"role": "assistant", "content": variant.content, "tool_calls": entries}]
 
 
 def _first_sample(text: str) -> int:

@@ -3,8 +3,9 @@
 import hashlib
 import re
 
+from ....templates.chat import type_of
 from ...errors import ApiError
-from ...jsonio import Json, dig, dumps
+from ...jsonio import Json, dumps
 from ...transport.lookups import CHAT
 from .request import Job, UpstreamRequest
 
@@ -15,7 +16,7 @@ _REFUSED, _NO_ROUTE = (400, 422), (403, 404, 405, 501)
 def kind_of_request(job: Job) -> str:
     """The same for requests that use the same features. One grammar's refusal says nothing of another."""
     names = sorted(key for key, value in job.body.items() if value)
-    features = [*names, dig(job.body, "response_format", "type"), str(hash(job.plan.binding))]
+    features = [*names, type_of(job.body.get("response_format")), str(hash(job.plan.binding))]
     return hashlib.sha256(dumps(features)).hexdigest()[:16]
 
 

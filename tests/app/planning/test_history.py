@@ -165,3 +165,15 @@ def test_past_arguments_are_sent_as_an_object(written, fitted):
         return [ASK, CALLING | {"tool_calls": calls}, RESULT]
 
     assert sent(loop(written), PLAIN) == loop(fitted)
+
+
+@pytest.mark.parametrize("odd", [5, {"text": "Yes"}])
+def test_content_of_an_odd_shape_is_left_for_the_server_to_judge(odd):
+    reads_parts = PLAIN.replace(
+        "{{ m.content }}",
+        "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
+        "{% if p.type == 'thinking' %}<think>{{ p.thinking }}</think>{% else %}{{ p.text }}{% endif %}"
+        "{% endfor %}{% endif %}",
+    )
+    past = sent([ASK, said("assistant", odd, reasoning_content="Hm."), ASK], reads_parts, "vllm")[1]
+    assert past["content"] == [{"type": "thinking", "thinking": "Hm."}, odd]

@@ -22,7 +22,7 @@ from thinkproxy.templates import probes, sources
 from thinkproxy.templates.errors import RenderError
 from thinkproxy.templates.profile import discover
 from thinkproxy.templates.template import ChatTemplate
-from thinkproxy.templates.tool_calls.rendered import Rehearsal, _Manner
+from thinkproxy.templates.tool_calls.rendered import CallProber, _Variant
 from thinkproxy.templates.tool_calls.samples import NAMES, VALUES
 
 OPEN, CLOSED, UNDECIDED = PromptState
@@ -423,20 +423,20 @@ def learned(path):
             return None
 
     profile = discover(render, template.clues)
-    rehearsal = Rehearsal(probes.Prober(render, template.clues), profile.dialect)
-    manners = [
-        *rehearsal._usual_manners,
-        *(_Manner(rehearsal._render_source, spell, None) for spell in (dict, json.dumps)),
+    call_prober = CallProber(probes.Prober(render, template.clues), profile.dialect)
+    variants = [
+        *call_prober._usual_variants,
+        *(_Variant(call_prober._render_source, spell, None) for spell in (dict, json.dumps)),
     ]
-    manner = next((manner for manner in manners if rehearsal._learn(manner)), None)
+    variant = next((variant for variant in variants if call_prober._learn(variant)), None)
 
     @functools.cache
     def turn(calls):
         calls = json.loads(calls)
-        if manner is None:  # the template only describes its syntax
+        if variant is None:  # the template only describes its syntax
             return write_calls(profile.calls, calls)
-        text = rehearsal._without_header(rehearsal._turn(manner, calls))[1]
-        cut, ends = rehearsal._without_ending(manner, text)
+        text = call_prober._without_header(call_prober._turn(variant, calls))[1]
+        cut, ends = call_prober._without_ending(variant, text)
         return text if profile.calls.call_end.endswith(ends) else cut
 
     return profile, lambda calls: turn(json.dumps(calls))
