@@ -77,8 +77,8 @@ def only_text(text: str) -> Grammar:
 
 
 def _build(binding: Binding) -> Grammar | None:
-    rules, schemas = Rules(binding.engine), Schemas()
-    tools = _tools(binding)
+    rules = Rules(binding.engine)
+    schemas, tools = Schemas(rules), _tools(binding)
     if (tools and not binding.syntax) or (binding.must_call and not tools):
         return None
     turn = Turn(rules, binding.dialect or THINK, binding.state, binding.syntax)
@@ -114,7 +114,7 @@ def _answer(rules: Rules, schemas: Schemas, binding: Binding) -> Expression | No
         schemas.root = _parsed(binding.schema)
         return JsonValues(rules, schemas).value((schemas.root,))
     if binding.regex is not None:
-        return Regexes(rules, lambda ranges: [(one_of(ranges), 1)] if ranges else []).matching(binding.regex)
+        return Regexes(rules, lambda ranges: ((one_of(ranges), 1),) if ranges else ()).matching(binding.regex)
     return any_of(binding.choices) if binding.choices else None
 
 

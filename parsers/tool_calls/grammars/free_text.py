@@ -1,6 +1,7 @@
 """Text that is free but for some markers. A grammar has no "not", so each is an automaton, with a rule for a state.
 
-xgrammar tries the whole vocabulary on every such state when it compiles, so their number is worth keeping small.
+When it compiles, xgrammar tries every token that can begin in a rule. So the moves that most tokens begin with have
+rules of their own, which the states share.
 """
 
 from collections import defaultdict
@@ -17,6 +18,7 @@ HINT = 4
 _WHITESPACE = " \t\r\n"
 _OTHER = "\uffff"  # stands for every character that a state does not name
 _FENCE = 3
+_MOST_TOKENS_BEGIN_WITH = ((0x20, 0x20), (0x80, 0x10FFFF))
 _State = TypeVar("_State", bound=Hashable)
 _Rests = frozenset[str]
 
@@ -54,10 +56,21 @@ class _Automaton(Generic[_State]):
         for character in sorted(set(self._named(state))):
             if holds(self._alphabet, character) and (target := self._step(state, character)) != usual:
                 unusual[target] += character
-        moves = {usual: without(self._alphabet, ranges_of("".join(unusual.values())))}
-        moves |= {target: ranges_of(characters) for target, characters in unusual.items()}
-        options = [sequence(one_of(ranges), self._name(to)) for to, ranges in moves.items() if to is not None]
+        options = [
+            sequence(one_of(ranges_of(characters)), self._name(target))
+            for target, characters in unusual.items()
+            if target is not None
+        ]
+        if usual is not None:
+            others = without(self._alphabet, ranges_of("".join(unusual.values())))
+            # xgrammar is quick on a rule that goes on with itself.
+            options.append(sequence(one_of(others), self._name(state)) if usual == state else self._move(others, usual))
         self._rules.define(self._names[state], choice([*options, self._leave(state)]))
+
+    def _move(self, ranges: Ranges, target: _State) -> Expression:
+        seldom = without(ranges, _MOST_TOKENS_BEGIN_WITH)
+        parts = seldom, without(ranges, seldom)
+        return choice(self._rules.share(sequence(one_of(part), self._name(target))) for part in parts)
 
 
 class _Watch:
@@ -82,9 +95,14 @@ class _Watch:
         return None if "" in after else frozenset(after)
 
 
-def text_without(rules: Rules, markers: Iterable[str]) -> Expression:
-    watch = _Watch(markers)
-    return _Automaton(rules, watch.named, watch.step, lambda _: EMPTY).rule(frozenset())
+class TextWithout:
+    def __init__(self, rules: Rules, markers: Iterable[str]) -> None:
+        watch = _Watch(markers)
+        self._automaton: _Automaton[_Rests] = _Automaton(rules, watch.named, watch.step, lambda _: EMPTY)
+
+    def rule(self, not_first: Iterable[str] = ()) -> Expression:
+        """It may be empty, and does not begin with one of `not_first`."""
+        return self._automaton.rule(frozenset(not_first))
 
 
 def word_other_than(rules: Rules, words: Collection[str], alphabet: Ranges) -> Expression:

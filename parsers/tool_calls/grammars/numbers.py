@@ -16,8 +16,8 @@ def number(rules: Rules, branch: Branch) -> Expression:
     low, high = _lowest(branch, "minimum", 1, decimals), -_lowest(branch, "maximum", -1, decimals)
     if low > high or low == -high == -_largest(decimals):
         return _unbounded(rules, has_fraction=bool(decimals))
-    negative = sequence('"-"', _between(rules, max(-high, 1), -low, decimals))
-    return either(_between(rules, max(low, 0), high, decimals), negative)
+    negative = sequence('"-"', _positive(rules, max(-high, 1), -low, decimals))
+    return either(_positive(rules, max(low, 0), high, decimals), negative)
 
 
 def _unbounded(rules: Rules, *, has_fraction: bool) -> Expression:
@@ -44,8 +44,25 @@ def _lowest(branch: Branch, keyword: str, sign: int, decimals: int) -> int:
     return lowest
 
 
-def _between(rules: Rules, low: int, high: int, decimals: int) -> Expression:
+def _positive(rules: Rules, low: int, high: int, decimals: int) -> Expression:
     """Both are in units of the last decimal, and `low` is not negative."""
+    plain = _between(rules, low, high, decimals)
+    if not decimals:
+        return plain
+    # A model that begins 1e-5 must not be cut off at 1. What is no valid number by itself does not lead to an exponent.
+    one = 10**decimals
+    first, last = max(low, one), min(high, 10 * one - 1)
+    below = [power for power in range(1, _MAX_DIGITS) if first >= low * 10**power]
+    above = [power for power in range(_MAX_DIGITS) if last * 10**power <= high]
+    exponents = (
+        sequence(sign, optional('"0"'), _between(rules, powers[0], powers[-1], 0))
+        for sign, powers in (('"-"', below), (optional('"+"'), above))
+        if powers
+    )
+    return either(plain, sequence(_between(rules, first, last, decimals), "[eE]", rules.share(choice(exponents))))
+
+
+def _between(rules: Rules, low: int, high: int, decimals: int) -> Expression:
     if low > high:
         return NEVER
     first, last = (str(bound).zfill(decimals + 1) for bound in (low, high))

@@ -5,10 +5,25 @@ from collections.abc import Callable
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from .rules import ANY, EMPTY, NEVER, Expression, Ranges, Rules, Units, choice, merged, ranges_of, sequence, without
+from .rules import (
+    ANY,
+    EMPTY,
+    NEVER,
+    Expression,
+    Ranges,
+    Rules,
+    Units,
+    choice,
+    either,
+    merged,
+    ranges_of,
+    sequence,
+    without,
+)
 
 MAX_PATTERN = 2000  # characters
 _MAX_NESTING = 32
+_COST = 10  # of parsing a character, beside writing one
 
 _CATEGORIES = {
     "DIGIT": ((48, 57),),
@@ -25,64 +40,81 @@ class _Inexpressible(Exception):
     pass
 
 
+_INEXPRESSIBLE = _Inexpressible, re.error, RecursionError, OverflowError
+
+
 class Regexes:
-    """`units` spells the characters of some ranges."""
+    """`units` spells the characters of some ranges.
 
-    def __init__(self, rules: Rules, units: Callable[[Ranges], Units]) -> None:
-        self._rules, self._units = rules, units
+    Each part is given what follows it, `then`. If a rule had to return, xgrammar would keep a state for every place
+    where it may have begun, and each token would take longer than the last.
+    """
 
-    def matching(
-        self, pattern: str, around: Expression = EMPTY, lengths: tuple[int, int | None] = (0, None)
-    ) -> Expression:
-        """`around` may stand at an end that has no anchor. NEVER for a pattern that a grammar cannot express."""
-        if len(pattern) > MAX_PATTERN:
-            return NEVER
+    def __init__(self, rules: Rules, units: Callable[[Ranges], Units], closer: Expression = EMPTY) -> None:
+        self._rules, self._units, self._closer = rules, units, closer
+
+    def matching(self, pattern: str) -> Expression:
+        """Texts that match as a whole. NEVER for a pattern that a grammar cannot express."""
         try:
-            parsed = _parser.parse(_NAMED_GROUP.sub("(?P<", pattern))
-            if parsed.state.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL):
-                return NEVER
-            return self._sequence(_within(list(parsed), *lengths), around, around, 0)
-        except (_Inexpressible, re.error, RecursionError, OverflowError):
+            return self._sequence(self._parsed(pattern), self._closer, True)
+        except _INEXPRESSIBLE:
             return NEVER
 
-    def _sequence(
-        self, items: list[Any], before: Expression | None, after: Expression | None, depth: int
-    ) -> Expression:
-        """`before` and `after` are None inside the pattern, where an anchor cannot be kept to."""
-        if depth > _MAX_NESTING:
-            raise _Inexpressible
-        if before is not None and items and str(items[0][1]) in _STARTS:
-            items, before = items[1:], EMPTY
-        if after is not None and items and str(items[-1][1]) in _ENDS:
-            items, after = items[:-1], EMPTY
-        if not items:
-            return sequence(before or EMPTY, after or EMPTY)
-        last = len(items) - 1
-        return sequence(
-            *(
-                self._item(item, before if index == 0 else None, after if index == last else None, depth + 1)
-                for index, item in enumerate(items)
-            )
-        )
+    def holding(self, pattern: str, shortest: int, longest: int | None) -> Expression:
+        """Texts with a match anywhere in them, as a schema means it."""
+        try:
+            items, anything = _within(self._parsed(pattern), shortest, longest), self._units(ANY)
+            rest = self._rules.run(anything, then=self._closer)
+            at_start = self._sequence(items, rest, True)
+            later = self._rules.share(self._sequence(items, rest, False))
+            return either(at_start, NEVER if later == NEVER else self._rules.run(anything, 1, then=later))
+        except _INEXPRESSIBLE:
+            return NEVER
 
-    def _item(self, item: Any, before: Expression | None, after: Expression | None, depth: int) -> Expression:
+    def _parsed(self, pattern: str) -> list[Any]:
+        if len(pattern) > MAX_PATTERN:
+            raise _Inexpressible
+        self._rules.room -= _COST * len(pattern)
+        parsed = _parser.parse(_NAMED_GROUP.sub("(?P<", pattern))
+        if parsed.state.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL):
+            raise _Inexpressible
+        return list(parsed)
+
+    def _sequence(self, items: list[Any], then: Expression, is_at_start: bool, depth: int = 0) -> Expression:
+        if items and str(items[0][1]) in _STARTS:
+            if not is_at_start:
+                return NEVER
+            items = items[1:]
+        for item in reversed(items):
+            then = self._item(item, then, is_at_start, depth + 1)
+        return then
+
+    def _item(self, item: Any, then: Expression, is_at_start: bool, depth: int) -> Expression:
         operation, value = str(item[0]), item[1]
-        if operation == "BRANCH":
-            return choice(self._sequence(list(option), before, after, depth) for option in value[1])
-        if operation == "SUBPATTERN" and not value[1]:
-            return self._sequence(list(value[3]), before, after, depth)
-        if operation in _REPEATS:
-            core = self._repeat(*value, depth)
-        else:
-            core = choice(unit for unit, _ in self._units(_ranges(operation, value)))
-        return sequence(before or EMPTY, core, after or EMPTY)
-
-    def _repeat(self, least: int, most: int, body: Any, depth: int) -> Expression:
-        if len(body) == 1 and str(body[0][0]) in _CHARACTERS:
-            return self._rules.run(self._units(_ranges(str(body[0][0]), body[0][1])), least, most)
-        if body.getwidth()[0] == 0 and most > 1:  # llama.cpp takes that for left recursion
+        if depth > _MAX_NESTING or self._rules.room <= 0:
             raise _Inexpressible
-        return self._rules.repeat(self._sequence(list(body), None, None, depth), least, most)
+        if then == NEVER:
+            return NEVER
+        if operation == "AT" and str(value) in _ENDS:
+            return self._closer
+        if operation == "SUBPATTERN" and not value[1]:
+            return self._sequence(list(value[3]), then, is_at_start, depth)
+        if operation in _CHARACTERS:
+            return sequence(choice(unit for unit, _ in self._units(_ranges(operation, value))), then)
+        then = then if then == self._closer else self._rules.share(then)
+        if operation == "BRANCH":
+            return choice(self._sequence(list(option), then, is_at_start, depth) for option in value[1])
+        if operation not in _REPEATS:
+            raise _Inexpressible
+        least, most, body = value
+        if len(body) == 1 and str(body[0][0]) in _CHARACTERS:
+            return self._rules.run(self._units(_ranges(str(body[0][0]), body[0][1])), least, most, then)
+        if (least, most) == (0, 1):
+            return either(then, self._sequence(list(body), then, is_at_start, depth))
+        may_be_empty = body.getwidth()[0] == 0  # llama.cpp takes that for left recursion
+        if may_be_empty or "(AT, " in str(body):
+            raise _Inexpressible
+        return sequence(self._rules.repeat(self._sequence(list(body), EMPTY, False, depth), least, most), then)
 
 
 def _within(items: list[Any], shortest: int, longest: int | None) -> list[Any]:

@@ -9,13 +9,15 @@ Expression = str
 #: Characters, as sorted ranges of code points with both ends included.
 Ranges = tuple[tuple[int, int], ...]
 #: Ways to write characters, each with how many it stands for.
-Units = list[tuple[Expression, int]]
+Units = tuple[tuple[Expression, int], ...]
 
 EMPTY: Expression = '""'
 #: Matches nothing. It is never written: it swallows a sequence, and drops out of a choice.
 NEVER: Expression = "<never>"
 #: llama.cpp refuses a grammar that counts to 2,000.
 MAX_COUNT = 1000
+#: Characters of rules, equal ones counted again. Values that come later are left open.
+MAX_SIZE = 4_000_000
 #: The length up to which a string with escapes is counted exactly. xgrammar tries its whole vocabulary on each count.
 _MAX_COUNTED: dict[Engine, int] = {"xgrammar": 8, "llama.cpp": MAX_COUNT}
 
@@ -44,7 +46,8 @@ class Rules:
         self._max_counted = _MAX_COUNTED[engine]
         self._bodies = dict(_WHITESPACE)
         self._names: dict[Expression, str] = {}
-        self._loops: dict[tuple[tuple[Expression, int], ...], str] = {}
+        self._runs: dict[tuple[Units, Expression], dict[tuple[int, int | None], Expression]] = {}
+        self.room = MAX_SIZE
 
     def reserve(self) -> str:
         """The name of a rule that is defined later, so that it can refer to itself."""
@@ -53,13 +56,16 @@ class Rules:
         return name
 
     def define(self, name: str, body: Expression) -> str:
+        self.room -= len(body)
         self._bodies[name] = body
         return name
 
     def share(self, body: Expression) -> Expression:
         if body in (EMPTY, NEVER) or _NAME.fullmatch(body):
             return body
-        if body not in self._names:
+        if body in self._names:
+            self.room -= len(body)
+        else:
             self._names[body] = self.define(self.reserve(), body)
         return self._names[body]
 
@@ -80,25 +86,30 @@ class Rules:
         least, most = min(least, MAX_COUNT), None if most is None or most > MAX_COUNT else most
         if len(units) < 2:
             return sequence(self.repeat(units[0][0] if units else NEVER, least, most), then)
-        total = least if most is None else most
-        if total > self._max_counted:
-            # Only the usual unit is counted. xgrammar is quick on a repeated class if a literal directly follows.
-            usual, loop = units[0][0], self._loop(tuple(units))
-            uncounted = (sequence(self.repeat(usual, 0, most), unit, loop, then) for unit, _ in units[1:])
-            return either(sequence(self.repeat(usual, least, most), then), *uncounted)
-        # A rule for each count, since xgrammar is slow on tokens that reach past the end of a rule.
-        rests = [self._loop(tuple(units)) if most is None else EMPTY]
-        for left in range(1, total + 1):
-            fitting = [(unit, max(left - size, 0)) for unit, size in units if most is None or size <= left]
-            ending = EMPTY if total - left >= least else NEVER
-            rests.append(self.share(either(ending, *(sequence(unit, rests[rest]) for unit, rest in fitting))))
-        return sequence(rests[-1], then)
+        if (least if most is None else most) <= self._max_counted and self.room > 0:
+            return self._counted(units, least, most, then)
+        # Only the usual unit is counted. xgrammar is quick on a repeated class if a literal directly follows.
+        usual, loop = units[0][0], self._counted(units, 0, None, then)
+        uncounted = (sequence(self.repeat(usual, 0, most), unit, loop) for unit, _ in units[1:])
+        return either(sequence(self.repeat(usual, least, most), then), *uncounted)
 
-    def _loop(self, units: tuple[tuple[Expression, int], ...]) -> Expression:
-        if units not in self._loops:
-            name = self._loops[units] = self.reserve()
-            self.define(name, either(EMPTY, *(sequence(unit, name) for unit, _ in units)))
-        return self._loops[units]
+    def _counted(self, units: Units, least: int, most: int | None, then: Expression) -> Expression:
+        """A rule for each count, since xgrammar is slow on tokens that reach past the end of a rule."""
+        if (units, then) not in self._runs:
+            loop = self.reserve()
+            self.define(loop, either(then, *(sequence(unit, loop) for unit, _ in units)))
+            self._runs[units, then] = {(0, None): loop, (0, 0): then}
+        runs, total = self._runs[units, then], least if most is None else most
+        self.room -= total
+
+        def rest(written: int) -> tuple[int, int | None]:
+            return max(least - written, 0), None if most is None else most - written
+
+        for written in reversed(range(total)):
+            if rest(written) not in runs:
+                options = (sequence(unit, runs.get(rest(written + size), NEVER)) for unit, size in units)
+                runs[rest(written)] = self.share(either(then if written >= least else NEVER, *options))
+        return runs[rest(0)]
 
     def text(self, root: Expression) -> str:
         lines = (f"{name} ::= {body}\n" for name, body in self._bodies.items())

@@ -11,13 +11,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..syntax import JSON_TYPES
+from .rules import Rules
 
 #: Values that lie deeper are left open.
 MAX_DEPTH = 32
 #: Subschemas, keys and enum values in one grammar. Those that come later are left open.
 MAX_NODES = 100_000
-#: Alternatives that `allOf` may multiply out to.
+#: The parts of an `allOf`, and the alternatives that they may multiply out to.
 _MAX_PRODUCT = 256
+_MAX_REFERENCE = 1000  # characters
 
 #: Schemas that all apply to one value. None at all allow anything.
 Schema = tuple[Any, ...]
@@ -32,6 +34,8 @@ _KEYWORDS = {
     "integer": frozenset(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")),
 }
 _KEYWORDS["number"] = _KEYWORDS["integer"]
+_BINDING_KEYWORDS = frozenset(("type", "enum", "const")).union(*_KEYWORDS.values())
+_NULL = {"type": "null"}
 _TYPE_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -62,7 +66,7 @@ class Branch:
             for key, node in properties.items():
                 found.setdefault(key, []).append(node)
         allowed = {key: tuple(nodes) for key, nodes in found.items() if False not in nodes}
-        return allowed | {key: self.additional or () for key in self.required if key not in allowed}
+        return allowed | dict.fromkeys((key for key in self.required if key not in allowed), self.additional or ())
 
     @property
     def additional(self) -> Schema | None:
@@ -90,28 +94,38 @@ ANYTHING = tuple(Branch(name) for name in JSON_TYPES if name != "integer")
 class Schemas:
     """Reads the schemas of one grammar, within one budget."""
 
-    def __init__(self) -> None:
+    def __init__(self, rules: Rules) -> None:
         #: What references lead into.
         self.root: Any = None
-        self._left = MAX_NODES
+        self._rules, self._left = rules, MAX_NODES
+        self._known: dict[tuple[int, ...], tuple[Branch, ...]] = {}
 
     def afford(self, nodes: int) -> bool:
         self._left -= nodes
-        return self._left >= 0
+        return self._left >= 0 and self._rules.room > 0
 
     def branches(self, schema: Schema) -> tuple[Branch, ...]:
         """Never none: a schema that nothing can meet is left open."""
         conjunctions = self._expand({"allOf": list(schema)}, ())
-        return tuple(branch for nodes in conjunctions for branch in self._typed(nodes)) or ANYTHING
+        return tuple(branch for nodes in conjunctions for branch in self._branches_of(nodes)) or ANYTHING
+
+    def _branches_of(self, nodes: tuple[_Node, ...]) -> tuple[Branch, ...]:
+        """A definition is read once, however many references lead to it."""
+        nodes = tuple(node for node in nodes if not node.keys().isdisjoint(_BINDING_KEYWORDS))
+        if (key := tuple(map(id, nodes))) not in self._known:
+            self._known[key] = tuple(self._typed(nodes))
+        return self._known[key]
 
     def _expand(self, node: Any, path: tuple[int, ...]) -> list[tuple[_Node, ...]]:
         """Alternatives without references and combinators."""
+        if not self.afford(bool(path)):
+            return [()]
         if node is False or id(node) in path:
             return []
-        if not isinstance(node, dict) or len(path) > MAX_DEPTH or not self.afford(bool(path)):
+        if not isinstance(node, dict) or len(path) > MAX_DEPTH:
             return [()]
         path += (id(node),)
-        parts = [*_list(node, "allOf"), *([self._resolve(node["$ref"])] if "$ref" in node else [])]
+        parts = [*_list(node, "allOf")[:_MAX_PRODUCT], *([self._resolve(node["$ref"])] if "$ref" in node else [])]
         factors = [self._expand(part, path) for part in parts]
         for options in filter(None, (_list(node, "anyOf"), _list(node, "oneOf"))):
             factors.append([nodes for option in options for nodes in self._expand(option, path)])
@@ -121,17 +135,17 @@ class Schemas:
                 result = [before + after for before in result for after in factor]
             if len(result) > 1 and not self.afford(len(result)):
                 return [()]
-        return [*result, ({"type": "null"},)] if node.get("nullable") is True else result
+        return [*result, (_NULL,)] if node.get("nullable") is True else result
 
     def _resolve(self, reference: Any) -> Any:
         """None for one that leads elsewhere. Nothing is fetched."""
-        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        if not isinstance(reference, str) or len(reference) > _MAX_REFERENCE or reference.partition("/")[0] != "#":
             return None
         node = self.root
         for step in reference.split("/")[1:]:
             key = unquote(step).replace("~1", "/").replace("~0", "~")
-            if isinstance(node, list):
-                node = next((item for index, item in enumerate(node) if str(index) == key), None)
+            if isinstance(node, list) and key.isdecimal() and int(key) < len(node):
+                node = node[int(key)]
             else:
                 node = node.get(key) if isinstance(node, dict) else None
         return node
@@ -146,9 +160,7 @@ class Schemas:
             return
         for name in types:
             if name != "integer" or "number" not in types:
-                yield Branch(
-                    name, tuple(node for node in nodes if not _KEYWORDS.get(name, frozenset()).isdisjoint(node))
-                )
+                yield Branch(name, _nodes_about(name, nodes))
 
     def _listed(self, nodes: tuple[_Node, ...]) -> list[Any]:
         lists = [[node["const"]] if "const" in node else _list(node, "enum") for node in nodes]
@@ -170,13 +182,18 @@ def schema_of(value: Any) -> _Node:
 def _types(nodes: tuple[_Node, ...]) -> list[str]:
     types, is_stated = list(JSON_TYPES), False
     for node in nodes:
-        if names := [name for name in (node.get("type"), *_list(node, "type")) if name in JSON_TYPES]:
+        if names := [
+            name for name in (node.get("type"), *_list(node, "type")[: len(JSON_TYPES)]) if name in JSON_TYPES
+        ]:
             types = [name for name in types if name in names or (name == "integer" and "number" in names)]
             is_stated = True
     if is_stated or any("enum" in node or "const" in node for node in nodes):
         return types
-    meant = [name for name in ("object", "array") if any(not _KEYWORDS[name].isdisjoint(node) for node in nodes)]
-    return meant or types
+    return [name for name in ("object", "array") if _nodes_about(name, nodes)] or types
+
+
+def _nodes_about(type: str, nodes: tuple[_Node, ...]) -> tuple[_Node, ...]:
+    return tuple(node for node in nodes if not node.keys().isdisjoint(_KEYWORDS.get(type, ())))
 
 
 def _type_of(value: Any) -> str:

@@ -3,14 +3,13 @@
 import html
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
-from .free_text import SPACING, text_without
+from .free_text import SPACING, TextWithout
 from .regexes import Regexes
 from .rules import (
     ANY,
-    EMPTY,
     MAX_COUNT,
     NEVER,
     Expression,
@@ -30,7 +29,8 @@ from .rules import (
 from .schemas import Branch
 
 CONTROLS: Ranges = ((0, 0x1F),)
-_CLOSER_WATCHED = 6  # characters
+_CLOSER_WATCHED = 32  # characters
+_CLOSER_COUNTED = 3  # text that shares more characters with a closer is rare, and may count as shorter than it is
 
 _HEX = "[0-9a-fA-F]"
 _SURROGATES = rf'[dD] [89abAB] {_HEX}{{2}} "\\u" [dD] [c-fC-F] {_HEX}{{2}}'  # half of a pair is no character
@@ -56,6 +56,7 @@ class Strings(ABC):
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
+        self._patterned: dict[Hashable, Expression] = {}
 
     @property
     @abstractmethod
@@ -69,19 +70,17 @@ class Strings(ABC):
 
     def of(self, branch: Branch, closer: Expression) -> Expression:
         least, most = branch.counts("minLength", "maxLength")
-        spelled = choice(map(self.exactly, branch.values)) if branch.values else self._matching(branch, (least, most))
-        if spelled != NEVER:
-            return sequence(spelled, closer)
+        if (listed := choice(map(self.exactly, branch.values))) != NEVER:
+            return sequence(listed, closer)
+        formats = [f"^{_FORMATS[name]}$" for name in branch.all("format", str) if name in _FORMATS]
+        for pattern in branch.all("pattern", str)[:1] + formats[:1]:
+            if (key := (pattern, least, most, closer)) not in self._patterned:
+                self._patterned[key] = Regexes(self._rules, self.units, closer).holding(pattern, least, most)
+            if self._patterned[key] != NEVER:
+                return self._patterned[key]
         if least or (most is not None and most <= MAX_COUNT):
             return self._rules.run(self.units(ANY), least, most, closer)
         return sequence(self.free, closer)
-
-    def _matching(self, branch: Branch, lengths: tuple[int, int | None]) -> Expression:
-        formats = [f"^{_FORMATS[name]}$" for name in branch.all("format", str) if name in _FORMATS]
-        for pattern in branch.all("pattern", str) + formats:
-            if (matching := Regexes(self._rules, self.units).matching(pattern, self.free, lengths)) != NEVER:
-                return matching
-        return NEVER
 
 
 class Escaped(Strings):
@@ -107,7 +106,7 @@ class Escaped(Strings):
         escapes = any_of("\\" + letter for meant, letter in self._escapes.items() if holds(ranges, meant))
         plain = one_of(without(ranges, without(ANY, self.plain)))
         escaped = self._any_escape if ranges == ANY else escapes
-        return [(unit, 1) for unit in (plain, escaped) if unit != NEVER]
+        return tuple((unit, 1) for unit in (plain, escaped) if unit != NEVER)
 
     @property
     def _any_escape(self) -> Expression:
@@ -145,7 +144,7 @@ class Raw(Strings):
 
     @cached_property
     def free(self) -> Expression:
-        return text_without(self._rules, self._stops)
+        return TextWithout(self._rules, self._stops).rule()
 
     def exactly(self, text: str) -> Expression:
         return NEVER if any(stop.partition(SPACING)[0] in text for stop in self._stops) else literal(text)
@@ -154,9 +153,14 @@ class Raw(Strings):
         """Counting cannot watch for a closer, so what begins like one comes with the character that rules it out."""
         closer = self._stops[0].partition(SPACING)[0][:_CLOSER_WATCHED]
         if not all(holds(ranges, character) for character in closer):
-            return [(one_of(ranges), 1)] if ranges else []
-        others = [without(ranges, ranges_of(closer[0] + due)) for due in closer]
-        others[0] = without(others[0], ranges_of("\n"))  # a unit of its own, since it may be the closer's padding
-        units = [sequence(literal(closer[:size]) if size else EMPTY, one_of(rest)) for size, rest in enumerate(others)]
-        line_break = [(literal("\n"), 1)] if holds(ranges, "\n") and closer[0] != "\n" else []
-        return [(unit, size + 1) for size, unit in enumerate(units) if unit != NEVER] + line_break
+            return ((one_of(ranges), 1),) if ranges else ()
+        usual, *others = (without(ranges, ranges_of(closer[0] + due)) for due in closer)
+        units = [(one_of(without(usual, ranges_of("\n"))), 1)]
+        if holds(usual, "\n"):  # a unit of its own, since it may be the closer's padding
+            units.append((literal("\n"), 1))
+        first = literal(closer[0])
+        rests = [sequence(literal(closer[1:size]), one_of(rest)) for size, rest in enumerate(others, 1)]
+        units += [(sequence(first, rest), size) for size, rest in enumerate(rests[:_CLOSER_COUNTED], 2)]
+        rare = either(*rests[_CLOSER_COUNTED:], sequence(self._rules.repeat(first, 1), choice(rests)))
+        units.append((sequence(first, self._rules.share(rare)), _CLOSER_COUNTED))
+        return tuple((unit, size) for unit, size in units if unit != NEVER)

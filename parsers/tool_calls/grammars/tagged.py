@@ -25,6 +25,7 @@ from .values import JsonValues, Values
 
 _CDATA_START, _CDATA_END = "<![CDATA[", "]]>"
 _COMMON = 2  # ordinary values hold delimiters that are no longer than this
+_WATCHED = 80  # characters of a closer that holds a key
 _FREE_STRING = Branch("string")
 
 
@@ -109,7 +110,7 @@ class TaggedValues(Values):
             return self._raw_until(*stops)
         if "{key}" in closer:
             is_telling = len(lead_of(closer)) > _COMMON or key == "{key}"
-            stops = [lead_of(closer) if is_telling else fill(closer, key=key)]
+            stops = [lead_of(closer) if is_telling else fill(closer, key=key)[:_WATCHED].rstrip(SPACING)]
         else:  # a closer that words follow is a part of the value
             stops = [closer + SPACING + follower[:1] if follower else closer for follower in (opener, call_end)]
         stops += [opener] if len(opener) > _COMMON else []

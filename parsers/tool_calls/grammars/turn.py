@@ -1,14 +1,11 @@
 """A whole turn: a free thought, and then calls, free text or an answer in a format."""
 
-from functools import cached_property
-
 from ...dialects import Dialect
 from ...prompt import PromptState
 from ..syntax import CallSyntax
 from .calls import Calls
-from .free_text import SPACING, Prose, hint_of, text_without
+from .free_text import SPACING, Prose, TextWithout, hint_of
 from .rules import (
-    ANY,
     BLANK,
     EMPTY,
     MARGIN,
@@ -19,11 +16,8 @@ from .rules import (
     choice,
     either,
     literal,
-    one_of,
     optional,
-    ranges_of,
     sequence,
-    without,
 )
 
 #: Characters of the openings of calls that have no marker. Each is a state of the free text.
@@ -36,6 +30,7 @@ _WORDS_GO_ON = '(" " [a-z] | [.,])'
 class Turn:
     def __init__(self, rules: Rules, dialect: Dialect, state: PromptState, syntax: CallSyntax | None) -> None:
         self._rules, self._dialect, self._state, self._syntax = rules, dialect, state, syntax
+        self._thought_text = TextWithout(rules, dialect.ends)
 
     def bound(self, calls: Expression, answer: Expression, *, is_json: bool) -> Expression:
         """After the thought come `calls` or `answer`, and nothing else."""
@@ -52,7 +47,7 @@ class Turn:
         after_thought = sequence(self._header, either(after_header, bare))
         if is_json and self._state is PromptState.OPEN and not dialect.channels:
             # A model that skips the thought could not end its turn otherwise. The first character tells the two apart.
-            thought = either(any_of(dialect.ends), sequence(self._first_of_a_thought, self._rest_of_thought))
+            thought = self._rest_of_thought(not_first=" \t\r\n{[")
             return sequence(BLANK, either(answer, sequence(thought, after_thought)))
         return self._after_thoughts(at_once, after_thought)
 
@@ -75,7 +70,7 @@ class Turn:
         prose = Prose(rules, openers + message_ends, onward, last)
         after_calls = self._ending
         if not is_whole_answer:
-            after_calls = prose.anywhere() if parallel else text_without(rules, openers)
+            after_calls = prose.anywhere() if parallel else TextWithout(rules, openers).rule()
         calling = sequence(markup, after_calls)
         unlike_calls = [marker for marker, is_before_word in markers.items() if not is_before_word]
         mention = either(_quoted(list(markers)), sequence(any_of(unlike_calls), _WORDS_GO_ON))
@@ -84,12 +79,13 @@ class Turn:
         rules.define(last, either(stop, sequence(markup, self._ending)))
 
         if dialect.channels:
-            message = sequence(self._answer_start, prose.anywhere())
-            rules.define(answer, either(calling, message, sequence(self._thought, self._header, answer)))
+            words = sequence(self._answer_start, prose.anywhere())
+            rules.define(answer, either(calling, words, sequence(self._thought, self._header, answer)))
             at_once = either(sequence(self._header, answer), prose.anywhere() if self._is_closed else NEVER)
         else:
             words = prose.from_first_word(_shortened(unmarked) if is_whole_answer else ())
-            rules.define(answer, either(calling, resumed, words))
+            # Most tokens begin with a space. If only BLANK took it, xgrammar would try them while the model waits.
+            rules.define(answer, either(calling, resumed, words, sequence('" "', words)))
             at_once = sequence(BLANK, optional(answer))
         answered = self._after_thoughts(at_once, sequence(self._header if dialect.headers else BLANK, answer))
         return either(answered, self._only_a_thought(openers, markup))
@@ -104,7 +100,7 @@ class Turn:
         more = EMPTY
         if self._dialect.headers:
             more = self._rules.repeat(sequence(self._header, self._thought))
-        thinking = sequence(self._into_thought, self._rest_of_thought, more, after_thought)
+        thinking = sequence(self._into_thought, self._rest_of_thought(), more, after_thought)
         return thinking if self._state is PromptState.OPEN else either(thinking, at_once)
 
     def _only_a_thought(self, openers: list[str], markup: Expression) -> Expression:
@@ -112,7 +108,7 @@ class Turn:
         if self._is_closed:
             return NEVER
         ends = self._dialect.ends
-        text = text_without(self._rules, map(hint_of, [*ends, *openers]))
+        text = TextWithout(self._rules, map(hint_of, [*ends, *openers])).rule()
         return sequence(self._into_thought, text, optional(markup), optional(BLANK, any_of(ends)), self._ending)
 
     @property
@@ -120,18 +116,13 @@ class Turn:
         return EMPTY if self._state is PromptState.OPEN else sequence(self._header, self._start(self._dialect.starts))
 
     @property
-    def _first_of_a_thought(self) -> Expression:
-        return one_of(without(ANY, ranges_of([*" \t\r\n{[", *(end[0] for end in self._dialect.ends)])))
-
-    @property
     def _thought(self) -> Expression:
-        return sequence(self._start(self._dialect.starts), self._rest_of_thought)
+        return sequence(self._start(self._dialect.starts), self._rest_of_thought())
 
-    @cached_property
-    def _rest_of_thought(self) -> Expression:
-        ends = self._dialect.ends
-        text = text_without(self._rules, ends)
-        return self._rules.share(sequence(text, self._rules.repeat(sequence(_quoted(list(ends)), text)), any_of(ends)))
+    def _rest_of_thought(self, not_first: str = "") -> Expression:
+        ends, text = self._dialect.ends, self._thought_text
+        after_mentions = self._rules.repeat(sequence(_quoted(list(ends)), text.rule()))
+        return self._rules.share(sequence(text.rule(not_first), after_mentions, any_of(ends)))
 
     @property
     def _answer_start(self) -> Expression:
@@ -157,7 +148,7 @@ class Turn:
     def _closers(self) -> Expression:
         """The turn's last markers are optional, since an engine takes a stop token for the end and not for text."""
         markers = [*self._dialect.answer_ends, *(self._syntax.turn_ends if self._syntax else ())]
-        return self._rules.repeat(sequence(BLANK, any_of(markers)), 0, 3)
+        return self._rules.repeat(sequence(BLANK, any_of(markers)), 0, 2)
 
     @property
     def _ending(self) -> Expression:

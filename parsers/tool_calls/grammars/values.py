@@ -29,7 +29,7 @@ from .rules import (
 from .schemas import ANYTHING, MAX_DEPTH, Branch, Schema, Schemas, schema_of
 from .strings import CONTROLS, Escaped, Raw, Strings, WithEntities
 
-_MAX_KEYS_TO_AVOID = 256  # characters. An object that declares more gets no other keys
+_MAX_KEYS_TO_AVOID = 1000  # characters
 _PYTHON_KEY: Ranges = ((36, 36), (45, 46), (48, 57), (65, 90), (95, 95), (97, 122), (0xC0, 0xD7FF))
 _COMMA = sequence('","', GAP)
 
@@ -64,9 +64,7 @@ class Values(ABC):
         return self._rules.share(choice(self.typed(branch, depth) for branch in self._branches(schema, depth)))
 
     def typed(self, branch: Branch, depth: int = 0) -> Expression:
-        if branch.values:
-            return self._rules.share(self._build(branch, depth))
-        key = branch.type, *map(id, branch.nodes)
+        key = branch.type, id(branch.values), *map(id, branch.nodes)
         if key in self._known:
             name = self._known[key] = self._known[key] or self._rules.reserve()
             return name
@@ -78,13 +76,14 @@ class Values(ABC):
         return name
 
     def object(self, branch: Branch, depth: int = 0) -> Expression:
-        if not self._schemas.afford(len(properties := branch.properties)):
+        if not self._schemas.afford(len(properties := branch.properties) + len(branch.required)):
             branch, properties = Branch("object"), {}
         declared = {key: self._rules.share(self._member(key, schema, depth + 1)) for key, schema in properties.items()}
         declared = {key: member for key, member in declared.items() if member != NEVER}
         other = NEVER
-        if (additional := branch.additional) is not None and sum(map(len, declared)) <= _MAX_KEYS_TO_AVOID:
-            other = self._rules.share(self._other_member(list(declared), additional, depth + 1))
+        if (additional := branch.additional) is not None:
+            avoided = list(declared) if sum(map(len, declared)) <= _MAX_KEYS_TO_AVOID else []
+            other = self._rules.share(self._other_member(avoided, additional, depth + 1))
         required = declared.keys() & branch.required
         return self._enclosed("{}", members(self._rules, declared, required, other, self.separator), not required)
 
@@ -116,6 +115,8 @@ class Values(ABC):
         return any_of([json.dumps(value), *([repr(value)] if self.has_python_words else [])])
 
     def _array(self, branch: Branch, depth: int) -> Expression:
+        if not self._schemas.afford(len(branch.first_items)):
+            branch = Branch("array")
         rules, (least, most) = self._rules, branch.counts("minItems", "maxItems")
         further = NEVER if branch.further_items is None else self._item(branch.further_items, depth + 1)
         first = [self._item(schema, depth + 1) for schema in branch.first_items] or [further]

@@ -15,7 +15,7 @@ from support.rigs import grammars, llama
 from thinkproxy.parsers import PromptState
 from thinkproxy.parsers.dialects import FAMILIES, THINK
 from thinkproxy.parsers.tool_calls import WELL_KNOWN_CALLS, CallSplitter, CallSyntax, write_calls
-from thinkproxy.parsers.tool_calls.grammars import ANY_OBJECT, Binding, grammar_for, only_text
+from thinkproxy.parsers.tool_calls.grammars import ANY_OBJECT, Binding, grammar_for, only_text, rules
 from thinkproxy.parsers.tool_calls.grammars.schemas import MAX_DEPTH, MAX_NODES
 from thinkproxy.parsers.tool_calls.known import HARMONY, HERMES
 from thinkproxy.templates import probes, sources
@@ -82,12 +82,16 @@ SCHEMAS = {
     "nullable": (STRING | {"nullable": True}, ["a", None], [1]),
     "numbers": ({"type": "number"}, [0, -1.5, 1e-07, 10**30], ["1"]),
     "bounds": ({"type": "number", "exclusiveMinimum": 0, "maximum": 1.5}, [0.001, 1, 1.0, 1.5], [0, 0.0, 1.51, -1, 2]),
+    "exponents": ({"type": "number", "minimum": 0}, [1e-05, 2.5e-07, 1e20], [-1e-05]),
+    "exponents within bounds": ({"type": "number", "minimum": 1e-06, "maximum": 1}, [1e-05, 1e-06], [1e-07, 1e20]),
     "one bound": (INTEGER | {"minimum": 7}, [7, 10, 99, 10**20], [6, -7, 7.5]),
     "bounds of draft 4": (INTEGER | {"maximum": -2, "exclusiveMaximum": True}, [-3, -100], [-2, 0]),
     "lengths": (STRING | {"minLength": 2, "maxLength": 3}, ["ab", 'é"\n'], ["a", "abcd"]),
     "a long length": (STRING | {"minLength": 1, "maxLength": 10**6}, ["a" * 50], [""]),
     "pattern": (STRING | {"pattern": r'^(?<a>[A-Z]{2}|é)-\d+[^a"]?$'}, ["AB-1", "é-22東"], ["ab-1", "AB-", 'AB-1"']),
     "pattern inside": (STRING | {"pattern": "^a|b"}, ["ax", "xbx"], ["xa"]),
+    "pattern of a path": (STRING | {"pattern": r"(^|/)(\w+\.)+py(/|$)"}, ["a.py", "-/a.b.py/"], ["-a.py", "a.pyc"]),
+    "an optional part": (STRING | {"pattern": r"^(\+\d*)?( ?\d)+$"}, ["+1 2", "12", "+ 1"], ["+", "1 "]),
     "pattern and length": (STRING | {"pattern": "^[a-z]+$", "maxLength": 2}, ["ab"], ["abc", "A"]),
     "date": (STRING | {"format": "date"}, ["2024-02-29", "2025-12-31"], ["2025-02-29", "2025-04-31", "today"]),
     "items": ({"items": INTEGER, "minItems": 1, "maxItems": 2}, [[1], [1, 2]], [[], [1, 2, 3], ["a"]]),
@@ -99,6 +103,11 @@ SCHEMAS = {
         holding(ab=INTEGER) | {"additionalProperties": STRING},
         [{"a": "", "ab": 1, "abc": ""}],
         [{"ab": ""}, {"x": 1}],
+    ),
+    "other keys beside many": (
+        holding(**{f"key_number_{n}": INTEGER for n in range(100)}) | {"additionalProperties": True},
+        [{"key_number_1": 1, "other": ""}],
+        [[]],
     ),
     "a key that is only required": (holding("x"), [{"x": [1]}], [{}]),
     "allOf": ({"allOf": [holding("a", a=INTEGER), holding(a={"minimum": 2})]}, [{"a": 2}], [{"a": 1}, {}]),
@@ -147,9 +156,10 @@ def test_what_no_grammar_expresses_is_left_open(check):
 def test_a_string_of_bounded_length_may_hold_markup(check, engine, syntax):
     tools = offered(post=holding(["text"], text=STRING | {"minLength": 20, "maxLength": 200}))
     page = '<p class="a">1 < 2</p>\n'
-    texts = ["a" * 200, page * 8, "a" * 19, "a" * 201, *([] if engine == "xgrammar" else [page * 9])]
+    code = "cout << 1; /// </param>\n<<<<<<< ours"
+    texts = ["a" * 200, page * 8, code, "a" * 19, "a" * 201, *([] if engine == "xgrammar" else [page * 9])]
     calls = [write_calls(syntax, [("post", {"text": text})]) for text in texts]
-    check(Binding(state=CLOSED, syntax=syntax, tools=encoded(tools)), calls[:2], calls[2:])
+    check(Binding(state=CLOSED, syntax=syntax, tools=encoded(tools)), calls[:3], calls[3:])
 
 
 def test_bounds_hold_for_every_number(check):
@@ -180,9 +190,35 @@ def test_past_the_limits_values_are_left_open(check):
     check(Binding(schema=encoded(INTEGER | {"enum": list(range(MAX_NODES + 1))})), ["-1"], ['"a"'])
 
 
-def test_a_schema_cannot_multiply_the_grammar():
-    definitions = {f"d{i}": {"allOf": [{"anyOf": [{"$ref": f"#/$defs/d{i + 1}"}] * 9}] * 9} for i in range(30)}
-    assert len(grammar_for(Binding(schema=encoded({"$ref": "#/$defs/d0", "$defs": definitions}))).text) < 10_000
+def test_a_definition_counts_once_however_often_it_is_used(check):
+    zones = {"enum": [f"zone {n}" for n in range(1000)]}
+    schema = holding(**{f"k{n}": {"$ref": "#/$defs/zone"} for n in range(MAX_NODES // 900)}) | {
+        "$defs": {"zone": zones}
+    }
+    last = list(schema["properties"])[-1]
+    check(Binding(schema=encoded(schema)), [json.dumps({last: "zone 7"})], [json.dumps({last: "none"})])
+
+
+def referring(definition):
+    """Each use differs from the others, so none can share a rule."""
+    uses = {f"k{n}": {"$ref": "#/$defs/d", "minLength": n, "required": [f"r{n}"]} for n in range(300)}
+    return holding(**uses) | {"$defs": {"d": definition}}
+
+
+PRODUCTS = {f"d{i}": {"allOf": [{"anyOf": [{"$ref": f"#/$defs/d{i + 1}"}] * 9}] * 9} for i in range(30)}
+MULTIPLYING = {
+    "products": {"$ref": "#/$defs/d0", "$defs": PRODUCTS},
+    "a long value": referring({"enum": ["x" * 10_000]}),
+    "a long key": referring(holding(**{"x" * 10_000: INTEGER})),
+    "counts": referring(STRING | {"maxLength": 1000}),
+    "counts in a pattern": STRING | {"pattern": "".join(f"[^{chr(0x100 + n)}]{{999}}" for n in range(200))},
+}
+
+
+@pytest.mark.parametrize("name", MULTIPLYING)
+def test_a_schema_cannot_multiply_the_grammar(monkeypatch, name):
+    monkeypatch.setattr(rules, "MAX_SIZE", 100_000)
+    assert len(grammar_for(Binding(engine="llama.cpp", schema=encoded(MULTIPLYING[name]))).text) < 300_000
 
 
 # The turn
@@ -294,7 +330,7 @@ def test_a_format_binds_only_the_answer(check, name):
 
 
 def test_json_may_stand_in_place_of_an_open_thought(check):
-    right = ["{}", "\n{}", "</think>{}", "\nHm {}.</think>{}"]
+    right = ["{}", "\n{}", "</think>{}", "\nHm {}.</think>{}", "<b>Hm.</think>{}"]
     check(Binding(state=OPEN, schema=ANY_OBJECT), right, ["{} or?</think>{}", "[1]</think>{}", "Hm."])
 
 
