@@ -1,5 +1,5 @@
 # Pick one server:  docker compose --profile vllm up   (or trtllm-serve, or llama-server)
-# Clients then use http://127.0.0.1:8400/v1. MODEL picks another model.
+# Clients then use http://127.0.0.1:8400/v1. MODEL picks another model. No server needs a parser flag.
 # To keep thoughts and responses across the proxy's restarts, add  --profile valkey  and set
 # THINKPROXY_STORE=redis://valkey:6379 and THINKPROXY_SECRET.
 
@@ -20,7 +20,7 @@ x-gpu: &gpu
 services:
   thinkproxy:
     build: .
-    image: thinkproxy:0.2.0
+    image: thinkproxy:0.3.0
     environment:
       THINKPROXY_UPSTREAM: http://upstream:8000
       THINKPROXY_STORE:
@@ -48,7 +48,9 @@ services:
     <<: [*server, *gpu]
     profiles: [trtllm-serve]
     image: nvcr.io/nvidia/tensorrt-llm/release:${TRTLLM_TAG:-1.2.1}
-    command: [trtllm-serve, "${MODEL:-Qwen/Qwen3-0.6B}", --host, 0.0.0.0, --port, "8000"]
+    command:
+      [trtllm-serve, "${MODEL:-Qwen/Qwen3-0.6B}", --extra_llm_api_options, /options.yaml, --host, 0.0.0.0, --port, "8000"]
+    configs: [{ source: trtllm-options, target: /options.yaml }]
 
   llama-server: # needs no GPU
     <<: *server
@@ -58,6 +60,10 @@ services:
     healthcheck: # the image's own asks port 8080
       test: [CMD, curl, -f, "http://localhost:8000/health"]
       start_period: 10m # to download the model
+
+configs:
+  trtllm-options: # without guided decoding, the server ignores grammars
+    content: "guided_decoding_backend: xgrammar"
 
 volumes:
   models:

@@ -58,7 +58,7 @@ class Caller(_Table):
 def _call_syntax(table: object) -> CallSyntax:
     known = [field.name for field in dataclasses.fields(CallSyntax)]
     if not isinstance(table, dict):
-        raise ValueError("give a table; docs/call-syntax.md has its keys")
+        raise ValueError("give a table; docs/reference/call-syntax.md has its keys")
     if unknown := sorted(table.keys() - known):
         raise ValueError(f"unknown key {unknown[0]}. The keys here are: {', '.join(known)}")
     paired = {key: list(value.items()) if isinstance(value, dict) else value for key, value in table.items()}

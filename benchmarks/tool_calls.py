@@ -30,7 +30,7 @@ from thinkproxy.parsers import PromptState, read_prompt
 
 Json = dict[str, Any]
 
-#: The templates of docs/families.md, each with the fixtures' models that are of its family and write calls alike.
+#: The templates of docs/reference/families.md, each with the fixtures' models that write calls as it does.
 TEMPLATES = {
     "deepseek-ai-DeepSeek-R1-0528": ["DeepSeek-V3-0324"],
     "deepseek-ai-DeepSeek-V3.1": ["DeepSeek-V3.1"],

@@ -4,7 +4,7 @@ kind: Deployment
 metadata:
   name: reasoning-model
 spec:
-  replicas: 1 # for more, give all the same THINKPROXY_SECRET and THINKPROXY_STORE (docs/upstreams.md)
+  replicas: 1 # for more, give all the same THINKPROXY_SECRET and THINKPROXY_STORE (docs/guides/team.md)
   strategy:
     rollingUpdate: { maxSurge: 0, maxUnavailable: 1 } # the new pod needs the old one's GPU and volume
   selector:
@@ -35,7 +35,7 @@ spec:
               exec:
                 command: [sh, -c, "for i in $$(seq 130); do curl -sf -o /dev/null 127.0.0.1:8400/thinkproxy/live || break; sleep 1; done"]
         - name: thinkproxy
-          image: thinkproxy:0.2.0
+          image: thinkproxy:0.3.0
           env:
             - { name: THINKPROXY_UPSTREAM, value: "http://127.0.0.1:8000" }
             - { name: THINKPROXY_GRACE, value: "120" }

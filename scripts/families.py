@@ -1,4 +1,4 @@
-"""Print the table in docs/families.md from a folder of templates: `python scripts/families.py FOLDER`."""
+"""Print the table in docs/reference/families.md from a folder of templates: `python scripts/families.py FOLDER`."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""What a capture holds of the proxy's decisions. docs/captures.md describes the whole file.
+"""What a capture holds of the proxy's decisions. docs/reference/captures.md describes the whole file.
 
 These names are promised, whatever becomes of the values that they are read from. A new field needs a default, and any
 other change a new `VERSION` with a step in migration.py.

@@ -1,4 +1,4 @@
-"""What outlives a request: thoughts that must come back, and stored responses. docs/memory.md has the rules."""
+"""What outlives a request: thoughts that must come back, and stored responses. See docs/reference/memory.md."""
 
 import os
 import secrets

@@ -139,7 +139,7 @@ def test_the_config_files_syntax_replaces_the_templates(start, upstream, write):
 
 
 def test_the_manuals_syntax_is_read(start, upstream, write):
-    example = (ROOT / "docs/call-syntax.md").read_text().partition("```toml")[2].partition("```")[0]
+    example = (ROOT / "docs/reference/call-syntax.md").read_text().partition("```toml")[2].partition("```")[0]
     upstream.script = '<use><server>sky-2</server><tool>weather</tool><arguments>{"city": "Oslo"}</arguments></use>'
     client = start(config=write("c.toml", example.replace("in-house", "m")))
     assert client.ask(tools=TOOLS, **OFF).calls == [OSLO]

@@ -1,4 +1,4 @@
-"""Two proxies behind a real sglang-router, with one secret and one Valkey, as docs/upstreams.md sets them up."""
+"""Two proxies behind a real sglang-router, with one secret and one Valkey, as docs/guides/team.md sets them up."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
