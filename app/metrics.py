@@ -1,7 +1,7 @@
 """Prometheus metrics. No label takes its value from a request, and one that is empty is absent to Prometheus."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,6 +15,7 @@ _KEPT_SERIES = 4096  # of one metric, at hand without the look-up that `labels` 
 class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
+        self._begun: set[str] = set()
 
         def counter(name: str, text: str, *labels: str) -> Callable[..., Counter]:
             """Called with the labels' values, it gives their counter."""
@@ -39,6 +40,15 @@ class Metrics:
         self.open_streams = Gauge(
             "thinkproxy_open_streams", "Generations in flight.", registry=registry, multiprocess_mode="livesum"
         )
+
+    def begin_at_zero(self, model: str, endings: Iterable[str], outcomes: Iterable[str]) -> None:
+        """Prometheus sees no rise in a series that is born at 1, so it would miss the first of a rare event."""
+        if model not in self._begun:
+            self._begun.add(model)
+            for ending in endings:
+                self.endings(model, ending)
+            for outcome in outcomes:
+                self.tool_calls(model, outcome)
 
     def export(self) -> bytes:
         if not (folder := os.environ.get(SHARED_FOLDER)):

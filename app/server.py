@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
 
 from fastapi import FastAPI
@@ -51,7 +50,6 @@ class Proxy:
         if is_service and not error:
             return await self._service(scope, client.receive, client.send)
         request_id.set(client.id)
-        began = time.monotonic()
         try:
             error = error or await self._follow(route, client)
         except Exception as problem:
@@ -59,7 +57,7 @@ class Proxy:
         if error and not client.status:
             headers = reply_headers(error.headers, same_body=False)
             await client.respond(error.status, route.form.error_body(error), headers)
-        return self._records.add(client, route.api, error, time.monotonic() - began)
+        return self._records.add(client, route.api, error)
 
     async def _follow(self, route: Route, client: ClientRequest) -> ApiError | None:
         guard(client, self.runtime)

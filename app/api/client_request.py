@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -67,6 +68,7 @@ class ClientRequest:
         self.verbatim: Verbatim | None = None
 
         # For the log line and the capture.
+        self.arrived = time.monotonic()
         self.caller = ""
         self.turn: Turn | None = None
         self.form: Format | None = None

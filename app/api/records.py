@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from datetime import UTC, datetime
+from time import monotonic
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -37,9 +38,9 @@ class Records:
         if self._tracer:
             self._spans[client], client.headers = self._tracer.begin(client.headers)
 
-    def add(self, client: ClientRequest, api: str, error: ApiError | None, seconds: float) -> None:
+    def add(self, client: ClientRequest, api: str, error: ApiError | None) -> None:
         metrics, status = self._runtime.metrics, CLIENT_LEFT if client.left else client.status
-        turn, caller = client.turn, client.caller
+        turn, caller, seconds = client.turn, client.caller, monotonic() - client.arrived
         model = turn.model_name if turn else ""
         metrics.requests(api, model, caller, str(status)).inc()
         if client.left:
@@ -52,7 +53,7 @@ class Records:
         if turn:
             name, alias = turn.intent.request.get("model"), turn.intent.alias
             fields |= {"model": name[:_MAX_NAME] if isinstance(name, str) else None, "alias": alias}
-            fields |= account(metrics, turn, caller=caller, seconds=seconds, client_left=client.left)
+            fields |= account(metrics, turn, caller=caller, arrived=client.arrived, client_left=client.left)
             fields["ignored"] = client.ignored
             if turn.upstream and self._runtime.upstreams.several:
                 fields["upstream"] = turn.upstream.address
@@ -63,7 +64,8 @@ class Records:
         path = client.path[:_MAX_NAME].replace(" ", "%20")  # after a space, it could pass for a field
         log_request(level, f"{client.method} {path}", known)
         if self._tracer and (span := self._spans.pop(client, None)):
-            span.end(turn, known | {"api": api, "request_id": client.id})
+            reply_id = client.form and client.form.reply_id
+            span.end(turn, known | {"api": api, "request_id": client.id, "reply_id": reply_id})
         if self._keeper and client.kept_body:
             self._keeper.offer(self._generation(client, api, error, fields), owner_of(client.headers, self._runtime))
 

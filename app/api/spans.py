@@ -25,12 +25,13 @@ from ..logs import printable
 _W3C = TraceContextTextMapPropagator()
 _TRACE_HEADERS = (b"traceparent", b"tracestate")
 _SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed")
-#: The attribute for each field of the log line.
+#: The attribute for each field of the log line, and for the ids.
 _ATTRIBUTES = {
     "prompt_tokens": "gen_ai.usage.input_tokens",
     "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
     "completion_tokens": "gen_ai.usage.output_tokens",
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+    "reply_id": "gen_ai.response.id",
     "error": "error.type",
     "status": "http.response.status_code",
     **{name: f"thinkproxy.{name}" for name in ("api", "request_id", "caller", "ending", "repairs", "source")},

@@ -1,11 +1,12 @@
 """Count what a turn did, and sum it up for the log. This runs once the client has its reply."""
 
+import time
 from collections import Counter
 
 from ..jsonio import Json
 from ..metrics import Metrics
 from ..models.model import Model
-from .call_outcomes import outcomes_of
+from .call_outcomes import Outcome, outcomes_of
 from .choice import Choice
 from .pipeline import Pipeline
 from .spending import tokens_spent
@@ -14,9 +15,10 @@ from .turn import Turn
 
 _CURE = "If this is common, the server renders another prompt: see `thinkproxy doctor` and --template-kwargs"
 _USUAL_FINISHES = ("stop", "tool_calls", "length", "content_filter")
+_ENDINGS = (*_USUAL_FINISHES, "length_in_thought", "other", "client_left", "broken")
 
 
-def account(metrics: Metrics, turn: Turn, *, caller: str, seconds: float, client_left: bool) -> Json:
+def account(metrics: Metrics, turn: Turn, *, caller: str, arrived: float, client_left: bool) -> Json:
     """Returns the fields for the request's log line."""
     if (pipeline := turn.pipeline) is None:
         return {}
@@ -31,17 +33,18 @@ def account(metrics: Metrics, turn: Turn, *, caller: str, seconds: float, client
     for kind, count in tokens_spent(pipeline).items():
         metrics.tokens(name, caller, kind).inc(count)
         summary[f"{kind}_tokens"] = count
-    if not choices:
+    if not (choices or client_left):
         return summary
-    metrics.duration(name).observe(seconds)
+    metrics.begin_at_zero(name, _ENDINGS, Outcome)
+    metrics.duration(name).observe(time.monotonic() - arrived)
     if turn.plan.streams:  # a whole reply's first token comes with its last
-        summary |= _waits(metrics, turn, choices)
-    endings = [_ending_of(choice, client_left) for choice in choices]
+        summary |= _waits(metrics, name, choices, arrived)
+    endings = [_ending_of(choice, client_left) for choice in choices] or ["client_left"]  # before the first word
     for ending in endings:
         metrics.endings(name, ending).inc()
     summary["finish"] = ",".join({str(choice.finish)[:32]: None for choice in choices if choice.finish}) or None
     summary["ending"] = ",".join(dict.fromkeys(endings))
-    if outcomes := [outcome.value for choice in choices for outcome in outcomes_of(choice, turn.plan)]:
+    if outcomes := [outcome.value for outcome in outcomes_of(choices, turn.plan)]:
         summary["calls"] = dict(Counter(outcomes))
         for outcome in outcomes:
             metrics.tool_calls(name, outcome).inc()
@@ -52,15 +55,15 @@ def account(metrics: Metrics, turn: Turn, *, caller: str, seconds: float, client
     return summary
 
 
-def _waits(metrics: Metrics, turn: Turn, choices: list[Choice]) -> Json:
+def _waits(metrics: Metrics, model: str, choices: list[Choice], arrived: float) -> Json:
     fields = {}
     for field, histogram, times in (
         ("first_thought_ms", metrics.first_thought, [choice.record.thought_at for choice in choices]),
         ("first_answer_ms", metrics.first_answer, [choice.record.answer_at for choice in choices]),
     ):
         if any(times):
-            wait = min(filter(None, times)) - turn.arrived
-            histogram(turn.model.name).observe(wait)
+            wait = min(filter(None, times)) - arrived
+            histogram(model).observe(wait)
             fields[field] = round(wait * 1000)
     return fields
 

@@ -4,6 +4,7 @@ A schema is the client's input, and the validator cannot be interrupted. So it g
 whose cost is known. What does not fit in that copy goes unchecked, and can never make a call invalid.
 """
 
+import math
 import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
 _MAX_SCHEMA_BYTES = 1 << 16
 # A schema's weight is the bytes of its copy, with a surcharge for what is slow.
 _MAX_WEIGHT, _SUBSCHEMA_WEIGHT, _SLOW_WEIGHT = 1 << 16, 32, 1 << 12
-_MAX_WORK = 1 << 21  # its weight times the values in the arguments
+_MAX_WORK = 1 << 22  # its weight times the values in the arguments, summed over a reply's calls
+_COMPILATION_SIZE, _FRACTION_SIZE = 32, 32  # in values
 _MAX_DEPTH, _MAX_RECURSION = 32, 3
-_MAX_PATTERN, _MAX_COMPILED_PATTERN, _MAX_MATCHED = 256, 1 << 14, 1 << 10
+_MAX_PATTERN, _MAX_COMPILED_PATTERN = 256, 1 << 14
+_MAX_SHORT_CALL = 1 << 10  # only so much is matched with patterns, or searched for equal items, which can be quadratic
 _SLOW_TO_COMPILE = re.compile(r"\\[pP]|\(\?(?!:)")
 
 _PLAIN = {
@@ -27,6 +30,7 @@ _PLAIN = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
 }
+_SLOW = {"multipleOf", "uniqueItems"}
 _ONE_SUBSCHEMA = {"items", "additionalProperties", "propertyNames", "not", "if", "then", "else"}
 _LISTED_SUBSCHEMAS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 _NAMED_SUBSCHEMAS = {"properties", "patternProperties", "dependentSchemas"}
@@ -38,7 +42,7 @@ _UNSUPPORTED = {"unevaluatedItems", "unevaluatedProperties", "contains", "depend
 
 
 class _Compiled(NamedTuple):
-    validator: "Draft202012Validator"
+    validator: "Draft202012Validator | None"
     weight: int
 
 
@@ -46,26 +50,58 @@ class _Gap(Exception):
     """A keyword cannot be checked."""
 
 
-def breaks_schema(arguments: Json, text: str, schema: object) -> bool:
-    """`text` is `arguments` as JSON."""
-    try:
-        source = dumps(schema)
-        compiled = len(source) <= _MAX_SCHEMA_BYTES and _compile(source, with_patterns=len(text) <= _MAX_MATCHED)
-        most_values = 1 + text.count(",") + len(text) // 256  # a long string counts as several
-        if not compiled or compiled.weight * most_values > _MAX_WORK:
+class ArgumentCheck:
+    """The calls of one reply share one allowance of work, however many they are."""
+
+    def __init__(self) -> None:
+        self._work_left = _MAX_WORK
+        self._compiled: dict[tuple[int, bool], _Compiled] = {}
+
+    def breaks(self, arguments: Json, text: str, schema: object) -> bool:
+        """`text` is `arguments` as JSON. `schema` must outlive this object, which knows it by its identity."""
+        if self._work_left <= 0:
             return False
-        return not compiled.validator.is_valid(arguments)
-    except ValueError:  # as for a lone surrogate
-        return False
+        try:
+            validator, weight = self._compile_once(schema, is_short=len(text) <= _MAX_SHORT_CALL)
+            if validator is None:
+                return False
+            size = _size_of(arguments, self._work_left // weight) + len(text) // 256  # a long string counts as several
+            self._work_left -= weight * size
+            return self._work_left >= 0 and not validator.is_valid(arguments)
+        except ValueError:  # as for a lone surrogate
+            return False
+
+    def _compile_once(self, schema: object, *, is_short: bool) -> _Compiled:
+        if (key := (id(schema), is_short)) not in self._compiled:
+            source = dumps(schema)
+            compiled = _compile(source, is_short=is_short) if len(source) <= _MAX_SCHEMA_BYTES else _Compiled(None, 0)
+            self._compiled[key] = compiled
+            self._work_left -= compiled.weight * _COMPILATION_SIZE
+        return self._compiled[key]
+
+
+def _size_of(value: object, limit: int) -> int:
+    """The values in it, counted until they pass `limit`. Numbers are compared exactly, so most count as many."""
+    size, values = 0, [value]
+    for member in values:
+        if (size := size + 1) > limit:
+            break
+        if isinstance(member, dict | list):
+            values += member.values() if isinstance(member, dict) else member
+        elif isinstance(member, float):
+            size += _FRACTION_SIZE + 8 * abs(math.frexp(member)[1])
+        elif isinstance(member, int) and member.bit_length() > 63:
+            size += 8 * member.bit_length()
+    return size
 
 
 @lru_cache(maxsize=128)
-def _compile(source: bytes, *, with_patterns: bool) -> _Compiled | None:
-    copier = _Copier(root := loads(source), with_patterns)
+def _compile(source: bytes, *, is_short: bool) -> _Compiled:
+    copier = _Copier(root := loads(source), is_short)
     try:
         return _Compiled(_validator(copier.copy(root, ())), copier.weight)
     except ValueError:  # it is no JSON Schema
-        return None
+        return _Compiled(None, copier.weight)
 
 
 def _validator(schema: Json | bool) -> "Draft202012Validator":
@@ -78,8 +114,8 @@ def _validator(schema: Json | bool) -> "Draft202012Validator":
 class _Copier:
     """Copies the keywords that it knows, and puts each reference's target in its place."""
 
-    def __init__(self, root: object, with_patterns: bool) -> None:
-        self._root, self._with_patterns = root, with_patterns
+    def __init__(self, root: object, is_short: bool) -> None:
+        self._root, self._is_short = root, is_short
         self.weight = self._gaps = 0
 
     def copy(self, schema: object, ancestors: tuple[int, ...]) -> Json | bool:
@@ -100,7 +136,7 @@ class _Copier:
 
     def _add(self, copied: Json, keyword: str, value: Any, ancestors: tuple[int, ...]) -> None:
         gaps_before = self._gaps
-        if keyword in _UNSUPPORTED:
+        if keyword in _UNSUPPORTED or (keyword == "uniqueItems" and not self._is_short):
             raise _Gap
         if self.weight > _MAX_WEIGHT or len(ancestors) > _MAX_DEPTH:
             raise _Gap
@@ -115,7 +151,7 @@ class _Copier:
     def _copy_value(self, keyword: str, value: Any, ancestors: tuple[int, ...]) -> Any:
         """None for a keyword that demands nothing, such as a description."""
         if keyword in _PLAIN:
-            self.weight += len(dumps(value)) + (_SLOW_WEIGHT if keyword == "multipleOf" else 0)
+            self.weight += len(dumps(value)) + _size_of(value, _MAX_WORK) + (_SLOW_WEIGHT if keyword in _SLOW else 0)
             return value
         if keyword == "pattern":
             return self._pattern(value)
@@ -144,7 +180,7 @@ class _Copier:
         return target
 
     def _pattern(self, pattern: object) -> str:
-        if not (self._with_patterns and isinstance(pattern, str)):
+        if not (self._is_short and isinstance(pattern, str)):
             raise _Gap
         if len(pattern) > _MAX_PATTERN or _SLOW_TO_COMPILE.search(pattern):
             raise _Gap

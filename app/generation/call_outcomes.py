@@ -6,7 +6,7 @@ from ...parsers.tool_calls import CallSplitter
 from ...parsers.tool_calls.schema import Tools
 from ..jsonio import Json, loads
 from ..planning.plan import Plan
-from .argument_check import breaks_schema
+from .argument_check import ArgumentCheck
 from .choice import Choice
 from .sources.text import ENDED_BY_MODEL
 from .stages.record import MadeCall
@@ -22,7 +22,12 @@ class Outcome(StrEnum):
     UNREADABLE = "unreadable"
 
 
-def outcomes_of(choice: Choice, plan: Plan) -> list[Outcome]:
+def outcomes_of(choices: list[Choice], plan: Plan) -> list[Outcome]:
+    tools, check = Tools(plan.calls.tools if plan.calls else plan.body.get("tools")), ArgumentCheck()
+    return [outcome for choice in choices for outcome in _of_choice(choice, tools, check)]
+
+
+def _of_choice(choice: Choice, tools: Tools, check: ArgumentCheck) -> list[Outcome]:
     """The delivered calls in order, and then those that were lost. A call that was cut off has no outcome."""
     calls, splitter = list(choice.record.calls.values()), choice.decoder.splitter
     lost = splitter.unreadable_calls if isinstance(splitter, CallSplitter) else 0
@@ -32,15 +37,14 @@ def outcomes_of(choice: Choice, plan: Plan) -> list[Outcome]:
         lost -= sum(not _is_whole(call) for call in calls)
     if calls and choice.finish not in ENDED_BY_MODEL and not _is_whole(calls[-1]):
         calls.pop()
-    tools = Tools(plan.calls.tools if plan.calls else plan.body.get("tools"))
-    return [outcome_of(call, tools) for call in calls if call.name] + [Outcome.UNREADABLE] * lost
+    return [_of_call(call, tools, check) for call in calls if call.name] + [Outcome.UNREADABLE] * lost
 
 
-def outcome_of(call: MadeCall, tools: Tools) -> Outcome:
+def _of_call(call: MadeCall, tools: Tools, check: ArgumentCheck) -> Outcome:
     if not (isinstance(call.name, str) and call.name in tools.parameters):
         return Outcome.UNKNOWN_TOOL
     text = "".join(call.arguments).strip() or "{}"  # some servers give nothing for a call without arguments
-    if (arguments := _object_in(text)) is None or breaks_schema(arguments, text, tools.parameters[call.name]):
+    if (arguments := _object_in(text)) is None or check.breaks(arguments, text, tools.parameters[call.name]):
         return Outcome.INVALID_ARGUMENTS
     return Outcome.REPAIRED if call.repairs else Outcome.VALID
 

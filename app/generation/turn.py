@@ -1,7 +1,6 @@
 """One client request, from start to end: plan, send, drive the pipeline, and continue where it paused."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -72,7 +71,6 @@ class Turn:
         #: The servers that list the model and have not been found down. The first is the one in use.
         self._servers: list[Upstream] = []
         self._query = b"?" + query if query else b""
-        self.arrived = time.monotonic()
         self.pipeline: Pipeline | None = None
         self._reply: Reply | None = None
         self._ruled_out = Means.NONE

@@ -49,6 +49,7 @@ def test_a_generation_is_a_span_between_the_clients_and_the_servers(traced, upst
         "gen_ai.provider.name": "trtllm-serve",
         "gen_ai.request.model": "m",
         "gen_ai.request.temperature": 0.5,
+        "gen_ai.response.id": f"chatcmpl-{upstream.received.index(upstream.chats[-1]) + 1}",
         "gen_ai.usage.input_tokens": 9,
         "thinkproxy.tool_calls.valid": 1,
         "thinkproxy.request_id": onward["x-request-id"],

@@ -3,13 +3,16 @@
 import json
 import logging
 import threading
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
-from support import CALL, CHAT, TOOLS, both_ways, eventually, http, joined
+from support import CALL, CHAT, CITY, TEMPLATE, TOOLS, both_ways, eventually, http, joined, proxy_process
 from support.rigs.standin import Script
 
 OUTCOMES = ("valid", "repaired", "invalid_arguments", "unknown_tool", "unreadable")
+HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 LONG_CALL = CALL.replace("Oslo", "far " * 1000)
 
 
@@ -119,11 +122,46 @@ def test_running_counts_and_timings_are_used(start, upstream):
 
 def test_an_abandoned_stream_is_counted_as_far_as_it_got(client, upstream):
     upstream.script = Script("a b c d e f g h", gate=threading.Event())
-    body = {"model": "m", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
-    with http.stream("POST", client.url + CHAT, json=body) as reply:
+    with http.stream("POST", client.url + CHAT, json=HELLO | {"stream": True}) as reply:
         assert any('" g"' in line for line in reply.iter_lines())
     eventually(lambda: client.metric('endings_total{model="m",reason="client_left"}'))
     assert tokens(client) == [0, 7, 7]
+
+
+@both_ways
+def test_a_client_that_gives_up_before_the_first_word_is_counted(client, upstream, stream):
+    upstream.script = Script(wait=600)
+    with closing(HTTPConnection(client.url.removeprefix("http://"))) as connection:
+        connection.request("POST", CHAT, json.dumps(HELLO | {"stream": stream}))
+        eventually(lambda: upstream.chats)
+    eventually(lambda: client.metric('requests_total{model="m",status="499"}'))
+    counted = 'endings_total{model="m",reason="client_left"}', 'duration_seconds_count{model="m"}'
+    assert list(map(client.metric, counted)) == [1, 1]
+
+
+def test_a_rare_event_has_a_series_before_it_happens(client):
+    client.ask()
+    text = http.get(f"{client.url}/thinkproxy/metrics").text
+    assert 'thinkproxy_tool_calls_total{model="m",outcome="unreadable"} 0.0' in text
+    assert 'thinkproxy_endings_total{model="m",reason="length_in_thought"} 0.0' in text
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_every_api_is_counted_alike(upstream, workers):
+    upstream.script = "Hm.</think>" + CALL + CALL.replace("city", "town")
+    [function] = [tool["function"] for tool in TOOLS]
+    bodies = {
+        CHAT: {"tools": TOOLS},
+        "/v1/responses": {"input": "Hello", "tools": [function | {"type": "function"}]},
+        "/v1/messages": HELLO | {"max_tokens": 99, "tools": [{"name": "weather", "input_schema": CITY}]},
+    }
+    with proxy_process(upstream.url, "--template", TEMPLATE, "--workers", str(workers)) as client:
+        for route, body in bodies.items():
+            assert [client.post(route, stream=stream, **body).status_code for stream in (False, True)] == [200] * 2
+        eventually(lambda: client.process.log().count("calls=valid:1,invalid_arguments:1") == 6)
+        assert (outcomes(client), tokens(client)[0]) == ({"valid": 6, "invalid_arguments": 6}, 6 * 9)
+        counted = 'endings_total{reason="tool_calls"}', "duration_seconds_count", "first_answer_seconds_count"
+        assert list(map(client.metric, counted)) == [6, 6, 3]
 
 
 def test_only_streams_have_waits(client):
