@@ -42,7 +42,7 @@ class CallReader:
         self.calls: list[Call] = []
         #: What a limit cuts off here is dropped: it is only a call's opening, or it follows a whole call.
         self.is_remnant = False
-        #: A marker has come, and then the beginning of a call.
+        #: A marker has come, and then the beginning of a call or a line break.
         self.is_marked = False
         self._tools, self._accept, self._is_bound = tools, accept, is_bound
         self.steps = self._markup(starts)
@@ -65,6 +65,8 @@ class CallReader:
                 if head and ("name" not in head.groupdict() or self._tools.meant_by(head["name"])):
                     yield from cursor.forgive(pattern, "misspelt delimiter")
                     return (yield from self._calls(delimiters, start, head))
+        lone_markers = tuple(f"{start.opener}\n" for _, start in starts if start.loose)  # a mention goes on in its line
+        self.is_marked = cursor.text.startswith(lone_markers, cursor.position)
         raise NoCall
 
     def _message_to_builtin(self, delimiters: Delimiters, start: Start) -> Step[bool]:

@@ -39,10 +39,12 @@ def reply_with_call(name, arguments, finish):
         (CALL.replace("weather", "Weather").replace("city", "town"), {"invalid_arguments": 1}, 1),
         (CALL.replace("weather", "news"), {"unknown_tool": 1}, 1),
         ("<tool_call>\nthe weather, please\n</tool_call>", {"unreadable": 1}, 0),
+        ("<tool_call>\n???\n</tool_call>", {"unreadable": 1}, 0),
+        ("The <tool_call> tag begins a call.", {}, 0),
         (LONG_CALL, {"valid": 1}, 1),
         (f"`{CALL}` is how it looks.".replace("\n", ""), {}, 0),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_calls_that_the_proxy_reads(client, upstream, answer, counted, delivered):
     choice = {"message": {"content": "Hm.</think>" + answer}, "finish_reason": "stop"}
