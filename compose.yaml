@@ -62,7 +62,7 @@ services:
       start_period: 10m # to download the model
 
 configs:
-  trtllm-options: # without guided decoding, the server ignores grammars
+  trtllm-options: # without guided decoding, the server ignores grammars. `content` needs Compose 2.23.1.
     content: "guided_decoding_backend: xgrammar"
 
 volumes:
