@@ -36,6 +36,7 @@ MAX_CLOSERS = 6  # in a row
 _BODY_BEGINS = {"json": "{", "name-json": "{", "pythonic": "("}
 _COMMON_OPENER = 2  # prose is full of openers that are no longer than this
 _LAST_TAG = re.compile(r"<[^<>]+>\s*\Z")
+_CALL_TAG = re.compile(r"<[^<>]*call[^<>]*>")
 _BETWEEN_TAGS = re.compile(r"(?<=[>`\]})])\s*(?=<)")
 _STRAY_WORDS = run(r"[\w ]{1,32}")
 _STRAY_PUNCTUATION = repeated(SPACE + either([run(r"[}\]),;]"), literal("```")]), 4)
@@ -133,11 +134,13 @@ class Delimiters:
     def _start(self, text: str, is_whole: bool, *, is_own: bool = True) -> Start:
         """Without `is_own`, its opener may also begin other things, as a channel's marker does."""
         opener = lead(text) if text.strip() else _BODY_BEGINS[self.syntax.shape]
+        if is_own and (tag := _CALL_TAG.match(opener)):  # a word after it may be missing
+            opener = tag[0]
         start = Start(opener, Pattern(self._head(text, is_whole)), Pattern(form(text, captures=True)))
         if is_whole or start.is_bare or not start.is_distinct:
             return start
-        heads = [self._any_head(opener)] if is_own else []
-        return start._replace(loose=tuple(map(Pattern, [*heads, self._loose_head(text, captures=True)])))
+        heads = self._any_head(opener, "" if is_own else text), self._loose_head(text, captures=True)
+        return start._replace(loose=tuple(map(Pattern, heads)))
 
     def _head(self, text: str, is_whole: bool = False, *, captures: bool = True) -> Atoms:
         """A call up to its body. A match has the group `whole` if no body follows."""
@@ -151,17 +154,22 @@ class Delimiters:
             return atoms + ahead(SPACE + either([*map(literal, followers), END]))
         return atoms
 
-    def _any_head(self, opener: str) -> Atoms:
-        """The opener, the name and the body's flawless beginning, with any markup between."""
+    def _any_head(self, opener: str, exact: str) -> Atoms:
+        """The opener, the name and the body's flawless beginning, with any markup between.
+
+        A form given as `exact` must be there up to the name.
+        """
         syntax = self.syntax
         forms = " ".join((syntax.section_start, syntax.call_start, *syntax.other_starts, syntax.argument_end))
         words = (*_HEAD_WORDS, *re.findall("[A-Za-z]+", PLACEHOLDER.sub(" ", forms)))
         if syntax.shape == "json":
-            return literal(opener) + any_markup(words) + ahead(literal("{"))
+            unopened = SPACE + ahead(form(f'"{syntax.name_key}":')) if syntax.name_key else NEVER
+            return literal(opener) + either([unopened, any_markup(words) + ahead(literal("{"))])
         if syntax.shape == "name-json" and not lead(syntax.call_start).startswith(opener):
             opener += lead(syntax.call_start)  # a section alone does not show where its calls begin
-        named = literal(opener) + any_markup(words) + _ANY_NAME + any_markup(words, but=":")  # that would end a key
-        return named + ahead(self._argument() or run("[{(]"))
+        before, name, _ = exact.partition("{name}")
+        named = form(before + name, captures=True) if exact else literal(opener) + any_markup(words) + _ANY_NAME
+        return named + any_markup(words, but=":") + ahead(self._argument() or run("[{(]"))  # a colon would end a key
 
     def _argument(self) -> Atoms:
         return form(self.syntax.argument_start, types=dict(self.syntax.type_names).values())

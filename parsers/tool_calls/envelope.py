@@ -4,7 +4,7 @@ from .call import ARGUMENTS_KEYS, Call
 from .cursor import Cursor, NoCall, Step
 from .delimiters import Delimiters
 from .literals import LiteralReader, as_json, ignore
-from .patterns import SPACE, Pattern, either, literal, run
+from .patterns import SPACE, Pattern, either, form, literal, run
 from .schema import ANYTHING, Schema
 from .strings import resembles
 from .syntax import CallSyntax
@@ -13,6 +13,8 @@ _NAME_KEYS = ("name", "function", "tool", "tool_name", "function_name")
 _HARMLESS_KEYS = ("id", "type")
 _NO_ARGUMENTS = Pattern(either([literal("null"), literal("None"), literal('""'), literal("[]")]))
 _GAP = Pattern(SPACE + run(",{0,2}") + SPACE)
+_START = Pattern(literal("{"))
+_KEY = Pattern(form('"{key}":', captures=True))
 _END = Pattern(SPACE + literal("}"))
 
 
@@ -21,7 +23,7 @@ def read_envelope(cursor: Cursor, delimiters: Delimiters, call: Call, *, is_bare
     own_keys = Schema([{"properties": dict.fromkeys((syntax.name_key, syntax.arguments_key))}], None)
     roles: set[str] = set()
     unknown_keys: list[str] = []
-    cursor.skip()
+    yield from cursor.take(_START)
     if not is_bare:
         yield from reader.stray_brace()
     while True:
@@ -33,6 +35,12 @@ def read_envelope(cursor: Cursor, delimiters: Delimiters, call: Call, *, is_bare
                 raise NoCall
             cursor.repairs.add("missing closer")
             break
+        if roles == {"name"} and not is_bare and (yield from _has_no_wrapper(cursor, syntax, call)):
+            yield from reader.members(call.schema, call.write)
+            if reader.has_foreign_key:
+                raise NoCall
+            cursor.repairs.add("wrapped arguments")
+            return
         key = yield from reader.key(ANYTHING if is_bare else own_keys)
         role, following = _role(syntax, key, is_bare=is_bare), (yield from reader.blank())
         if key == "function" and role == "name" and following == "{":  # the API's own form, whose last brace is stray
@@ -59,6 +67,14 @@ def read_envelope(cursor: Cursor, delimiters: Delimiters, call: Call, *, is_bare
         if is_bare or unknown_keys:  # the arguments may be among the unknown keys
             raise NoCall
         call.write("{}")
+
+
+def _has_no_wrapper(cursor: Cursor, syntax: CallSyntax, call: Call) -> Step[bool]:
+    """Whether the arguments stand beside the name."""
+    found = yield from cursor.peek(_KEY)
+    if not found or not call.schema.declares(found["key"]):
+        return False
+    return _role(syntax, found["key"], is_bare=False) == "unknown"
 
 
 def _is_over(cursor: Cursor, delimiters: Delimiters) -> Step[bool]:

@@ -65,10 +65,14 @@ class LiteralReader:
 
     def arguments(self, schema: Schema, write: Write) -> Step[None]:
         """An object, or Python's keyword arguments, from the opening bracket on."""
-        stack = [_Container(_CLOSERS[self._cursor.skip()], schema, is_object=True)]
+        closer = _CLOSERS[self._cursor.skip()]
         yield from self.stray_brace()
+        yield from self.members(schema, write, closer)
+
+    def members(self, schema: Schema, write: Write, closer: str = "}") -> Step[None]:
+        """The rest of an object that is already open, as one of its own."""
         write("{")
-        yield from self._fill(stack, write)
+        yield from self._fill([_Container(closer, schema, is_object=True)], write)
 
     def value(self, schema: Schema, write: Write) -> Step[None]:
         stack: list[_Container] = []

@@ -17,6 +17,7 @@ _TAG = re.compile(r"<[^<>]+>")
 _WORD = re.compile(r"[^\W_]+")
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 _CLOSING_TAG = re.compile(r"</([^<>\s]+)>\Z")
+_QUOTES = ('"', "'", "`")
 _CALL_WORD = re.compile("param|arg|value|func|tool|call|invoke")
 
 
@@ -30,11 +31,16 @@ class RawValue:
         self._closer = fill(syntax.argument_end, key=key).strip()
         self._may_flow = types - {"null"} == {"string"} and syntax.strings != "xml"
         self._earlier, self._last = Transcript(), ""
+        self._tag = _CLOSING_TAG.fullmatch(self._closer)
+        self._uncounted: list[str] = []
+        self._open_tags = 0  # that the closer would close
+        self._has_own_tags = False
 
     def __str__(self) -> str:
         return str(self._earlier) + self._last
 
     def add(self, text: str) -> None:
+        self._uncounted.append(text)
         text = self._last + text
         earlier, self._last = text[:-_HELD], text[-_HELD:]
         if earlier and self._may_flow:
@@ -60,21 +66,28 @@ class RawValue:
 
     def has_open_tag(self) -> bool:
         """Whether the text itself has opened a tag that the value's closer would close."""
-        if not (tag := _CLOSING_TAG.fullmatch(self._closer)):
-            return False
-        text = str(self)
-        return text.count(f"<{tag[1]}") > text.count(self._closer)
+        text, self._uncounted = "".join(self._uncounted), []
+        self._open_tags += self._count_openers(text) - text.count(self._closer)
+        return self._open_tags > 0
+
+    def _count_openers(self, text: str) -> int:
+        return len(re.findall(rf"<{re.escape(self._tag[1])}\b(?![^<>]*/>)", text)) if self._tag else 0
+
+    def ends_with_false_closer(self) -> bool:
+        """Asked before what may be a misspelt key. Once it is not so, such tags are the text's own."""
+        self._has_own_tags = self._has_own_tags or not self._false_closer_size(self._last.rstrip())
+        return not self._has_own_tags
 
     def drop_false_closer(self) -> bool:
         """The value ends without its closer. Take off what stands for that, and say whether there was any."""
         syntax, last = self._syntax, self._last.rstrip()
-        earlier = str(self)[: -len(self._closer) - 2]
-        for form in syntax.argument_end, syntax.section_start, syntax.call_start:
-            if len(lead(form)) > 1 and lead(form) in earlier:
-                raise NoCall  # the value may have ended there, or the markup here may be its own
         size = self._false_closer_size(last)
+        last, false_closer = last[: len(last) - size], last[len(last) - size :]
+        earlier = str(self._earlier) + last
+        for markup in false_closer, *map(lead, (syntax.argument_end, syntax.section_start, syntax.call_start)):
+            if len(markup) > 1 and markup in earlier:
+                raise NoCall  # the value may have ended there, or the markup here may be its own
         if size:
-            last = last[:-size]
             self._last = last.removesuffix(indent_of(syntax.argument_end))
         elif indent_of(syntax.argument_end) and "\n" not in str(self).strip():
             self.drop(indent_of(syntax.argument_end))  # the closer's line is left empty
@@ -100,16 +113,18 @@ class RawValue:
         tag = _CLOSING_TAG.search(last)
         return bool(tag and re.search(f"<{re.escape(tag[1])}[ >\n]", str(self)))
 
-    def may_hold_markup(self, arguments: Schema, given: set[str]) -> bool:
+    def may_hold_markup(self, opener: re.Pattern[str], arguments: Schema, given: set[str]) -> bool:
         """Whether a part of the text may as well be the call's own markup, with a flaw in it."""
         text = str(self)
         if not self._closer:
             return False
+        if opener.search(text.rpartition(self._closer)[2]):  # the closer may have been that key's
+            return True
         before, closer, after = text.partition(self._closer)
         if not closer:
             return self._repeats_delimiter(text)
-        if self._opener and self._opener in before:  # the text has such tags of its own
-            return False
+        if (self._opener and self._opener in before) or self._count_openers(before):
+            return False  # the text has such tags of its own
         return self._is_broken_markup(after) or self._is_lacking_argument(before, after, arguments, given)
 
     def _repeats_delimiter(self, text: str) -> bool:
@@ -132,7 +147,8 @@ class RawValue:
         return bool(words) and all(any(resembles(word, own) for own in own_words) for word in words)
 
     def _is_lacking_argument(self, before: str, after: str, arguments: Schema, given: set[str]) -> bool:
-        if after.startswith(" ") or not before.endswith(indent_of(self._syntax.argument_end)):
+        is_quoted = before.endswith(_QUOTES) and after.startswith(before[-1])
+        if is_quoted or after.startswith(" ") or not before.endswith(indent_of(self._syntax.argument_end)):
             return False  # the closer stands in a sentence
         keys, first_line = arguments.keys, after.lstrip()[:_WINDOW].partition("\n")[0]
         if any(re.search(rf"{re.escape(key)}\b[\w ]*[\"'<>\]]", first_line) for key in keys if key not in given):

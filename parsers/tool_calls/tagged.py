@@ -63,7 +63,8 @@ class _Patterns:
         self.is_flat = self.is_marked and "{key}" not in end
 
         last_tag = _LAST_TAG.search(start.strip())
-        self.last_tag = Pattern(literal(last_tag[0] + opener_padding) if last_tag and self.is_flat else NEVER)
+        doubled = last_tag[0] if last_tag else start.strip()[-1:] if opener_padding else ""
+        self.doubled_ending = Pattern(literal(doubled + opener_padding) if doubled and self.is_flat else NEVER)
         self.last_tag_text = last_tag[0] if last_tag else ""
         self.as_long_as_last_tag = Pattern(run(f".{{1,{len(self.last_tag_text)}}}") if last_tag else NEVER)
         self.call_end = Pattern(call_end)
@@ -94,6 +95,7 @@ class _Patterns:
         last_end = call_end + delimiters.likely_sequel if delimiters.call_end and delimiters.section_end else call_end
         markup = either([any_opener, last_end, *([SPACE + form(end, types=types)] if syntax.item_key else [])])
         self.real_closer = Pattern(closer + ahead(markup))
+        self.next_key = Pattern(closer + joint + opener if self.is_flat else NEVER)
         closers = repeated(either([stray_closer, delimiters.closer]), MAX_CLOSERS)
         next_key = either([SPACE + literal(lead(start)), loose_form(start)]) if self.is_flat else any_opener
         last_closer = SPACE + form(syntax.section_end.strip() or syntax.call_end)
@@ -105,6 +107,10 @@ class _Patterns:
         self.closer_before_prose = Pattern(closer + ahead(call_end + prose + END))
 
         self.early_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + opener)
+        self.early_loose_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + loose_opener)
+        #: One that is neither indented, nor quoted, nor in a sentence.
+        self.bare_opener = Pattern(run("(?<![ \t`\"'])") + opener if self.is_flat else NEVER)
+        self.late_opener = Pattern(call_end + joint + opener if self.is_flat else NEVER)
         self.early_end = Pattern(delimiters.closer + repeated(delimiters.closer, MAX_CLOSERS) + delimiters.sequel)
         self.quoted_start = Pattern(form(syntax.call_start) + any_opener)
         self.quoted_end = Pattern(closer + call_end)
@@ -112,7 +118,8 @@ class _Patterns:
 
         leads = [lead(end) or end, padding + (lead(end) or end)]
         followers = [syntax.argument_separator + start, syntax.call_end] if not end else []
-        followers += [start, syntax.call_end, syntax.section_end] if self.is_marked else []
+        half_start = indent_of(start) + lead(start)[: max(len(lead(start)) // 2, 2)]  # the rest may be misspelt
+        followers += [half_start, syntax.call_end, syntax.section_end] if self.is_marked else []
         leads += [blank + lead(text) for text in followers if lead(text) for blank in ("", padding, indent_of(text))]
         leads += [lead(syntax.call_start)] if self.quotes_calls else []
         self.stops = Markers(filter(None, leads))
@@ -142,13 +149,19 @@ class TaggedReader:
             again = (yield from cursor.peek(patterns.opener)) if patterns.is_marked else None
             if again and again["key"] == key and not self._syntax.item_key:
                 yield from cursor.forgive(patterns.opener, "stray opener")
-            yield from cursor.forgive(patterns.last_tag, "stray opener")
+            if patterns.last_tag_text or not opener[0][-1].isspace():
+                yield from cursor.forgive(patterns.doubled_ending, "stray opener")
             yield from self._value(opener, self._schema.member(key))
             while (yield from cursor.forgive(patterns.stray_closer, "stray closer")):
                 pass
-        if any(value.may_hold_markup(self._schema, self._keys) for value in self._values):
+        if any(value.may_hold_markup(patterns.bare_opener.whole, self._schema, self._keys) for value in self._values):
             raise NoCall
+        if (opener := (yield from cursor.peek(patterns.late_opener))) and self._lacks(opener["key"]):
+            raise NoCall  # this call's end has come too early, or the next one has no head
         self._write("}")
+
+    def _lacks(self, key: str) -> bool:
+        return key not in self._keys and self._schema.declares(key)
 
     def _opener(self) -> Step[re.Match[str] | None]:
         cursor, patterns = self._cursor, self._patterns
@@ -161,7 +174,8 @@ class TaggedReader:
             return None
         following = yield from cursor.peek(patterns.as_long_as_last_tag)
         lacks_last_tag = not opener[0].endswith(patterns.last_tag_text)
-        has_rest_in_value = lacks_last_tag and following and resembles(following[0], patterns.last_tag_text)
+        tags = patterns.last_tag_text, lead(self._syntax.argument_start)
+        has_rest_in_value = lacks_last_tag and following and any(resembles(following[0], tag) for tag in tags)
         is_closed = opener[0].rstrip(" \t").endswith((self._syntax.argument_start.strip()[-1], "\n"))
         if not (is_closed and self._schema.expects(opener["key"])) or has_rest_in_value:
             raise NoCall
@@ -190,14 +204,24 @@ class TaggedReader:
             value = RawValue(self._syntax, opener["key"], schema, types, self._write)
             if self._syntax.strings == "cdata" and (yield from cursor.take(_CDATA_START)):
                 yield from self._cdata(value)
+                is_doubtful = CDATA_END in str(value)  # the section may have ended there
             else:
                 yield from self._raw(value)
+                is_doubtful = True
                 if opener[0].endswith("\r\n"):  # then the markup's other line breaks are alike
                     value.drop("\r")
                 if self._syntax.strings == "cdata" and str(value).endswith(CDATA_END):
                     raise NoCall  # the section's start is misspelt
-            self._values.append(value)
+            if not self._is_plain(opener) and not str(value).strip():
+                raise NoCall  # the value may stand inside the opener
+            self._values += [value] if is_doubtful else []
             value.end()
+
+    def _is_plain(self, opener: re.Match[str]) -> bool:
+        """It holds nothing but the key, and a type that the syntax knows."""
+        if "type" in opener.groupdict():
+            return opener["type"] in dict(self._syntax.type_names).values()
+        return opener[0].count("=") <= self._syntax.argument_start.count("=")
 
     def _types(self, opener: re.Match[str], schema: Schema) -> set[str]:
         """The schema's types, narrowed by the model's own word where the two agree."""
@@ -237,7 +261,11 @@ class TaggedReader:
         """Whether the value's closer stands here. Takes it."""
         cursor, patterns = self._cursor, self._patterns
         closer = yield from cursor.peek(patterns.real_closer)
-        if not closer and patterns.is_marked:
+        if closer and patterns.is_flat and value.has_open_tag():
+            key = yield from cursor.peek(patterns.next_key)
+            if key and not self._schema.expects(key["key"]):  # the next element of an XML document
+                return False
+        elif not closer and patterns.is_marked:
             closer = yield from cursor.peek(patterns.closer_before_flaw)
             if not closer and (last := (yield from cursor.peek(patterns.closer_before_prose))) and cursor.complete:
                 closer = last
@@ -254,8 +282,10 @@ class TaggedReader:
         if not patterns.is_marked:
             return False
         if opener := (yield from cursor.peek(patterns.early_opener)):
-            is_lacking = opener["key"] not in self._keys and self._schema.declares(opener["key"])
-            if not is_lacking or (value.schema.types != {"string"} and self._syntax.item_key):
+            if not self._lacks(opener["key"]) or (value.schema.types != {"string"} and self._syntax.item_key):
+                return False
+        elif opener := (yield from cursor.peek(patterns.early_loose_opener)):
+            if not (self._lacks(opener["key"]) and value.ends_with_false_closer()):
                 return False
         elif not (yield from cursor.peek(patterns.early_end)) or (cursor.final and not cursor.complete):
             return False

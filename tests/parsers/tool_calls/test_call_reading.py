@@ -127,7 +127,6 @@ def test_calls_in_an_answer(text, answer, calls):
         f"Like this: ```{CALL}\n{CALL}```",
         f"~~~\n{CALL}\n~~~",
         *(f"It is{around}".format(CALL) for around in (' ("{}") here', ' **"{}"**', ' text="{}"', '："{}"。', " „{}“")),
-        '<tool_call>{"name": "find", "city": "Bern"}</tool_call>',
         f"```md\nFor example:\n```xml\n{CALL}\n```\n```",
         f'You would write "{CALL}\n{CALL}" for that.',
         f"You would write '{tagged(('city', 'x' * MAX_HELD))}'",
