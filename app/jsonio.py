@@ -7,7 +7,7 @@ What either refuses takes a slower way.
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import repeat
 from typing import Any, Self
 
@@ -56,6 +56,15 @@ def loads_strictly(data: bytes | str) -> Any:
         return _decode(data)
     except RecursionError:
         raise TooDeep from None
+
+
+def object_in(text: object) -> Json | None:
+    """None unless `text` is a whole JSON object."""
+    try:
+        value = loads(text) if isinstance(text, str | bytes) else None
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _float(text: str) -> float:
@@ -117,7 +126,7 @@ class Verbatim:
     def __init__(self, data: bytes, parsed: Json) -> None:
         self._data, self._members = data, dict(parsed)
 
-    def extended_to(self, value: Json) -> tuple[bytes | memoryview, ...] | None:
+    def extended_to(self, value: Mapping[str, object]) -> tuple[bytes | memoryview, ...] | None:
         """`value` as parts of JSON, if it has only gained members. That spares writing a long conversation again."""
         data, members = self._data, self._members
         if not (members and data.startswith(b"{")) or any(value.get(k, self) is not v for k, v in members.items()):

@@ -16,10 +16,12 @@ class Message(TypedDict, total=False):
     role: str
     name: object
     content: object
+    reasoning: object
     reasoning_content: object
     reasoning_details: object
     tool_calls: object
     tool_call_id: object
+    tools: object
 
 
 class TextPart(TypedDict):

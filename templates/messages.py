@@ -2,11 +2,12 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, cast
 
 from .chat import SYSTEM_ROLES, Message, text_part, with_field
+from .request import ChatRequest, only
 
 Json = dict[str, Any]
 
@@ -62,17 +63,17 @@ def with_text_parts(messages: list[Message]) -> list[Message]:
     ]
 
 
-def sketch(request: Mapping[str, Any], *, shorten: bool) -> Json:
+def sketch(request: ChatRequest, *, shorten: bool) -> ChatRequest:
     """The request without media and without the fields that no template sees. Its prompt ends the same way.
 
     With `shorten`, the middle of a long conversation, of long texts and of the tool list goes too.
     """
     messages = request["messages"]
-    drawn = {key: request[key] for key in _RENDERED_FIELDS if request.get(key) is not None}
+    drawn = only(request, _RENDERED_FIELDS)
     if shorten:
         messages = _ends_of(messages)
-        if isinstance(drawn.get("tools"), list) and not isinstance(drawn.get("tool_choice"), dict):
-            drawn["tools"] = drawn["tools"][:1]
+        if isinstance(tools := drawn.get("tools"), list) and not isinstance(drawn.get("tool_choice"), dict):
+            drawn["tools"] = tools[:1]
     plain = [message | {"content": text_of(message.get("content"))} for message in messages]
     return drawn | {"messages": [_clipped(message) for message in plain] if shorten else plain}
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from .chat import Message, tool_call
 from .messages import Json
+from .request import ChatRequest, extended
 
 #: Renders a chat request; None if the template refuses it.
-Render = Callable[[Json], str | None]
+Render = Callable[[ChatRequest], str | None]
 
 # Sentinels: texts that no template holds.
 QUESTION, THOUGHT, ANSWER, FOLLOW_UP, RESULT, TOOL = "Qzqx", "Tzqx", "Azqx", "Fzqx", "Rzqx", "fzqx"
@@ -91,7 +92,7 @@ class Prober:
         self._rendered: dict[str, str | None] = {}
 
     def render(self, messages: list[Message], kwargs: Mapping[str, Any] | None = None, **fields: Any) -> str | None:
-        request = {"messages": messages, **fields}
+        request = extended({"messages": messages}, fields)
         if kwargs:
             request["chat_template_kwargs"] = dict(kwargs)
         if any("tool_calls" in message for message in messages):

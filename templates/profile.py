@@ -7,10 +7,12 @@ from typing import Any
 from ..parsers import Dialect, PromptState
 from ..parsers.tool_calls import CallSyntax
 from . import turns
+from .chat import with_field
 from .history import history_form, refuses_text_beside, required_field, respelled_inline, sight_thought
 from .markers import MarkerFinding, find_markers
 from .messages import Json
 from .probes import EFFORTS, Clues, Prober, Render, system
+from .request import ChatRequest
 from .spacing import find_spacing
 from .switches import Setting, Switch, SwitchFinder
 from .tool_calls import find_calls
@@ -64,6 +66,11 @@ class Profile:
             return self.closing
         opener = next((start for start in self.dialect.answer_starts if start in self.closing), None)
         return self.closing.rpartition(opener)[0].rstrip(" ") if opener else self.closing
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        """The default, and each side of the switch."""
+        return Setting(self.default), *((self.switch.on, self.switch.off) if self.switch else ())
 
     def setting_for(self, state: PromptState) -> Setting | None:
         """A way to leave a plain prompt in `state`."""
@@ -141,11 +148,13 @@ def _obliging_prober(render: Render, clues: Clues | None) -> tuple[Prober, str |
     return Prober(lambda request: adapted(_with_field(request, name)), clues), name
 
 
-def _with_system(request: Json) -> Json:
+def _with_system(request: ChatRequest) -> ChatRequest:
     messages = request["messages"]
     return request if messages[0]["role"] == "system" else request | {"messages": [system("Be helpful."), *messages]}
 
 
-def _with_field(request: Json, name: str) -> Json:
-    messages = [{name: ""} | m if m["role"] == "assistant" else m for m in request["messages"]]
+def _with_field(request: ChatRequest, name: str) -> ChatRequest:
+    messages = [
+        with_field(m, name, "") if m["role"] == "assistant" and name not in m else m for m in request["messages"]
+    ]
     return request | {"messages": messages}

@@ -1,14 +1,13 @@
 """Templates that the proxy renders itself, kept off the event loop."""
 
 import asyncio
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from ..parsers import Dialect
 from ..parsers.tool_calls import CallSyntax
 from .errors import RenderError, RunawayError
 from .profile import Profile, discover
+from .request import ChatRequest
 from .sources import Checkpoint
 
 
@@ -24,7 +23,7 @@ class Renderer:
         self._threads = ThreadPoolExecutor(8, thread_name_prefix="template")
         self._profiles: dict[tuple[Dialect | None, CallSyntax | None], asyncio.Future[Profile]] = {}
 
-    async def render(self, request: Mapping[str, Any]) -> str | None:
+    async def render(self, request: ChatRequest) -> str | None:
         """None if the template fails on the request, or the request brings a template of its own."""
         if request.get("chat_template"):
             return None
@@ -33,7 +32,7 @@ class Renderer:
         except RenderError:
             return None
 
-    async def render_or_raise(self, request: Mapping[str, Any]) -> str:
+    async def render_or_raise(self, request: ChatRequest) -> str:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._template.render, request)
 
     async def profile(self, markers: Dialect | None = None, calls: CallSyntax | None = None) -> Profile:
@@ -45,7 +44,7 @@ class Renderer:
     def _discover(self, markers: Dialect | None, calls: CallSyntax | None) -> Profile:
         runaways = 0
 
-        def render(request: Mapping[str, Any]) -> str | None:
+        def render(request: ChatRequest) -> str | None:
             nonlocal runaways
             try:
                 return self._template.render(request) if runaways < 3 else None  # each one costs seconds

@@ -1,6 +1,5 @@
 """A compiled chat template. Importing this module loads Jinja."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jinja2
@@ -12,6 +11,7 @@ from .chat import Message
 from .errors import RenderError, SourceError
 from .messages import normalise, with_text_parts
 from .probes import Clues
+from .request import ChatRequest
 from .sources import Checkpoint
 
 _SUPPLIED = {"messages", "tools", "documents", "add_generation_prompt", "continue_final_message"}
@@ -35,7 +35,7 @@ class ChatTemplate:
         except (RecursionError, SyntaxError, RenderError) as error:
             raise SourceError(f"{checkpoint.origin} cannot be compiled: {error}") from error
 
-    def render(self, request: Mapping[str, Any]) -> str:
+    def render(self, request: ChatRequest) -> str:
         """The prompt for a chat request. Blocks, for a bounded time."""
         messages = normalise(request["messages"], knows_developer="developer" in self._source)
         try:
@@ -48,7 +48,7 @@ class ChatTemplate:
             except RenderError:
                 raise error from None
 
-    def _render(self, request: Mapping[str, Any], messages: list[Message]) -> str:
+    def _render(self, request: ChatRequest, messages: list[Message]) -> str:
         tools = request.get("tools") or None
         variables = {
             "bos_token": "",

@@ -4,22 +4,24 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, Unpack
 
 from ...parsers import PromptState
 from ...parsers.noise import Noise
 from ...parsers.rejoin import ServerSplit
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
+from ...templates.chat import Message
 from ...templates.history import PART
 from ...templates.messages import sketch
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
+from ...templates.request import ChatRequest, kwargs_of, only
 from ...templates.sources import Checkpoint
 from ...templates.switches import Setting
 from ...templates.vocabulary import Vocabulary
-from ..jsonio import Json, dig
+from ..jsonio import dig
 from ..transport.lookups import Lookups, Unavailable
 from . import fields, special_tokens
 from .facts import Ability, Card, Facts, Findings, Traits
@@ -87,11 +89,11 @@ class Adapter:
     def knowing(self, findings: Findings) -> Self:
         return replace(self, facts=self.facts.updated(findings))
 
-    def probe(self, setting: Setting | None = None, **more: Any) -> Json:
+    def probe(self, setting: Setting | None = None, **more: Unpack[ChatRequest]) -> ChatRequest:
         """A request for this model with one short question."""
         question = f"What is 17 times 23? {probes.QUESTION}" + (f" {setting.text}" if setting and setting.text else "")
-        kwargs = {"chat_template_kwargs": dict(setting.kwargs)} if setting and setting.kwargs else {}
-        return {"model": self.facts.card.id, "messages": [probes.user(question)], **kwargs, **more}
+        request: ChatRequest = {"model": self.facts.card.id, "messages": [probes.user(question)]}
+        return request | kwargs_for(setting) | more
 
     # Which routes it has. Each gives None where the server lacks it.
 
@@ -112,7 +114,7 @@ class Adapter:
         """The folder or hub id of the model's tokenizer, where the server names one beside its model list."""
         return None
 
-    async def render(self, lookups: Lookups, request: Json) -> str | None:
+    async def render(self, lookups: Lookups, request: ChatRequest) -> str | None:
         """The prompt as the server renders it. None also if the template refuses the request."""
         try:
             return await self._render(lookups, request)
@@ -128,7 +130,7 @@ class Adapter:
                 raise
             return None
 
-    async def _render(self, lookups: Lookups, request: Json) -> str | None:
+    async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
         return None
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
@@ -145,7 +147,7 @@ class Adapter:
             return await self.tokenize(lookups, text)
         return await asyncio.to_thread(self.vocabulary.encode, text) if self.vocabulary else None
 
-    async def prompt_tokens(self, lookups: Lookups, request: Json) -> list[int] | None:
+    async def prompt_tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
         """The whole prompt, media aside."""
         if not self.counts_tokens:
             return None
@@ -155,55 +157,55 @@ class Adapter:
 
     # How the model's text can be had. Each takes a chat request, and leaves it unchanged.
 
-    async def raw_request(self, lookups: Lookups, body: Json, *, reads_all_calls: bool) -> Json | None:
+    async def raw_request(self, lookups: Lookups, body: ChatRequest, *, reads_all_calls: bool) -> ChatRequest | None:
         """The request with no parser in its way, or None. Without `reads_all_calls`, a tool parser must stay."""
         return None
 
-    def parsed_request(self, body: Json) -> Json:
+    def parsed_request(self, body: ChatRequest) -> ChatRequest:
         """The request under which the server's parsers do the least harm."""
         return body
 
-    def split_of(self, body: Json, prefill: Prefill | None = None) -> ServerSplit:
+    def split_of(self, body: ChatRequest, prefill: Prefill | None = None) -> ServerSplit:
         """What the server's reasoning parser will do with the reply."""
         if not self.facts.parser_samples:
             return _TRUSTED
         switch = self.profile.switch
-        is_switched = bool(switch and switch.names & (body.get("chat_template_kwargs") or {}).keys())
+        is_switched = bool(switch and switch.names & kwargs_of(body).keys())
         # The sample of a request like this one comes last, and so wins.
         samples = sorted(self.facts.parser_samples, key=lambda sample: sample.with_kwargs == is_switched)
         as_reasoning = {sample.state: sample.as_reasoning for sample in samples}
         misfiles = as_reasoning.get(PromptState.CLOSED, False)
         return ServerSplit(splits_open=misfiles or as_reasoning.get(PromptState.OPEN, False), misfiles_closed=misfiles)
 
-    def as_completion(self, body: Json) -> Json | None:
+    def as_completion(self, body: ChatRequest) -> ChatRequest | None:
         """The request for /v1/completions, but for its prompt. None if that route cannot carry all of it."""
         return None
 
-    async def whole_prompt(self, lookups: Lookups, body: Json) -> str | None:
+    async def whole_prompt(self, lookups: Lookups, body: ChatRequest) -> str | None:
         """For /v1/completions: the very prompt that the chat route would give the model."""
         return await self.render(lookups, body)
 
-    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+    def with_grammar(self, body: ChatRequest, grammar: Grammar) -> ChatRequest | None:
         """`body` may also be for /v1/completions. None if the server would not apply the grammar to it."""
         return body | {"response_format": {"type": "structural_tag", "format": grammar.format}}
 
-    def can_continue(self, body: Json) -> bool:
+    def can_continue(self, body: ChatRequest) -> bool:
         """Whether anything in this request rules out continuing its turn."""
         return True
 
-    async def continued(self, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
+    async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """The chat request that goes on from `prefill` with its prompt in token ids, where the server takes those."""
         return None
 
-    def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
+    def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:
         """The ways to write a final assistant message that might render as `prefill`, whose text is `text`."""
         return [{"content": text}, {"reasoning_content": prefill.reasoning, "content": prefill.answer}]
 
-    def can_stream(self, body: Json) -> bool:
+    def can_stream(self, body: ChatRequest) -> bool:
         """Whether a stream would be taken too, and add up to the same reply."""
-        return all(body.get(name) is None or body[name] is False for name in fields.ONLY_WHOLE)
+        return all(value is False for value in only(body, fields.ONLY_WHOLE).values())
 
-    def loses_order(self, body: Json) -> bool:
+    def loses_order(self, body: ChatRequest) -> bool:
         """Whether only a stream would show that a call was made inside the thought."""
         return False
 
@@ -212,30 +214,29 @@ class Adapter:
     def history_form(self) -> str | None:
         return self.traits.thought_part if self.profile.history == PART else self.profile.history
 
-    def delays_grammar(self, body: Json) -> bool:
+    def delays_grammar(self, body: ChatRequest) -> bool:
         """Whether the client's constraint binds only after the thought."""
         return bool(self.facts.parses)
 
-    def enforce_tool_choice(self, body: Json) -> None:
+    def enforce_tool_choice(self, body: ChatRequest) -> None:
         """Spell a named tool choice so that the server obeys it."""
 
-    def leave_calls_in_text(self, body: Json) -> None:
+    def leave_calls_in_text(self, body: ChatRequest) -> None:
         """Keep the tools in the prompt, but ask nothing of a tool parser."""
         body.pop("tool_choice", None)
 
-    def note_thinking(self, body: Json, *, thinks: bool, is_in_prompt: bool) -> None:
+    def note_thinking(self, body: ChatRequest, *, thinks: bool, is_in_prompt: bool) -> None:
         """Tell the server in its own way whether the model is to think. `is_in_prompt`: the switch has been set."""
 
-    def budget_fields(self, body: Json, tokens: int) -> Json:
+    def budget_fields(self, body: ChatRequest, tokens: int) -> ChatRequest:
         """What sets the server's own thinking budget, if it has one that works."""
         return {"thinking_token_budget": tokens} if self.facts.can(Ability.HAS_BUDGET) else {}
 
 
-def token_list(reply: Any) -> list[int] | None:
+def kwargs_for(setting: Setting | None) -> ChatRequest:
+    return {"chat_template_kwargs": dict(setting.kwargs)} if setting and setting.kwargs else {}
+
+
+def token_list(reply: object) -> list[int] | None:
     tokens = dig(reply, "tokens")
     return tokens if isinstance(tokens, list) else None
-
-
-def text_at(reply: Any, key: str) -> str | None:
-    text = dig(reply, key)
-    return text if isinstance(text, str) else None

@@ -1,13 +1,13 @@
 """The request fields that put the output under a grammar."""
 
-import contextlib
 from typing import Any
 
 from ...parsers.dialects import WELL_KNOWN
 from ...parsers.splitter import Constraint
 from ...parsers.tool_calls.grammars import ANY_OBJECT, Binding
 from ...templates.chat import type_of
-from ..jsonio import Json, dig, dumps, loads
+from ...templates.request import ChatRequest, only
+from ..jsonio import dig, dumps, object_in
 
 GUIDED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 _JSON_FIELDS = ("guided_json", "json_schema")
@@ -19,7 +19,7 @@ _SIGNS_OF_FREE_TEXT = (b'"any_text"', b'"any_tokens"', b'"triggers"', b'"trigger
 _END_MARKERS = tuple(dumps(dialect.end)[1:-1] for dialect in WELL_KNOWN)
 
 
-def constraint_of(body: Json) -> Constraint | None:
+def constraint_of(body: ChatRequest) -> Constraint | None:
     """The grammar that the whole answer is under, if there is one."""
     if body.keys().isdisjoint(FIELDS):
         return None
@@ -35,16 +35,16 @@ def constraint_of(body: Json) -> Constraint | None:
     return _constraint_of_tag(tag) if (tag := _structural_tag(body)) else None
 
 
-def has_grammar(body: Json) -> bool:
+def has_grammar(body: ChatRequest) -> bool:
     """Unlike `constraint_of`, this counts a structural tag that leaves text free."""
     return bool(constraint_of(body) or _structural_tag(body))
 
 
-def as_binding(body: Json) -> Binding | None:
+def as_binding(body: ChatRequest) -> Binding | None:
     """The answer's format, for the proxy's own grammar. None if only the server can read it."""
     if not has_grammar(body):
         return Binding()
-    given = [(name, body[name]) for name in FIELDS if body.get(name) is not None]
+    given = list(only(body, FIELDS).items())
     if isinstance(structured := body.get("structured_outputs"), dict) and len(given) == 1:
         given = [(name, value) for name, value in structured.items() if value]
     match given:
@@ -63,12 +63,11 @@ def as_binding(body: Json) -> Binding | None:
     return None
 
 
-def _structural_tag(body: Json) -> Any:
+def _structural_tag(body: ChatRequest) -> Any:
     if type_of(body.get("response_format")) == "structural_tag":
         return body["response_format"]
     if isinstance(text := dig(body, "structured_outputs", "structural_tag"), str):
-        with contextlib.suppress(ValueError):
-            return loads(text)
+        return object_in(text) or text
     return text
 
 

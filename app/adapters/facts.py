@@ -10,6 +10,7 @@ from ...parsers.tool_calls.grammars import Engine
 from ...templates.history import INLINE
 from ...templates.probes import EFFORTS
 from ...templates.profile import Profile
+from ...templates.request import ChatRequest
 from ..jsonio import Json
 
 
@@ -60,7 +61,7 @@ class Traits:
     #: The values that it takes as `reasoning_effort`.
     efforts: tuple[str, ...] = ("none", *EFFORTS)
     #: What it needs beside a final assistant message to continue that. None if it cannot.
-    continuation_fields: Json | None = None
+    continuation_fields: ChatRequest | None = None
     #: A whole response repeats the text that it continues.
     repeats_prefill: bool = False
     #: With several choices, a stream ends with one usage chunk for each.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ...templates.chat import function_of, type_of
+from ...templates.request import ChatRequest
 from ..jsonio import Json, dig
 
 #: A request's limits on its length, the one that wins first.
@@ -28,20 +29,20 @@ REVEALING_IN_MESSAGE = ("reasoning_details", "thinking", "thinking_blocks")
 RUNNING_TOTALS = ("usage", "timings")
 
 
-def keeps_stop_string(body: Json) -> bool:
+def keeps_stop_string(body: ChatRequest) -> bool:
     return bool(body.get("include_stop_str_in_output") or body.get("no_stop_trim"))
 
 
-def stop_strings(body: Json) -> list[str]:
+def stop_strings(body: ChatRequest) -> list[str]:
     stop = body.get("stop")
     return [text for text in (stop if isinstance(stop, list) else [stop]) if isinstance(text, str)]
 
 
-def offers_tools(body: Json) -> bool:
+def offers_tools(body: ChatRequest) -> bool:
     return bool(body.get("tools")) and body.get("tool_choice") != "none"
 
 
-def forces_call(body: Json) -> bool:
+def forces_call(body: ChatRequest) -> bool:
     choice = body.get("tool_choice")
     is_forcing = choice == "required" or type_of(choice) == "function"
     return is_forcing and bool(body.get("tools"))
@@ -51,15 +52,15 @@ def has_strict_tool(tools: Iterable[object]) -> bool:
     return any(function_of(tool).is_strict for tool in tools)
 
 
-def max_tokens_of(body: Json) -> int | None:
+def max_tokens_of(body: ChatRequest) -> int | None:
     for name in LIMITS:
         if type(limit := body.get(name)) is int and limit > 0:
             return limit
     return None
 
 
-def ends_with_assistant(body: Json) -> bool:
-    return any(last.get("role") == "assistant" for last in body.get("messages", ())[-1:])
+def ends_with_assistant(body: ChatRequest) -> bool:
+    return any(last.get("role") == "assistant" for last in body.get("messages", [])[-1:])
 
 
 def bytes_of(logprob: Json) -> bytes:
@@ -68,9 +69,3 @@ def bytes_of(logprob: Json) -> bytes:
         return bytes(logprob["bytes"])
     except (LookupError, TypeError, ValueError):
         return str(dig(logprob, "token")).encode(errors="replace")
-
-
-def turn_on(body: Json, option: str, *keys: str) -> tuple[str, ...]:
-    """Set an option. Returns the `keys` that it adds to the reply, unless the client has asked for them too."""
-    asked, body[option] = body.get(option), True
-    return () if asked else keys

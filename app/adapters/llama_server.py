@@ -9,18 +9,20 @@ from ...parsers.rejoin import ServerSplit
 from ...parsers.tool_calls import write_calls
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
-from ...templates.chat import function_of, type_of
+from ...templates.chat import Message, function_of, items_of, string_at, type_of
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
+from ...templates.request import ChatRequest, without
 from ...templates.sources import Checkpoint
 from ...templates.tags import tags_in
 from ...templates.tool_calls import samples
-from ..jsonio import Json, dig, loads
+from ..jsonio import dig, object_in
 from ..transport.lookups import Lookups, Unavailable
 from . import fields, special_tokens
-from .base import Adapter, text_at, token_list
+from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
+from .probes.asking import ask
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 _TOP_LOGPROBS = 20  # the chat route's default
@@ -42,7 +44,7 @@ async def _parser(adapter: Adapter, lookups: Lookups) -> Findings:
     thought = "x" if opened else adapter.profile.opening + "x"
     grammar = f"root ::= {json.dumps(thought, ensure_ascii=False)}"
     request = adapter.probe(setting, grammar=grammar, max_tokens=len(thought.encode()), reasoning_format="deepseek")
-    return {"parses": reasoning_parser.has_reasoning(await lookups.generate(request))}
+    return {"parses": await reasoning_parser.finds_reasoning(lookups, request)}
 
 
 async def _tool_parser(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -64,17 +66,18 @@ async def _parses_calls(adapter: Adapter, lookups: Lookups) -> bool:
         return False
     if not await lookups.generate(tool_parser.with_tools(adapter)):
         return False
-    eos = await adapter.tokenize(lookups, text_at(props, "eos_token") or "")
+    eos = await adapter.tokenize(lookups, string_at(props, "eos_token") or "")
     if not (profile.calls and eos and len(eos) == 1):
         return True
-    ends_turn = {"logit_bias": [[eos[0], 10_000]], "max_tokens": 1}
-    request = adapter.probe(profile.setting_for(PromptState.CLOSED), tools=samples.TOOLS, **ends_turn)
+    request = adapter.probe(profile.setting_for(PromptState.CLOSED), tools=samples.TOOLS) | _forcing(eos[0])
     request["messages"].append(probes.assistant(write_calls(profile.calls, samples.CALLS[:1])))
-    call = dig(await lookups.generate(request), "choices", 0, "message", "tool_calls", 0, "function")
-    try:
-        return call is None or (call["name"], loads(call["arguments"])) == samples.CALLS[0]  # one left as text is read
-    except (LookupError, TypeError, ValueError):
-        return False
+    if not ((reply := await ask(lookups, request)) and reply.calls):
+        return True  # one left as text is read
+    return (reply.calls[0].name, object_in(reply.calls[0].arguments)) == samples.CALLS[0]
+
+
+def _forcing(token: int) -> ChatRequest:
+    return {"logit_bias": [[token, 10_000]], "max_tokens": 1}
 
 
 async def _continues(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -89,7 +92,7 @@ async def deletes_end_marker(adapter: Adapter, lookups: Lookups) -> bool:
     if len(tokens := await adapter.tokenize(lookups, dialect.end) or []) != 1:
         return False
     setting = profile.setting_for(PromptState.OPEN) or profile.setting_for(PromptState.UNDECIDED)
-    request = adapter.probe(setting, logit_bias=[[tokens[0], 10_000]], max_tokens=1, reasoning_format="none")
+    request = adapter.probe(setting, reasoning_format="none") | _forcing(tokens[0])
     text = dig(await lookups.generate(request), "choices", 0, "message", "content")
     return isinstance(text, str) and dialect.end not in text
 
@@ -128,33 +131,33 @@ class LlamaServer(Adapter):
 
     async def own_template(self, lookups: Lookups) -> Checkpoint | None:
         props = await _props(self, lookups)
-        if not (source := text_at(props, "chat_template")):
+        if not (source := string_at(props, "chat_template")):
             return None
-        tokens = {name: text_at(props, name) or "" for name in ("bos_token", "eos_token")}
-        return Checkpoint("the upstream", source, text_at(props, "chat_template_tool_use"), tokens)
+        tokens = {name: string_at(props, name) or "" for name in ("bos_token", "eos_token")}
+        return Checkpoint("the upstream", source, string_at(props, "chat_template_tool_use"), tokens)
 
-    async def _render(self, lookups: Lookups, request: Json) -> str | None:
-        return text_at(await lookups.post("/apply-template", request | {"model": self.facts.card.id}), "prompt")
+    async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
+        return string_at(await lookups.post("/apply-template", request | {"model": self.facts.card.id}), "prompt")
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
         return token_list(await lookups.post("/tokenize", {"model": self.facts.card.id, "content": text}))
 
-    async def raw_request(self, lookups: Lookups, body: Json, *, reads_all_calls: bool) -> Json | None:
+    async def raw_request(self, lookups: Lookups, body: ChatRequest, *, reads_all_calls: bool) -> ChatRequest | None:
         """Raw mode repeats a final message's markers, so there the server's split serves better."""
         if fields.ends_with_assistant(body) or not self._raw_is_safe(body):
             return None
         return body | {"reasoning_format": "none"}
 
-    def parsed_request(self, body: Json) -> Json:
+    def parsed_request(self, body: ChatRequest) -> ChatRequest:
         return body | {"reasoning_format": "deepseek"}
 
-    def split_of(self, body: Json, prefill: Prefill | None = None) -> ServerSplit:
+    def split_of(self, body: ChatRequest, prefill: Prefill | None = None) -> ServerSplit:
         return ServerSplit(splits_open=bool(self.facts.parses))
 
-    def as_completion(self, body: Json) -> Json | None:
+    def as_completion(self, body: ChatRequest) -> ChatRequest | None:
         if any(map(body.get, _READ_BY_CHAT_ALONE)) or fields.ends_with_assistant(body) or has_media(body["messages"]):
             return None
-        completion = {key: value for key, value in body.items() if key not in _ONLY_FOR_CHAT}
+        completion = without(body, _ONLY_FOR_CHAT)
         if limit := body.get("max_completion_tokens"):
             completion["max_tokens"] = limit
         if body.get("logprobs"):
@@ -168,20 +171,20 @@ class LlamaServer(Adapter):
         preserved = sorted({tag for marker in markers for tag in tags_in(marker)})
         return completion | {"stop": fields.stop_strings(body) + ends, "preserved_tokens": preserved}
 
-    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+    def with_grammar(self, body: ChatRequest, grammar: Grammar) -> ChatRequest | None:
         """The chat route refuses one beside its own grammar for calls."""
         return None if fields.offers_tools(body) else body | {"grammar": grammar.text}
 
-    def can_continue(self, body: Json) -> bool:
+    def can_continue(self, body: ChatRequest) -> bool:
         return not body.get("echo")  # it would repeat our markers too
 
-    def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
+    def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:
         # Only content closes the thought, and only reasoning opens it, so neither may be empty.
         answer = prefill.answer or ("\n" if prefill.closed else "")
         reasoning = prefill.reasoning or ("" if prefill.closed else "\n")
         return [{"reasoning_content": reasoning, "content": answer}, {"content": text}]
 
-    def can_stream(self, body: Json) -> bool:
+    def can_stream(self, body: ChatRequest) -> bool:
         is_refused = body.get("tools") and body.get("logprobs")
         return super().can_stream(body) and not is_refused
 
@@ -189,27 +192,29 @@ class LlamaServer(Adapter):
         form = super().history_form()
         return "reasoning_content" if form in ("thinking", "reasoning") else form
 
-    def delays_grammar(self, body: Json) -> bool:
+    def delays_grammar(self, body: ChatRequest) -> bool:
         return bool(self.facts.parses) and not self._raw_is_safe(body)
 
-    def enforce_tool_choice(self, body: Json) -> None:
+    def enforce_tool_choice(self, body: ChatRequest) -> None:
         if name := function_of(body.get("tool_choice")).name:  # its chat route ignores this form
-            tools = [tool for tool in body["tools"] if function_of(tool).name == name]
+            tools = [tool for tool in items_of(body["tools"]) if function_of(tool).name == name]
             body |= {"tools": tools, "tool_choice": "required"} if tools else {}
 
-    def leave_calls_in_text(self, body: Json) -> None:
+    def leave_calls_in_text(self, body: ChatRequest) -> None:
         body["tool_choice"] = "none"
 
-    def budget_fields(self, body: Json, tokens: int) -> Json:
+    def budget_fields(self, body: ChatRequest, tokens: int) -> ChatRequest:
         """It counts only between markers that it has recognised, not in a channel format, and a prefill too."""
         dialect = self.profile.dialect
         if not (self.facts.parses and dialect) or dialect.channels or fields.ends_with_assistant(body):
             return {}
         space = self.profile.closing.partition(dialect.end)[0]  # recent builds put it before the end marker
-        message = {"reasoning_budget_message": body.get("reasoning_budget_message", space)} if space else {}
-        return {"thinking_budget_tokens": tokens} | message
+        message: ChatRequest = (
+            {"reasoning_budget_message": body.get("reasoning_budget_message", space)} if space else {}
+        )
+        return message | {"thinking_budget_tokens": tokens}
 
-    def _raw_is_safe(self, body: Json) -> bool:
+    def _raw_is_safe(self, body: ChatRequest) -> bool:
         """In raw mode a schema gets 400, a call drafted in the thought 500, and channel formats lose a header."""
         dialect = self.profile.dialect
         if dialect and dialect.channels:
@@ -217,7 +222,7 @@ class LlamaServer(Adapter):
         return not fields.offers_tools(body) and _schema_of(body) is None
 
 
-def _schema_of(body: Json) -> Any:
+def _schema_of(body: ChatRequest) -> Any:
     wanted = body.get("response_format")
     if type_of(wanted) == "json_schema":
         return dig(wanted, "json_schema", "schema") or {}

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from ...parsers.rejoin import ServerSplit
 from ...templates.prefill import Prefill
-from ..jsonio import Json, dig
+from ...templates.request import ChatRequest
+from ..jsonio import dig
 from ..transport.lookups import Lookups
 from .base import Adapter
 from .facts import Ability, Card, Findings
@@ -46,16 +47,16 @@ class Ollama(Plain):
     def binds_strict_calls(self) -> bool:
         return False
 
-    def split_of(self, body: Json, prefill: Prefill | None = None) -> ServerSplit:
+    def split_of(self, body: ChatRequest, prefill: Prefill | None = None) -> ServerSplit:
         return ServerSplit(splits_open=self.facts.parses is not False)
 
-    def delays_grammar(self, body: Json) -> bool:
+    def delays_grammar(self, body: ChatRequest) -> bool:
         return bool(self.facts.parses)
 
     def history_form(self) -> str | None:
         return super().history_form() if self.facts.parses is False else "reasoning"
 
-    def note_thinking(self, body: Json, *, thinks: bool, is_in_prompt: bool) -> None:
+    def note_thinking(self, body: ChatRequest, *, thinks: bool, is_in_prompt: bool) -> None:
         """Its only switch is the effort. It thinks by default, and refuses a level for a model that cannot."""
         if not thinks:
             body["reasoning_effort"] = "none"

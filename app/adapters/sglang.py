@@ -6,12 +6,13 @@ from typing import Any
 from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
+from ...templates.chat import Message, string_at
 from ...templates.messages import has_media, sketch
 from ...templates.prefill import Prefill
-from ..jsonio import Json
+from ...templates.request import ChatRequest, kwargs_of, without
 from ..transport.lookups import Lookups
 from . import constraints, continuation, fields
-from .base import Adapter, text_at, token_list
+from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
 
@@ -23,7 +24,7 @@ _BINDS_EVERY_CALL = ("glm47", "flint", "kimi_k3")
 _BINDS_EVERY_TURN = ("response_template",)  # without tools, its grammar would forbid the call
 # /tokenize refuses a stream, and renders by add_generation_prompt although chat ignores it.
 _NOT_FOR_TOKENIZE = ("stream", "stream_options", "add_generation_prompt")
-_THINKING_OFF = {"thinking": False, "enable_thinking": False}
+_THINKING_OFF: dict[str, object] = {"thinking": False, "enable_thinking": False}
 
 
 async def _model_info(lookups: Lookups) -> Any:
@@ -75,23 +76,23 @@ class SGLang(Adapter):
     first_probes = (_flags, routes.tokenizes, _parser, _token_ids, prompt_state.of_usual_settings)
     later_probes = COMMON | {Ability.TAKES_TOKEN_IDS: _token_ids, Ability.ENFORCES_GRAMMARS: grammars.is_accepted}
 
-    async def _render(self, lookups: Lookups, request: Json) -> str | None:
+    async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
         if not (tokens := await self._tokens(lookups, request)):
             return None
         body = {"model": self.facts.card.id, "tokens": tokens, "skip_special_tokens": False}
-        return text_at(await lookups.post("/detokenize", body), "text")
+        return string_at(await lookups.post("/detokenize", body), "text")
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
         body = {"model": self.facts.card.id, "prompt": text, "add_special_tokens": False}
         return token_list(await lookups.post("/tokenize", body))
 
-    async def prompt_tokens(self, lookups: Lookups, request: Json) -> list[int] | None:
+    async def prompt_tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
         return await self._tokens(lookups, sketch(request, shorten=False))
 
     async def tokenizer_place(self, lookups: Lookups) -> str | None:
-        return text_at(await _model_info(lookups), "tokenizer_path")
+        return string_at(await _model_info(lookups), "tokenizer_path")
 
-    async def raw_request(self, lookups: Lookups, body: Json, *, reads_all_calls: bool) -> Json | None:
+    async def raw_request(self, lookups: Lookups, body: ChatRequest, *, reads_all_calls: bool) -> ChatRequest | None:
         facts, raw = self.facts, body | {"separate_reasoning": False}
         if not facts.may(Ability.GIVES_RAW_TEXT):
             return None
@@ -103,15 +104,15 @@ class SGLang(Adapter):
             return None
         return raw | {"input_ids": tokens, "tool_choice": "none", "tools": probes.TOOLS if always_parses else None}
 
-    def parsed_request(self, body: Json) -> Json:
+    def parsed_request(self, body: ChatRequest) -> ChatRequest:
         """Or the tool parser would take a call that is drafted in the thought."""
         return body | {"separate_reasoning": True}
 
-    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+    def with_grammar(self, body: ChatRequest, grammar: Grammar) -> ChatRequest | None:
         """The parsers that work on token ids have a renderer of their own, which reads `response_format`."""
         return super().with_grammar(body, grammar) if self.facts.may(Ability.GIVES_RAW_TEXT) else None
 
-    async def continued(self, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
+    async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """After a closed thought a grammar must bind at once. Only a prompt in token ids lets us say so."""
         has_grammar = constraints.has_grammar(body) or fields.forces_call(body)
         if not (has_grammar and prefill.closed and self.facts.parses):
@@ -123,22 +124,22 @@ class SGLang(Adapter):
         kwargs = _THINKING_OFF | dict(off.kwargs if off else {})
         return body | {"input_ids": tokens, "chat_template_kwargs": kwargs, "reasoning_effort": "none"}
 
-    def prefill_messages(self, prefill: Prefill, text: str) -> list[Json]:
+    def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:
         return [{"content": text}]  # it appends the text to the generation prompt
 
-    def can_stream(self, body: Json) -> bool:
+    def can_stream(self, body: ChatRequest) -> bool:
         return super().can_stream(body) and not body.get("return_token_ids")
 
-    def note_thinking(self, body: Json, *, thinks: bool, is_in_prompt: bool) -> None:
+    def note_thinking(self, body: ChatRequest, *, thinks: bool, is_in_prompt: bool) -> None:
         """It makes a grammar wait for an end marker unless these say that no thought will come."""
         if self.facts.parses and is_in_prompt and not thinks:
-            body["chat_template_kwargs"] = _THINKING_OFF | (body.get("chat_template_kwargs") or {})
+            body["chat_template_kwargs"] = _THINKING_OFF | kwargs_of(body)
 
-    async def _input_ids(self, lookups: Lookups, body: Json) -> list[int] | None:
+    async def _input_ids(self, lookups: Lookups, body: ChatRequest) -> list[int] | None:
         if has_media(body["messages"]) or not self.facts.can(Ability.TAKES_TOKEN_IDS):
             return None
         return await self._tokens(lookups, body)
 
-    async def _tokens(self, lookups: Lookups, request: Json) -> list[int] | None:
-        body = {key: value for key, value in request.items() if key not in _NOT_FOR_TOKENIZE}
-        return token_list(await lookups.post("/tokenize", body | {"model": self.facts.card.id}))
+    async def _tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
+        body = without(request, _NOT_FOR_TOKENIZE) | {"model": self.facts.card.id}
+        return token_list(await lookups.post("/tokenize", body))

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+from typing import cast
 
 from ...parsers import PromptState
 from ...parsers.rejoin import ServerSplit
-from ...templates.chat import type_of
+from ...templates.chat import Message, type_of
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
-from ..jsonio import Json, dig, dumps
+from ...templates.request import ChatRequest, only
+from ..jsonio import dig, dumps
 from ..transport.lookups import CHAT, Lookups
 from . import constraints, fields
 from .base import Adapter, token_list
@@ -53,15 +55,15 @@ async def _budget(adapter: Adapter, lookups: Lookups) -> Findings:
     """Newer releases take a budget exactly if they have a reasoning parser, and say so if they have none."""
     if _is_harmony(adapter) or not reasoning_parser.has_known_markers(adapter):
         return {}
-    request = dumps(adapter.probe(max_tokens=1, thinking_token_budget=1))
-    response = await lookups.patiently().fetch("POST", CHAT, request)
+    request = adapter.probe(max_tokens=1, thinking_token_budget=1)
+    response = await lookups.patiently().fetch("POST", CHAT, dumps(request))
     has_budget = response.status_code == 200
     if has_budget or "reasoning_parser" in response.text:
         return {Ability.HAS_BUDGET: has_budget, "parses": has_budget or bool(adapter.facts.parses)}
     if adapter.facts.parses or not (undecided := adapter.profile.setting_for(PromptState.UNDECIDED)):
         return {}
-    reply = await lookups.generate(adapter.probe(undecided, max_tokens=_INTO_A_THOUGHT))
-    return {"parses": reasoning_parser.has_reasoning(reply) or None}
+    request = adapter.probe(undecided, max_tokens=_INTO_A_THOUGHT)
+    return {"parses": await reasoning_parser.finds_reasoning(lookups, request) or None}
 
 
 async def _renders_alike(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -107,57 +109,57 @@ class TrtllmServe(Adapter):
         tokens, leading = token_list(await lookups.post(_TOKENIZE, {"prompt": text})), list(self.facts.leading_tokens)
         return tokens[len(leading) :] if tokens and tokens[: len(leading)] == leading else tokens
 
-    async def raw_request(self, lookups: Lookups, body: Json, *, reads_all_calls: bool) -> Json | None:
+    async def raw_request(self, lookups: Lookups, body: ChatRequest, *, reads_all_calls: bool) -> ChatRequest | None:
         """Nothing shows whether it has a tool parser, but that runs only with tools."""
         return body if self.facts.parses is False and not body.get("tools") else None
 
-    def split_of(self, body: Json, prefill: Prefill | None = None) -> ServerSplit:
+    def split_of(self, body: ChatRequest, prefill: Prefill | None = None) -> ServerSplit:
         split = super().split_of(body)
         if prefill:  # its parser sees no prompt then, and may begin inside a thought or not
             return ServerSplit(misfiles_closed=prefill.closed and split.splits_open)
         return split
 
-    def as_completion(self, body: Json) -> Json | None:
-        given = {key: value for key, value in body.items() if value is not None and key not in _SPENT_ON_THE_PROMPT}
-        given = {key: value for key, value in given.items() if value or key not in _OFF_BY_DEFAULT}
+    def as_completion(self, body: ChatRequest) -> ChatRequest | None:
+        unused = {name for name in _OFF_BY_DEFAULT if not body.get(name)}
+        given = only(body, body.keys() - _SPENT_ON_THE_PROMPT - unused)
         if "max_completion_tokens" in given:
             given["max_tokens"] = given.pop("max_completion_tokens")
         if given.keys() - _SAME_FOR_COMPLETIONS or has_media(body["messages"]):
             return None
         return given | {"add_special_tokens": False} if self.facts.can(Ability.RENDERS_ALIKE) else None
 
-    async def whole_prompt(self, lookups: Lookups, body: Json) -> str | None:
+    async def whole_prompt(self, lookups: Lookups, body: ChatRequest) -> str | None:
         return await self.template.render(as_the_server_reads_it(body)) if self.template else None
 
-    def can_continue(self, body: Json) -> bool:
+    def can_continue(self, body: ChatRequest) -> bool:
         if fields.forces_call(body) or has_media(body["messages"]):
             return False
         return self.as_completion(body) is not None or self._takes_token_ids(body)
 
-    async def continued(self, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
+    async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """For what the completions route cannot carry, such as `cache_salt`."""
         if not (self._takes_token_ids(body) and (prompt := await self.whole_prompt(lookups, body))):
             return None
         tokens = await self.encode(lookups, prompt + prefill.text(prompt, self.profile))
         return body | {"prompt_token_ids": tokens} if tokens else None
 
-    def loses_order(self, body: Json) -> bool:
+    def loses_order(self, body: ChatRequest) -> bool:
         """Without a reasoning parser, its tool parser reads the thought too, and may drop all after a draft."""
         return bool(self.profile.dialect) and not (self.facts.parses or fields.forces_call(body))
 
     def history_form(self) -> str | None:
         return "reasoning" if _is_harmony(self) else super().history_form()
 
-    def _takes_token_ids(self, body: Json) -> bool:
+    def _takes_token_ids(self, body: ChatRequest) -> bool:
         """With a parser, the chat route puts another thought before any grammar but a structural tag."""
         is_wrapped = constraints.constraint_of(body) and type_of(body.get("response_format")) != "structural_tag"
         forces_thought = self.facts.parses and is_wrapped
         return self.facts.can(Ability.RENDERS_ALIKE) and self.counts_tokens and not forces_thought
 
 
-def as_the_server_reads_it(request: Json) -> Json:
+def as_the_server_reads_it(request: ChatRequest) -> ChatRequest:
     messages = [
-        {key: message[key] for key in _MESSAGE_FIELDS if key in message}
+        cast(Message, {key: message.get(key) for key in _MESSAGE_FIELDS if key in message})
         | ({"reasoning_content": message["reasoning"]} if message.get("reasoning") is not None else {})
         for message in request["messages"]
     ]

@@ -6,14 +6,16 @@ import contextlib
 from ...parsers.dialects import WELL_KNOWN
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
+from ...templates.chat import Message, string_at
 from ...templates.history import PART
 from ...templates.messages import has_media, sketch
 from ...templates.prefill import Prefill
+from ...templates.request import ChatRequest, kwargs_of
 from ...templates.sources import Checkpoint
 from ..jsonio import Json, dig
 from ..transport.lookups import COMPLETIONS, Lookups, Unavailable
 from . import fields
-from .base import Adapter, text_at, token_list
+from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
 from .spelling import SEPARATOR, separated, split_runs
@@ -27,8 +29,8 @@ async def _reply_fields(adapter: Adapter, lookups: Lookups) -> Findings:
     """One token shows what comes back on request, and whether a parser counts reasoning."""
     reply = await lookups.generate(adapter.probe(max_tokens=1, return_prompt_text=True, return_token_ids=True))
     parses = None if reply is None else dig(reply, "usage", "completion_tokens_details") is not None
-    findings: Findings = {"parses": parses, "fingerprint": text_at(reply, "system_fingerprint")}
-    findings[Ability.RETURNS_PROMPT] = text_at(reply, "prompt_text")
+    findings: Findings = {"parses": parses, "fingerprint": string_at(reply, "system_fingerprint")}
+    findings[Ability.RETURNS_PROMPT] = string_at(reply, "prompt_text")
     # Releases from before the prompt's text may leave out the ids of tokens that a parser holds back.
     if "prompt_text" not in (reply or ()) or not dig(reply, "choices", 0, "token_ids"):
         return findings
@@ -75,7 +77,7 @@ async def _tool_parser(adapter: Adapter, lookups: Lookups) -> Findings:
     request = tool_parser.with_tools(adapter)
     has_parser = await lookups.generate(request) is not None
     reply = await lookups.generate(request | {"tool_choice": "none", "return_prompt_text": True})
-    are_missing = probes.TOOL not in (text_at(reply, "prompt_text") or probes.TOOL)
+    are_missing = probes.TOOL not in (string_at(reply, "prompt_text") or probes.TOOL)
     hides = are_missing and probes.TOOL in (await adapter.render(lookups, request) or "")
     return tool_parser.found(has_parser) | {Ability.HIDES_UNCALLABLE_TOOLS: hides}
 
@@ -117,18 +119,18 @@ class Vllm(Adapter):
 
     async def own_template(self, lookups: Lookups) -> Checkpoint | None:
         with contextlib.suppress(Unavailable):  # it only spares look-ups, and some tokenizers make the route fail
-            if source := text_at(await lookups.get("/tokenizer_info"), "chat_template"):
+            if source := string_at(await lookups.get("/tokenizer_info"), "chat_template"):
                 return Checkpoint("the upstream", source)
         return None
 
-    async def _render(self, lookups: Lookups, request: Json) -> str | None:
+    async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
         tokens = await self._tokens(lookups, request)
         return await self._detokenize(lookups, tokens) if tokens else None
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
         return token_list(await lookups.post("/tokenize", _text_request(self, text)))
 
-    async def prompt_tokens(self, lookups: Lookups, request: Json) -> list[int] | None:
+    async def prompt_tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
         return await self._tokens(lookups, sketch(request, shorten=False))
 
     async def decode(self, lookups: Lookups, runs: list[list[int]]) -> list[str] | None:
@@ -144,17 +146,17 @@ class Vllm(Adapter):
                 text = await self._echo(lookups, tokens)  # a reply is waiting for these
         return split_runs(text, len(runs)) if text else None
 
-    async def raw_request(self, lookups: Lookups, body: Json, *, reads_all_calls: bool) -> Json | None:
+    async def raw_request(self, lookups: Lookups, body: ChatRequest, *, reads_all_calls: bool) -> ChatRequest | None:
         has_parser = self.facts.parses is not False or self.facts.may(Ability.PARSES_CALLS)
         return None if has_parser or not self.facts.can(Ability.RETURNS_PROMPT) else body
 
-    def with_grammar(self, body: Json, grammar: Grammar) -> Json | None:
+    def with_grammar(self, body: ChatRequest, grammar: Grammar) -> ChatRequest | None:
         bound = super().with_grammar(body, grammar)
         if bound and fields.offers_tools(bound):
             self.leave_calls_in_text(bound)  # or its tool parser would put a grammar of its own in place of ours
         return bound
 
-    async def continued(self, lookups: Lookups, body: Json, prefill: Prefill) -> Json | None:
+    async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """Templates close a final message's thought, so the exact way is to hand over the prompt's token ids."""
         renders_anew = any(map(body.get, ("echo", "return_prompt_text", "kv_transfer_params")))
         if renders_anew or has_media(body["messages"]) or not self.facts.can(Ability.TAKES_TOKEN_IDS):
@@ -168,25 +170,25 @@ class Vllm(Adapter):
             return None
         return body | {"kv_transfer_params": {"prompt_token_ids": extended}}
 
-    def can_stream(self, body: Json) -> bool:
+    def can_stream(self, body: ChatRequest) -> bool:
         return super().can_stream(body) and not body.get("echo")  # that brings the prompt's logprobs
 
-    def leave_calls_in_text(self, body: Json) -> None:
+    def leave_calls_in_text(self, body: ChatRequest) -> None:
         body["tool_choice"] = "none"
         if self.facts.can(Ability.HIDES_UNCALLABLE_TOOLS):
-            body["chat_template_kwargs"] = {"tools": body["tools"]} | (body.get("chat_template_kwargs") or {})
+            body["chat_template_kwargs"] = {"tools": body["tools"]} | kwargs_of(body)
 
     async def _detokenize(self, lookups: Lookups, tokens: list[int]) -> str | None:
-        return text_at(await lookups.post("/detokenize", {"model": self.facts.card.id, "tokens": tokens}), "prompt")
+        return string_at(await lookups.post("/detokenize", {"model": self.facts.card.id, "tokens": tokens}), "prompt")
 
     async def _echo(self, lookups: Lookups, tokens: list[int]) -> str | None:
         request = {"model": self.facts.card.id, "prompt": tokens, "echo": True, "max_tokens": 0}
-        return text_at(dig(await lookups.post(COMPLETIONS, request), "choices", 0), "text")
+        return string_at(dig(await lookups.post(COMPLETIONS, request), "choices", 0), "text")
 
-    async def _tokens(self, lookups: Lookups, request: Json) -> list[int] | None:
+    async def _tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
         # Unlike chat, /tokenize knows past reasoning only as `reasoning`.
-        messages = [
-            {"reasoning": message["reasoning_content"]} | message if message.get("reasoning_content") else message
+        messages: list[Message] = [
+            {"reasoning": thought, **message} if (thought := message.get("reasoning_content")) else message
             for message in request["messages"]
         ]
         reply = await lookups.post("/tokenize", request | {"model": self.facts.card.id, "messages": messages})

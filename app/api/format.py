@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
+from ...templates.request import ChatRequest
 from ..errors import ApiError, Headers
 from ..generation.completion import Completion
 from ..generation.events import Encoder
@@ -15,7 +16,7 @@ from ..settings import Settings
 
 
 class Format(Encoder, ABC):
-    """One request in a client's format. Creating one reads it into `request`, a chat request."""
+    """One request in a client's format. `request` is what it says, as a chat request."""
 
     name: ClassVar[str]
     #: The format has pings of its own, so quiet streams get them by default.
@@ -23,7 +24,7 @@ class Format(Encoder, ABC):
     #: The client did not write the chat request, so nothing in it is there for the upstream's sake.
     translates: ClassVar[bool] = False
 
-    def __init__(self, request: Json, settings: Settings) -> None:
+    def __init__(self, request: ChatRequest, settings: Settings) -> None:
         self.request, self.settings = request, settings
         #: What the translation had to leave out.
         self.ignored: list[str] = []
@@ -31,9 +32,9 @@ class Format(Encoder, ABC):
         self.reply_id: object = None
 
     @classmethod
+    @abstractmethod
     async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
-        """Create one, with what the client has left in the proxy's memory."""
-        return cls(body, settings)
+        """Check the client's JSON, and add what the client has left in the proxy's memory."""
 
     @staticmethod
     def error_body(error: ApiError) -> Json:

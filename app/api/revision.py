@@ -6,13 +6,13 @@ Both rest on what the server takes, which only a refusal shows. So the request m
 from collections.abc import Callable
 from dataclasses import replace
 
+from ...templates.request import ChatRequest, only
 from ..adapters.fields import ABOUT_THE_PROMPT
 from ..errors import ApiError
 from ..generation.choice import Choice
 from ..generation.events import Ending
 from ..generation.pipeline import Pipeline
 from ..generation.turn import Sink
-from ..jsonio import Json
 from ..memory.locker import Locker
 from ..memory.thought_names import PastCall
 from ..memory.thoughts import Thoughts
@@ -112,6 +112,6 @@ class _ThoughtKeeper:
         await self._sink.send(data)
 
 
-def _asks_for_prompt(request: Json) -> bool:
+def _asks_for_prompt(request: ChatRequest) -> bool:
     """Such a reply would show the thoughts in the prompt."""
-    return any(request.get(name) is not None and request[name] is not False for name in _RETURN_THE_PROMPT)
+    return any(value is not False for value in only(request, _RETURN_THE_PROMPT).values())

@@ -3,6 +3,7 @@
 from typing import Literal, TypeVar
 
 from ...templates.chat import ImagePart, Message, Part, TextPart, Tool, ToolCall, text_part, tool_call
+from ...templates.request import extended
 from ..jsonio import Json
 from ..memory.locker import Locker
 
@@ -52,7 +53,7 @@ class Translation:
         #: What chat cannot express.
         self.ignored: list[str] = []
         left_out = own_fields.union(name for name in shared if body.get(name) is None)
-        self.chat = {name: value for name, value in body.items() if name not in left_out}
+        self.chat = extended({}, {name: value for name, value in body.items() if name not in left_out})
         if body.get("chat_template_kwargs") is not None:
             need(body["chat_template_kwargs"], dict, "chat_template_kwargs")
         if self.streams:

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
+from ...templates.chat import function_of
 from ..errors import ApiError
 from ..generation.completion import Outcome
 from ..generation.questions import Question, Spell
 from ..generation.recording import RecordingPipeline, Trip
-from ..jsonio import Json, dig, dumps, loads
+from ..jsonio import Json, dumps, loads
 from ..models.prompt import Prompt
 from .keys import Redactor, keys_within
 from .schema import VERSION, Handling, PromptEnd, ReplyForm
@@ -52,7 +53,7 @@ def encode(generation: Generation, limit: int) -> bytes:
 
 
 def fields_of(outcome: Outcome) -> Json:
-    calls = [{key: dig(call, "function", key) for key in ("name", "arguments")} for call in outcome.calls.whole()]
+    calls = [{"name": name, "arguments": arguments} for name, arguments, _ in map(function_of, outcome.calls.whole())]
     return {"reasoning": outcome.reasoning, "content": outcome.answer, "tool_calls": calls, "finish": outcome.finish}
 
 

@@ -1,7 +1,7 @@
 """Say in words what the proxy decided between a request and its clean fields."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ...parsers import Kind, PromptState
 from ...parsers.dialects import candidates
@@ -146,7 +146,7 @@ def _about(prompt: Prompt) -> str:
     return f"{_SOURCES.get(prompt.source, prompt.source)}: {_STATES[prompt.state]}. {markers}."
 
 
-def _changes(before: Json, after: Json) -> Iterator[str]:
+def _changes(before: Mapping[str, object], after: Mapping[str, object]) -> Iterator[str]:
     for key, value in after.items():
         if key not in before or before[key] != value:
             shown = _quote(value)

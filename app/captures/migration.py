@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from ...parsers.filters import StopFilter
+from ...templates.request import ChatRequest
 from ..adapters import KINDS, fields
 from ..adapters.constraints import constraint_of
 from ..jsonio import Json, dig, dumps, loads
@@ -118,7 +119,7 @@ def _final_tokens(trips: list[Json]) -> Iterator[str]:
             yield str(tokens[-1])
 
 
-def _logprobs_speller(body: Json) -> _Rewrite:
+def _logprobs_speller(body: ChatRequest) -> _Rewrite:
     stops, keeps_stop = list(filter(None, fields.stop_strings(body))), fields.keeps_stop_string(body)
     decoders = defaultdict[object, codecs.IncrementalDecoder](lambda: codecs.getincrementaldecoder("utf-8")("replace"))
     filters = defaultdict[object, StopFilter](lambda: StopFilter(stops, keep_stop=keeps_stop))

@@ -6,6 +6,7 @@ from io import BytesIO
 from typing import Any
 
 from ...parsers import Kind
+from ...templates.chat import function_of
 from ..errors import ApiError, broken_reply
 from ..generation.completion import Outcome
 from ..generation.events import Encoder, Ending, Event, Update
@@ -13,9 +14,8 @@ from ..generation.pipeline import Pipeline
 from ..generation.questions import Compute, FindPrompt, Question
 from ..generation.reader import Observer
 from ..generation.sources import Delta, Reading, UpstreamRequest
-from ..jsonio import Json, dig
+from ..jsonio import Json
 from ..models.prompt import Prompt
-from ..planning.plan import Plan
 from .schema import Handling, PromptEnd, ReplyForm
 
 
@@ -52,7 +52,7 @@ class Trace:
         for kind, text, call in update.pieces:
             if kind is Kind.CALL:
                 self.call_repairs[call.number] = call.repairs
-                if name := dig(call.fields, "function", "name"):  # only a call's first fragment has it
+                if name := function_of(call.fields).name:  # only a call's first fragment has it
                     self.steps.append(Step(kind, str(name)))
             elif self.steps and self.steps[-1].kind is kind:
                 self.steps[-1].text += text
@@ -68,7 +68,7 @@ class Replay(Encoder, Observer):
 
     def __init__(self, capture: Json) -> None:
         self._capture = capture
-        self.plan = Handling.of(capture["handling"]).revived(Plan, body=capture.get("chat_request", {}))
+        self.plan = Handling.of(capture["handling"]).as_plan(capture.get("chat_request", {}))
         self.traces: dict[int, Trace] = defaultdict(Trace)
         self.usage: Json | None = None
         #: Where the capture lacks what today's pipeline needs.
@@ -140,7 +140,7 @@ class Replay(Encoder, Observer):
         fed = self.traces[index].fed
         fed += [part for part in (("reasoning_content", delta.reasoning), ("content", "".join(delta.text))) if part[1]]
         for call in delta.calls:
-            name, arguments = dig(call, "function", "name"), dig(call, "function", "arguments")
+            name, arguments, _ = function_of(call)
             line_break = "\n" if fed and fed[-1][0] == "tool_calls" else ""
             fed.append(("tool_calls", (f"{line_break}{name} " if name else "") + str(arguments or "")))
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax
 from ..jsonio import Json
+from ..planning.plan import CallPlan, Plan
 
 VERSION = 2
 
@@ -29,9 +30,9 @@ class _Record(BaseModel):
     def as_json(self) -> Json:
         return self.model_dump(mode="json")
 
-    def revived(self, kind: type[T], **more: Any) -> T:
+    def revived(self, kind: type[T]) -> T:
         """As the live value. Raises ValueError."""
-        value: T = _adapter_of(kind).validate_python(self.model_dump() | more)  # type: ignore[arg-type]
+        value: T = _adapter_of(kind).validate_python(self.model_dump())  # type: ignore[arg-type]
         return value
 
 
@@ -67,6 +68,12 @@ class Handling(_Record):
     awaits_call: bool = False
     call_opening: str = ""
     answer_constraint: Json = {}
+
+    def as_plan(self, body: Json) -> Plan:
+        """Not by `revived`, since pydantic would drop the request's fields that only pass through."""
+        values = dict(self)
+        values.update(body=dict(body), stops=tuple(self.stops), calls=self.calls and self.calls.revived(CallPlan))
+        return Plan(**values)
 
 
 class PromptEnd(_Record):

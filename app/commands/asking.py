@@ -7,7 +7,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from ...templates.chat import function_of
 from ...templates.messages import text_of
+from ...templates.request import ChatRequest
 from ..errors import ApiError, upstream_error
 from ..jsonio import Json, dig, loads
 from ..logs import printable
@@ -39,16 +41,16 @@ class Seen:
         self.reasoning += text_of(fields.get("reasoning_content") or fields.get("reasoning"))
         self.content += text_of(fields.get("content"))
         for call in fields.get("tool_calls") or ():
-            if name := dig(call, "function", "name"):
+            if name := function_of(call).name:
                 self.calls.append(f"{name} ")
             if self.calls:
-                self.calls[-1] += text_of(dig(call, "function", "arguments"))
+                self.calls[-1] += text_of(function_of(call).arguments)
         self.finish = dig(choice, "finish_reason") or self.finish
         self.prompt_tokens = dig(chunk, "usage", "prompt_tokens") or self.prompt_tokens
         self.completion_tokens = dig(chunk, "usage", "completion_tokens") or self.completion_tokens
 
 
-async def ask(client: httpx.AsyncClient, url: str, request: Json) -> Seen:
+async def ask(client: httpx.AsyncClient, url: str, request: ChatRequest) -> Seen:
     seen = Seen()
     try:
         response = await client.post(url + CHAT, json=request)

@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx
 from rich.console import Console
 
+from ...templates.request import ChatRequest, extended
 from ...templates.sources import BUILTIN
 from ..errors import SetupError
-from ..jsonio import Json
 from ..server import Proxy
 from ..settings import Settings
 from . import scripted
@@ -30,8 +30,8 @@ _CITY_AND_UNIT = {
 _STRICT_TOOL = {"type": "function", "function": {"name": "weather", "strict": True, "parameters": _CITY_AND_UNIT}}
 
 
-def _request(model: scripted.ScriptedModel, question: str = _QUESTION, **fields: object) -> Json:
-    return {"model": model.id, "messages": [{"role": "user", "content": question}], **fields}
+def _request(model: scripted.ScriptedModel, question: str = _QUESTION, **fields: object) -> ChatRequest:
+    return extended({"model": model.id, "messages": [{"role": "user", "content": question}]}, fields)
 
 
 _FAILURES = {

@@ -19,6 +19,7 @@ from ...templates.chat import with_field
 from ...templates.errors import RenderError, SourceError
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
+from ...templates.request import ChatRequest
 from ...templates.switches import Setting
 from ..config import Config, ModelConfig, load_config
 from ..errors import SetupError
@@ -95,10 +96,10 @@ def _spelled(setting: Setting) -> Json:
     return {"kwargs": dict(setting.kwargs)} if setting.kwargs else {"text": setting.text}
 
 
-def _requests(profile: Profile, default_kwargs: Json) -> dict[str, Json]:
+def _requests(profile: Profile, default_kwargs: Json) -> dict[str, ChatRequest]:
     """A request for each case that the report shows."""
 
-    def request(setting: Setting) -> Json:
+    def request(setting: Setting) -> ChatRequest:
         question = probes.user(f"Hello {setting.text}".strip())
         return {"messages": [question], "chat_template_kwargs": {**default_kwargs, **setting.kwargs}}
 
@@ -111,7 +112,7 @@ def _requests(profile: Profile, default_kwargs: Json) -> dict[str, Json]:
     return {"default": plain, **switched, "after a tool result": plain | {"messages": loop, "tools": probes.TOOLS}}
 
 
-async def _prompt(template: Renderer, profile: Profile, case: str, request: Json) -> Json:
+async def _prompt(template: Renderer, profile: Profile, case: str, request: ChatRequest) -> Json:
     try:
         prompt = await template.render_or_raise(request)
     except RenderError as error:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING
+from ...templates.chat import function_of
 from ..adapters.fields import RUNNING_TOTALS
-from ..jsonio import Json, dig
+from ..jsonio import Json
 from .events import CallPart, Encoder, Event, PlainWriter, Update, has_news
 
 
@@ -17,13 +18,13 @@ class WholeCalls:
         self._calls: dict[int, tuple[Json, list[str]]] = {}
 
     def add(self, part: CallPart) -> None:
-        arguments = dig(part.fields, "function", "arguments")
+        name, arguments, _ = function_of(part.fields)
         call, parts = self._calls.setdefault(part.number, (part.fields, []))
         if isinstance(arguments, str):
             parts.append(arguments)
         if call is not part.fields:
-            call |= {name: value for name, value in part.fields.items() if value and not call.get(name)}
-            if name := dig(part.fields, "function", "name"):
+            call |= {key: value for key, value in part.fields.items() if value and not call.get(key)}
+            if name:
                 call["function"]["name"] = name
 
     def whole(self) -> list[Json]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ...parsers import Kind, Piece
 from ...parsers.tool_calls import ReadCall
-from ..jsonio import Json, dig
+from ...templates.chat import function_of
+from ..jsonio import Json
 
 #: The keys that say which reply a chunk belongs to.
 IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
@@ -74,9 +75,9 @@ def has_news(envelope: Json, choice: Json) -> bool:
     return any(map(choice.get, choice.keys() - {"index"})) or any(map(envelope.get, envelope.keys() - USUAL_KEYS))
 
 
-def name_of_call(call: ReadCall | Json) -> object:
+def name_of_call(call: ReadCall | Json) -> str | None:
     """Of a call as the splitter gives it: read from the text, or parsed by the server."""
-    return call.name if isinstance(call, ReadCall) else dig(call, "function", "name")
+    return call.name if isinstance(call, ReadCall) else function_of(call).name
 
 
 class Encoder:

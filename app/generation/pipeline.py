@@ -12,7 +12,7 @@ from typing import Any
 
 from ..adapters import fields
 from ..errors import ApiError, as_api_error, broken_reply
-from ..jsonio import Json, loads, loads_strictly
+from ..jsonio import Json, loads_strictly, object_in
 from ..models.prompt import Prompt
 from ..planning.plan import Plan
 from ..transport.sse import DONE, EventReader
@@ -209,10 +209,6 @@ class Pipeline:
 
 
 def _parse(data: bytes, what: str) -> Json:
-    try:
-        chunk = loads(data)
-    except ValueError:
-        chunk = None
-    if not isinstance(chunk, dict):
+    if (chunk := object_in(data)) is None:
         raise broken_reply(f"sent {what} that is not a JSON object")
     return chunk

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, Protocol
 
 from ...templates.prefill import Prefill
+from ...templates.request import ChatRequest
 from ..adapters import Adapter
 from ..errors import ApiError, Headers, broken_reply, upstream_error
-from ..jsonio import Json, Verbatim, dumps
+from ..jsonio import Verbatim, dumps
 from ..models.model import Model
 from ..models.upstreams import Upstream, give_way
 from ..planning.intent import Intent
@@ -166,7 +167,7 @@ class Turn:
             raise broken_reply("could not continue from the thought into the answer")
         await self._generate(pipeline, sink, job, request, choice)
 
-    def _job(self, body: Json, prefill: Prefill | None) -> Job:
+    def _job(self, body: ChatRequest, prefill: Prefill | None) -> Job:
         return Job(self.plan, self.adapter, self.lookups, body, prefill)
 
     async def _request_for(self, job: Job, *refused: str) -> UpstreamRequest | None:
@@ -271,7 +272,7 @@ class Turn:
         suffix = b"-%d" % (len(self.pipeline.readers) + 1)
         return [(name, value + suffix if name == b"x-request-id" else value) for name, value in self._headers]
 
-    def _written(self, body: Json) -> tuple[bytes | memoryview, ...]:
+    def _written(self, body: ChatRequest) -> tuple[bytes | memoryview, ...]:
         verbatim, self._verbatim = self._verbatim, None  # it would take up memory for as long as the reply lasts
         return (verbatim and verbatim.extended_to(body)) or (dumps(body),)
 

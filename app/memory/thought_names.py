@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from ...templates.chat import Message, type_of
 from ...templates.messages import text_of
-from ..jsonio import Json, dig, dumps
+from ...templates.request import ChatRequest
+from ..jsonio import dig, dumps
 
 # Any other field may reach the model, as tools and template arguments do.
 _UNSEEN_IN_REQUEST = (
@@ -51,7 +52,7 @@ class ThoughtNames:
     They may run in a thread. So there is no `cached_property`, whose lock all instances share in Python 3.11.
     """
 
-    def __init__(self, end_user: bytes, model: Any, request: Json) -> None:
+    def __init__(self, end_user: bytes, model: Any, request: ChatRequest) -> None:
         self._end_user, self._model, self._request = end_user, model, request
         self._digests_of_said: list[str] = []
         self._digests_of_rest: list[str] = []
@@ -99,7 +100,7 @@ def _digests_of_said(model: Any, messages: list[Message]) -> list[str]:
     return digests
 
 
-def _digests_of_rest(request: Json) -> list[str]:
+def _digests_of_rest(request: ChatRequest) -> list[str]:
     """The same for what those leave out: the tools, other fields, and the reasoning that the client sent."""
     fields = {name: value for name, value in request.items() if name not in _UNSEEN_IN_REQUEST}
     if isinstance(tools := fields.get("tools"), list):

@@ -8,7 +8,8 @@ from ...parsers import Dialect
 from ...parsers.dialects import THINK
 from ...templates.chat import Message
 from ...templates.messages import text_of
-from ..jsonio import Json, dig, values_at
+from ...templates.request import ChatRequest
+from ..jsonio import dig, values_at
 from ..offload import offloaded
 from .locker import Locker
 from .store import Shelf, StoreDown
@@ -21,7 +22,7 @@ _CHARACTERS_PER_ITEM = 100
 class Thoughts:
     """Those of one conversation. A store that is down only makes it forget."""
 
-    def __init__(self, locker: Locker, model: Any, request: Json) -> None:
+    def __init__(self, locker: Locker, model: Any, request: ChatRequest) -> None:
         self._locker, self._names = locker, ThoughtNames(locker.end_user, model, request)
         self._messages: list[Message] = request["messages"]
 

@@ -12,6 +12,7 @@ from ...templates import probes, sources
 from ...templates.errors import SourceError
 from ...templates.profile import discover
 from ...templates.renderer import Renderer
+from ...templates.request import ChatRequest
 from ...templates.sources import Checkpoint
 from ...templates.switches import Setting
 from ...templates.tags import last_piece
@@ -19,7 +20,6 @@ from ...templates.vocabulary import Vocabulary
 from ..adapters import Ability, Adapter, Card, Facts, adapter_for
 from ..config import Config, ModelConfig
 from ..errors import SetupError
-from ..jsonio import Json
 from ..settings import Settings
 from ..transport.lookups import Lookups, Unavailable
 from .model import Model
@@ -151,7 +151,7 @@ async def _template_is_trusted(adapter: Adapter, own: Checkpoint | None, lookups
 async def _discover_through_upstream(model: Model, config: ModelConfig, lookups: Lookups) -> None:
     adapter, local, loop = model.adapter, model.profile, asyncio.get_running_loop()
 
-    def render(request: Json) -> str | None:
+    def render(request: ChatRequest) -> str | None:
         return asyncio.run_coroutine_threadsafe(adapter.render(lookups, request), loop).result(8 * lookups.timeout)
 
     metadata = adapter.template and adapter.template.checkpoint.response_template

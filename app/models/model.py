@@ -7,6 +7,7 @@ from typing import Literal
 from ...parsers import Dialect, PromptState
 from ...templates.messages import has_media, sketch
 from ...templates.profile import Profile
+from ...templates.request import ChatRequest
 from ..adapters import Ability, Adapter, Facts
 from ..adapters.base import Probe
 from ..adapters.facts import ShownState
@@ -89,7 +90,7 @@ class Model:
             raise inquiry.problem.anew()
         return self.facts.can(ability)
 
-    async def can_continue(self, lookups: Lookups, body: Json) -> bool:
+    async def can_continue(self, lookups: Lookups, body: ChatRequest) -> bool:
         """Whether this request's turn can be continued from a prefill. Raises Unavailable."""
         if not self.adapter.can_continue(body):
             return False
@@ -102,7 +103,7 @@ class Model:
             self.refused_content.clear()
         self.refused_content.add((content, requested_name))
 
-    async def prompt(self, lookups: Lookups, request: Json) -> Prompt:
+    async def prompt(self, lookups: Lookups, request: ChatRequest) -> Prompt:
         """Never fails: without a prompt, the model is taken to decide."""
         adapter, dialect = self.adapter, self.profile.dialect
         if prompt_state.must_be_shown(adapter):

@@ -6,6 +6,7 @@ Servers are lenient about these, so the proxy is too. A value that it cannot rea
 from dataclasses import dataclass, field
 
 from ...templates.probes import EFFORTS
+from ...templates.request import ChatRequest
 from ..config import Alias
 from ..errors import ApiError, bad_field
 from ..jsonio import Json, dig
@@ -64,7 +65,7 @@ class Controls:
         self.hide = alias.hide_reasoning if self.hide is None else self.hide
 
 
-def read_controls(body: Json) -> Controls:
+def read_controls(body: ChatRequest) -> Controls:
     """Raises ApiError for a wrong value in one of the proxy's own fields."""
     controls = Controls()
     if not CONTROL_FIELDS.isdisjoint(body):
@@ -74,9 +75,9 @@ def read_controls(body: Json) -> Controls:
     return controls
 
 
-def _read_own(body: Json, controls: Controls) -> None:
+def _read_own(body: ChatRequest, controls: Controls) -> None:
     for name in OWN_FIELDS:
-        if body.get(name) is not None and truth_of(body[name]) is None:
+        if (value := body.get(name)) is not None and truth_of(value) is None:
             raise bad_field(name, "true or false")
     forced_off, forced_open, include, resume = (truth_of(body.get(name)) for name in OWN_FIELDS)
     if forced_open and forced_off:
@@ -87,7 +88,7 @@ def _read_own(body: Json, controls: Controls) -> None:
     controls.hide = _hides(body, include)
 
 
-def _hides(body: Json, include: bool | None) -> bool | None:
+def _hides(body: ChatRequest, include: bool | None) -> bool | None:
     """Any wish to hide the thought wins."""
     if include is False or dig(body, "thinking", "display") == "omitted":
         return True
@@ -95,7 +96,7 @@ def _hides(body: Json, include: bool | None) -> bool | None:
     return False if include and exclude is None else exclude
 
 
-def _read_switch(body: Json, controls: Controls) -> None:
+def _read_switch(body: ChatRequest, controls: Controls) -> None:
     """An on/off field beats an effort."""
     plain, nested = body.get("reasoning_effort"), dig(body, "reasoning", "effort")
     controls.given_effort = nested if plain is None else plain
@@ -114,7 +115,7 @@ def _read_switch(body: Json, controls: Controls) -> None:
             controls.unreadable.append(name)
 
 
-def _read_budget(body: Json, controls: Controls) -> None:
+def _read_budget(body: ChatRequest, controls: Controls) -> None:
     for path in ("reasoning", "max_tokens"), ("thinking", "budget_tokens"), *((name,) for name in BUDGET_FIELDS):
         if (value := dig(body, *path)) is None:
             continue

@@ -1,9 +1,13 @@
 """A plan in the making. Each step of the planner changes it, and nothing outside planning sees it."""
 
+from collections.abc import Iterable
+from typing import cast
+
 from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Binding
 from ...templates.chat import Message
 from ...templates.prefill import Prefill
+from ...templates.request import ChatRequest, kwargs_of
 from ..adapters import Ability, Adapter, fields
 from ..jsonio import Json
 from ..models.model import Model
@@ -20,10 +24,9 @@ class Draft:
         self.ruled_out = ruled_out
         self.intent, self.model, self.lookups, self.settings = intent, model, lookups, settings
         self.controls, self.profile = intent.controls, model.profile
-        self.body = dict(intent.request)
-        for name in CONTROL_FIELDS.intersection(self.body).difference(self.controls.unreadable):
-            del self.body[name]
-        self.own_kwargs: Json = self.body.get("chat_template_kwargs") or {}
+        self.body = intent.request.copy()
+        self.drop(CONTROL_FIELDS.intersection(self.body).difference(self.controls.unreadable))
+        self.own_kwargs: Json = kwargs_of(self.body)
         self.default_kwargs = model.default_kwargs | intent.controls.preset_kwargs
         if self.default_kwargs:
             self.body["chat_template_kwargs"] = self.default_kwargs | self.own_kwargs
@@ -44,7 +47,7 @@ class Draft:
         self.binding: Binding | None = None
         self.awaits_call = False
         self.call_opening = ""
-        self.answer_constraint: Json = {}
+        self.answer_constraint: ChatRequest = {}
         self.ignored = list(dict.fromkeys(self.controls.unreadable))
         self._prompt: Prompt | None = None
 
@@ -77,6 +80,11 @@ class Draft:
     def is_switched_by(self, kwargs: Json) -> bool:
         return bool(self.profile.switch and self.profile.switch.names & kwargs.keys())
 
+    def drop(self, names: Iterable[str]) -> ChatRequest:
+        """Takes these fields out of the request, and gives those that it had."""
+        body = cast(dict[str, object], self.body)
+        return cast(ChatRequest, {name: body.pop(name) for name in names if name in body})
+
     def set_messages(self, messages: list[Message]) -> None:
         self.body["messages"], self._prompt = messages, None
 
@@ -84,7 +92,7 @@ class Draft:
         """False if the server takes none."""
         if not await self.model.can(self.lookups, Ability.TAKES_KWARGS):
             return False
-        self.body["chat_template_kwargs"] = (self.body.get("chat_template_kwargs") or {}) | kwargs
+        self.body["chat_template_kwargs"] = kwargs_of(self.body) | kwargs
         self._prompt = None
         return True
 

@@ -84,8 +84,7 @@ async def _adopt(draft: Draft, binding: Binding) -> None:
         draft.awaits_call = may_not_think and await draft.can_close_thought()
     if fields.forces_call(body):
         del body["tool_choice"]
-    for name in constraints.FIELDS:
-        body.pop(name, None)
+    draft.drop(constraints.FIELDS)
     if draft.calls:
         draft.calls = replace(draft.calls, needs_server=False)
     draft.binding = replace(binding, engine=adapter.traits.grammar_engine, dialect=draft.profile.dialect)

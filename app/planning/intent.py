@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...templates.profile import Profile
+from ...templates.request import ChatRequest, extended, without
 from ..adapters.fields import LIMITS
 from ..config import Alias, Config
 from ..jsonio import Json
@@ -14,7 +15,7 @@ from .controls import BUDGET_FIELDS, SWITCH_FIELDS, Controls, read_controls
 @dataclass(frozen=True)
 class Intent:
     #: A chat request, for the upstream's own name of the model.
-    request: Json
+    request: ChatRequest
     controls: Controls
     #: The name that the client used, where that is an alias.
     alias: str | None
@@ -47,7 +48,7 @@ class Intent:
         return replace(self, request=self.request | {"chat_template_kwargs": kept})
 
 
-def read_intent(request: Json, config: Config, settings: Settings, *, translated: bool = False) -> Intent:
+def read_intent(request: ChatRequest, config: Config, settings: Settings, *, translated: bool = False) -> Intent:
     """Raises ApiError for a control of the wrong type."""
     controls, name = read_controls(request), request.get("model")
     alias = config.aliases.get(name) if isinstance(name, str) else None
@@ -59,15 +60,15 @@ def read_intent(request: Json, config: Config, settings: Settings, *, translated
         controls.apply(alias)
         request = _with_presets(request, alias)
     hidden = bool(controls.hide or settings.reasoning_field == "hidden")
-    return Intent(request, controls, name if alias else None, hidden, translated, forced, tuple(overruled))
+    return Intent(request, controls, str(name) if alias else None, hidden, translated, forced, tuple(overruled))
 
 
-def _with_presets(request: Json, alias: Alias) -> Json:
+def _with_presets(request: ChatRequest, alias: Alias) -> ChatRequest:
     """The client's own values win."""
     presets = {name: value for name, value in alias.sampling.items() if request.get(name) is None}
     if request.get("max_completion_tokens"):
         presets.pop("max_tokens", None)
-    return request | presets | {"model": alias.model}
+    return extended(request, presets) | {"model": alias.model}
 
 
 def _thinks(alias: Alias) -> bool | None:
@@ -99,7 +100,7 @@ def _overrule_controls(controls: Controls, alias: Alias) -> list[str]:
     return lost
 
 
-def _overruled_sampling(request: Json, alias: Alias) -> list[str]:
+def _overruled_sampling(request: ChatRequest, alias: Alias) -> list[str]:
     return [name for name, value in _forced_sampling(alias).items() if request.get(name) not in (None, value)]
 
 
@@ -107,11 +108,11 @@ def _forced_sampling(alias: Alias) -> Json:
     return alias.sampling | (dict.fromkeys(LIMITS, alias.max_tokens) if alias.max_tokens else {})
 
 
-def _without_forced_fields(request: Json, alias: Alias) -> Json:
+def _without_forced_fields(request: ChatRequest, alias: Alias) -> ChatRequest:
     """The controls go too, or a server that understands them might be handed them."""
     gone = set(_forced_sampling(alias))
     if _thinks(alias) is not None:
         gone.update(SWITCH_FIELDS)
     if alias.thinking_budget is not None:
         gone.update(BUDGET_FIELDS)
-    return {name: value for name, value in request.items() if name not in gone}
+    return without(request, gone)

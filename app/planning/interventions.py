@@ -1,6 +1,7 @@
 """What may make the proxy cut a generation short: a budget, a loop, a constraint that has to wait, stop strings."""
 
 from ...parsers import PromptState
+from ...templates.request import kwargs_of
 from ..adapters import Ability, constraints
 from ..adapters.fields import max_tokens_of
 from ..jsonio import Json
@@ -45,8 +46,8 @@ async def drop_unread_constraints(draft: Draft) -> None:
     if draft.body.keys().isdisjoint(constraints.GUIDED_FIELDS):
         return
     if not await draft.model.can(draft.lookups, Ability.READS_GUIDED_FIELDS):
-        for name in constraints.GUIDED_FIELDS:
-            if draft.body.pop(name, None) is not None:
+        for name, value in draft.drop(constraints.GUIDED_FIELDS).items():
+            if value is not None:
                 draft.ignore(name)
 
 
@@ -64,7 +65,7 @@ async def defer_constraint(draft: Draft) -> None:
     if not await format_forbids_thought(draft):
         return
     if await draft.can_close_thought():
-        draft.answer_constraint = {name: draft.body.pop(name) for name in constraints.FIELDS if name in draft.body}
+        draft.answer_constraint = draft.drop(constraints.FIELDS)
     else:
         draft.ignore(draft.think_field)
 
@@ -87,7 +88,7 @@ async def take_over_stops(draft: Draft) -> None:
 def _wants_thought(draft: Draft) -> bool:
     if draft.think is not None or draft.prefill:
         return bool(draft.think or draft.prefill)
-    kwargs, switch = draft.body.get("chat_template_kwargs") or {}, draft.profile.switch
+    kwargs, switch = kwargs_of(draft.body), draft.profile.switch
     switched_on = _USUAL_SWITCHES | dict(switch.on.kwargs if switch else {})
     return bool(draft.controls.budget) or any(kwargs.get(name) == value for name, value in switched_on.items())
 

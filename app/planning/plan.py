@@ -8,8 +8,8 @@ from ...parsers import Dialect, PromptState
 from ...parsers.tool_calls import CallSyntax
 from ...parsers.tool_calls.grammars import Binding
 from ...templates.prefill import Prefill
+from ...templates.request import ChatRequest, extended, only, without
 from ..adapters import fields
-from ..jsonio import Json
 from ..models.prompt import Prompt
 
 
@@ -53,7 +53,7 @@ class CallPlan:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     #: The request for the turn from its beginning.
-    body: Json
+    body: ChatRequest
     #: The model's markers, where they are known.
     dialect: Dialect | None = None
     streams: bool = False
@@ -87,7 +87,7 @@ class Plan:
     #: What the proxy writes after the thought, unless the model makes the required call by itself.
     call_opening: str = ""
     #: A constraint that is held back until the thought is over.
-    answer_constraint: Json = field(default_factory=dict)
+    answer_constraint: ChatRequest = field(default_factory=ChatRequest)
     #: The client's fields that have no effect.
     ignored: tuple[str, ...] = ()
 
@@ -111,13 +111,12 @@ class Plan:
         earlier = self.prefill.reasoning if self.prefill else ""
         return Prefill(earlier + thought, self.call_opening, closed=True, opens_call=bool(self.call_opening))
 
-    def rest_after(self, tokens: int) -> Json:
+    def rest_after(self, tokens: int) -> ChatRequest:
         """The request for one choice's answer, once its thought has used `tokens`."""
-        body = {key: value for key, value in self.body.items() if key not in ("n", *fields.ABOUT_THE_PROMPT)}
-        for name in *fields.LIMITS, "min_tokens":
-            if type(body.get(name)) is int and body[name] > 0:
-                body[name] = max(0, body[name] - tokens)
-        return body | self.answer_constraint
+        body = without(self.body, ("n", *fields.ABOUT_THE_PROMPT))
+        limits = only(body, (*fields.LIMITS, "min_tokens")).items()
+        left = {name: max(0, limit - tokens) for name, limit in limits if type(limit) is int and limit > 0}
+        return extended(body, left) | self.answer_constraint
 
     def ignored_after(self, prompt: Prompt | None) -> tuple[str, ...]:
         """`ignored`, and the switch too if message text or a tool result has defeated it in `prompt`."""

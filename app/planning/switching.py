@@ -4,6 +4,7 @@ from ...parsers import PromptState
 from ...templates.chat import SYSTEM_ROLES, Message, with_text
 from ...templates.probes import system
 from ...templates.profile import nearest_effort
+from ...templates.request import kwargs_of, without
 from ...templates.switches import Setting
 from ..adapters import Ability
 from .controls import BUDGET_FIELDS, OWN_FIELDS, SWITCH_FIELDS, truth_of
@@ -32,7 +33,7 @@ def decide(draft: Draft, budget: int | None) -> None:
 
 async def set_switch(draft: Draft) -> None:
     switch, think = draft.profile.switch, draft.think
-    if draft.is_switched_by(draft.body.get("chat_template_kwargs") or {}):
+    if draft.is_switched_by(kwargs_of(draft.body)):
         await draft.model.can(draft.lookups, Ability.TAKES_KWARGS)  # that probe also shows how its parser reacts
     if draft.is_switched_by(draft.own_kwargs):
         return
@@ -74,7 +75,8 @@ def leave_controls_to_server(draft: Draft) -> None:
     if draft.adapter.traits.gets_unknown_controls and not draft.intent.translated:
         has_translated = draft.profile.reasons or draft.adapter.has_own_switch
         untranslated = draft.ignored if has_translated else SWITCH_FIELDS + BUDGET_FIELDS
-        draft.body |= {name: request[name] for name in untranslated if name in request and name not in OWN_FIELDS}
+        others = request.keys() - untranslated
+        draft.body |= without(request, others.union(OWN_FIELDS))
     effort = draft.controls.given_effort
     agrees = effort is not None and _thinks(draft) is (truth_of(effort) is not False)
     if agrees and _reads_effort(draft, effort):

@@ -64,8 +64,7 @@ async def force_call(draft: Draft) -> None:
     is_new_answer = not (draft.paused and draft.paused.answer)
     if calls.is_learned and is_new_answer and await draft.can_cut_in():
         draft.call_opening = call_opening(calls.syntaxes[0], calls.only or _sole_name(calls.tools))
-        for name in constraints.FIELDS:  # they are about an answer, and there will be none
-            body.pop(name, None)
+        draft.drop(constraints.FIELDS)  # they are about an answer, and there will be none
         return
     draft.ignore("tool_choice")
     if draft.model.facts.can(Ability.TAKES_NAMED_CHOICE if calls.only else Ability.TAKES_REQUIRED_CHOICE):

@@ -1,12 +1,14 @@
 """Short questions to the upstream."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
 
+from ...templates.request import ChatRequest
 from ..errors import ApiError, Headers
-from ..jsonio import Json, dumps, loads
+from ..jsonio import dumps, loads
 from .base import redirected
 from .general import READ_ERRORS, GeneralTransport
 
@@ -55,10 +57,10 @@ class Lookups:
     async def get(self, path: str) -> Any:
         return _json_of(await self.fetch("GET", path))
 
-    async def post(self, path: str, body: Json) -> Any:
+    async def post(self, path: str, body: Mapping[str, object]) -> Any:
         return _json_of(await self.fetch("POST", path, dumps(body)))
 
-    async def generate(self, request: Json) -> Any:
+    async def generate(self, request: ChatRequest) -> Any:
         """The reply to a short chat request, or None if the server refuses it. It may have to queue."""
         response = await self.patiently().fetch("POST", CHAT, dumps(request))
         if response.status_code == 404:

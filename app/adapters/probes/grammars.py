@@ -1,19 +1,18 @@
 """Whether a server keeps the model to a grammar of the proxy's."""
 
 from ....parsers.tool_calls.grammars import only_text
-from ...jsonio import Json, dig
 from ...transport.lookups import Lookups
 from ..base import Adapter
 from ..facts import Ability, Findings
+from .asking import ProbeReply, ask
 
 _TEXT = "7 owls"  # no model answers the probe's question so
 
 
 async def is_enforced(adapter: Adapter, lookups: Lookups) -> Findings:
     """For a server that may accept a grammar and ignore it."""
-    message = dig(await _reply(adapter, lookups, max_tokens=2 * len(_TEXT)), "choices", 0, "message")
-    texts = (dig(message, key) for key in ("content", "reasoning_content"))
-    return {Ability.ENFORCES_GRAMMARS: any(_TEXT in text for text in texts if isinstance(text, str))}
+    reply = await _reply(adapter, lookups, max_tokens=2 * len(_TEXT))
+    return {Ability.ENFORCES_GRAMMARS: reply and _TEXT in reply.reasoning + reply.content}
 
 
 async def is_accepted(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -21,6 +20,6 @@ async def is_accepted(adapter: Adapter, lookups: Lookups) -> Findings:
     return {Ability.ENFORCES_GRAMMARS: await _reply(adapter, lookups, max_tokens=1) is not None}
 
 
-async def _reply(adapter: Adapter, lookups: Lookups, max_tokens: int) -> Json | None:
+async def _reply(adapter: Adapter, lookups: Lookups, max_tokens: int) -> ProbeReply | None:
     request = adapter.with_grammar(adapter.probe(max_tokens=max_tokens), only_text(_TEXT))
-    return await lookups.generate(request) if request else None
+    return await ask(lookups, request) if request else None

@@ -8,12 +8,14 @@ from ....parsers import Dialect, PromptState
 from ....parsers.dialects import candidates
 from ....parsers.evidence import lone_end_marker
 from ....templates import probes
+from ....templates.chat import SYSTEM_ROLES, Message
 from ....templates.messages import text_of
-from ...jsonio import Json, dig, dumps
+from ....templates.request import ChatRequest, kwargs_of
+from ...jsonio import dumps
 from ...transport.lookups import Lookups
 from ..base import Adapter
 from ..facts import Findings, ParserSample, ShownState
-from .reasoning_parser import generate_all
+from .asking import ProbeReply, ask_all
 
 _QUESTION = f"{probes.QUESTION}. Reply with the word OK."
 _ROOM_FOR_A_THOUGHT = 512
@@ -24,23 +26,24 @@ _MAX_SETTING = 200  # bytes of one kwarg
 class PromptSetting:
     """What of a request may change how its prompt ends."""
 
-    fields: Json
+    fields: ChatRequest
     follows_tool: bool = False
     #: The well-known switches, such as `/no_think`, in the system message and in the user's last.
     system_text: str = ""
     user_text: str = ""
 
     @classmethod
-    def of(cls, request: Json) -> Self:
-        kwargs = request.get("chat_template_kwargs") or {}
+    def of(cls, request: ChatRequest) -> Self:
+        kwargs = kwargs_of(request)
         switches = {name: kwargs[name] for name in sorted(kwargs) if _may_be_switch(name, kwargs[name])}
-        fields: Json = {"chat_template_kwargs": switches} if switches else {}
+        fields: ChatRequest = {"chat_template_kwargs": switches} if switches else {}
         if _may_be_switch("reasoning_effort", effort := request.get("reasoning_effort")):
             fields["reasoning_effort"] = effort
         messages = request["messages"]
-        system: Json = next((message for message in messages[:1] if message.get("role") in ("system", "developer")), {})
-        user: Json = next((message for message in reversed(messages) if message.get("role") == "user"), {})
-        return cls(fields, dig(messages, -1, "role") == "tool", _switches_in(system), _switches_in(user))
+        system = next((message for message in messages[:1] if message.get("role") in SYSTEM_ROLES), None)
+        user = next((message for message in reversed(messages) if message.get("role") == "user"), None)
+        follows_tool = any(last.get("role") == "tool" for last in messages[-1:])
+        return cls(fields, follows_tool, _switches_in(system), _switches_in(user))
 
     @property
     def key(self) -> str:
@@ -63,22 +66,22 @@ class Shown(Enum):
     NO_END = auto()  # it ran out of room
 
 
-def short_question(adapter: Adapter, fields: Json, switch_text: str) -> Json:
-    request = {"model": adapter.facts.card.id, "messages": [probes.user(f"{_QUESTION} {switch_text}".rstrip())]}
-    return request | {"temperature": 0, "max_tokens": _ROOM_FOR_A_THOUGHT} | fields
+def short_question(adapter: Adapter, fields: ChatRequest, switch_text: str) -> ChatRequest:
+    question = probes.user(f"{_QUESTION} {switch_text}".rstrip())
+    return adapter.probe(messages=[question], temperature=0, max_tokens=_ROOM_FOR_A_THOUGHT) | fields
 
 
-def shown_by(reply: Json | None, dialect: Dialect | None) -> tuple[Shown, Dialect | None]:
-    choice = dig(reply, "choices", 0)
-    content = text_of(dig(choice, "message", "content"))
-    is_split = bool(dig(choice, "message", "reasoning_content") or dig(choice, "message", "reasoning"))
+def shown_by(reply: ProbeReply | None, dialect: Dialect | None) -> tuple[Shown, Dialect | None]:
+    if reply is None:
+        return Shown.NO_THOUGHT, dialect
+    content, is_split = reply.content, bool(reply.reasoning)
     if not is_split and (closed := lone_end_marker(content, dialect)):
         return Shown.LONE_END_MARKER, closed
     if content.lstrip().startswith(tuple(start for known in candidates(dialect) for start in known.starts)):
         return Shown.WHOLE_THOUGHT, dialect
     if is_split and content.strip():
         return Shown.WHOLE_THOUGHT, dialect
-    if dig(choice, "finish_reason") == "length":
+    if reply.ran_out:
         return Shown.NO_END, dialect
     return Shown.ONLY_REASONING if is_split else Shown.NO_THOUGHT, dialect
 
@@ -92,7 +95,7 @@ async def of_usual_settings(adapter: Adapter, lookups: Lookups) -> Findings:
 
 
 async def of_settings(adapter: Adapter, lookups: Lookups, settings: list[PromptSetting]) -> Findings:
-    replies = await generate_all(adapter, lookups, [_request_for(adapter, setting) for setting in settings])
+    replies = await ask_all(adapter, lookups, [_request_for(adapter, setting) for setting in settings])
     states, samples = {}, list(adapter.facts.parser_samples)
     for setting, reply in zip(settings, replies, strict=True):
         shown, dialect = shown_by(reply, adapter.profile.dialect)
@@ -108,14 +111,14 @@ def must_be_shown(adapter: Adapter) -> bool:
     return not (adapter.renders or adapter.template or adapter.has_own_switch)
 
 
-def is_ended_by_client(request: Json) -> bool:
+def is_ended_by_client(request: ChatRequest) -> bool:
     """Then no probe's prompt ends as this one does."""
     if request.get("add_generation_prompt") is False:
         return True
     return bool(request.get("continue_final_message") or request.get("chat_template"))
 
 
-def _request_for(adapter: Adapter, setting: PromptSetting) -> Json:
+def _request_for(adapter: Adapter, setting: PromptSetting) -> ChatRequest:
     request = short_question(adapter, setting.fields, setting.user_text)
     if setting.system_text:
         request["messages"].insert(0, probes.system(setting.system_text))
@@ -126,8 +129,8 @@ def _request_for(adapter: Adapter, setting: PromptSetting) -> Json:
     return request
 
 
-def _switches_in(message: Json) -> str:
-    text = text_of(message.get("content"))
+def _switches_in(message: Message | None) -> str:
+    text = text_of(message and message.get("content"))
     return " ".join(switch for switch in probes.KNOWN_TEXTS if switch in text)
 
 

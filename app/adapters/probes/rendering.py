@@ -4,10 +4,13 @@ import asyncio
 
 from ....parsers import PromptState
 from ....templates import probes
+from ....templates.chat import Message
+from ....templates.request import ChatRequest
 from ....templates.switches import Setting
-from ...jsonio import Json, dig
+from ...jsonio import dig
 from ...transport.lookups import COMPLETIONS, Lookups
-from ..base import Adapter
+from ..base import Adapter, kwargs_for
+from .asking import ask, prompt_length
 from .prompt_state import Shown, short_question, shown_by
 
 # What a model may write after each ending. A parser that starts inside a thought takes an answer for one.
@@ -31,39 +34,34 @@ async def has_same_endings(adapter: Adapter, lookups: Lookups) -> bool:
     profile = adapter.profile
 
     async def ends_as_expected(setting: Setting) -> bool:
-        request = short_question(adapter, {"skip_special_tokens": False, **_fields_of(setting)}, setting.text)
-        reply = await lookups.generate(request)
+        request = short_question(adapter, kwargs_for(setting) | {"skip_special_tokens": False}, setting.text)
+        reply = await ask(lookups, request)
         return reply is not None and shown_by(reply, profile.dialect)[0] in _EXPECTED[setting.state]
 
-    return all(await asyncio.gather(*map(ends_as_expected, _settings(adapter))))
+    return all(await asyncio.gather(*map(ends_as_expected, adapter.profile.settings)))
 
 
-def _settings(adapter: Adapter) -> list[Setting]:
-    switch = adapter.profile.switch
-    return [Setting(adapter.profile.default), *((switch.on, switch.off) if switch else ())]
-
-
-def _fields_of(setting: Setting) -> Json:
-    return {"chat_template_kwargs": dict(setting.kwargs)} if setting.kwargs else {}
-
-
-def _conversations(adapter: Adapter) -> list[Json]:
+def _conversations(adapter: Adapter) -> list[ChatRequest]:
     parts = [{"type": "text", "text": probes.QUESTION}, {"type": "text", "text": probes.FOLLOW_UP}]
-    earlier = [probes.system("Be brief."), probes.user(), probes.assistant(), {"role": "user", "content": parts}]
+    earlier: list[Message] = [
+        probes.system("Be brief."),
+        probes.user(),
+        probes.assistant(),
+        {"role": "user", "content": parts},
+    ]
     calling = probes.tool_turn(probes.assistant("") | {"reasoning_content": probes.THOUGHT})
     return [
-        *map(adapter.probe, _settings(adapter)),
+        *map(adapter.probe, adapter.profile.settings),
         adapter.probe(messages=earlier),
         adapter.probe(messages=[probes.user(), *calling], tools=probes.TOOLS),
     ]
 
 
-async def _is_equally_long(adapter: Adapter, lookups: Lookups, request: Json) -> bool:
+async def _is_equally_long(adapter: Adapter, lookups: Lookups, request: ChatRequest) -> bool:
     request = request | {"max_tokens": 1}
     completion, prompt = adapter.as_completion(request), await adapter.whole_prompt(lookups, request)
     if completion is None or prompt is None:
         return completion is not None and await lookups.generate(request) is None  # both refuse it
-    ours = dig(await lookups.patiently().post(COMPLETIONS, completion | {"prompt": prompt}), "usage")
-    if not (length := dig(ours, "prompt_tokens")):
-        return False
-    return bool(length == dig(await lookups.generate(request), "usage", "prompt_tokens"))
+    ours = await lookups.patiently().post(COMPLETIONS, completion | {"prompt": prompt})
+    length = dig(ours, "usage", "prompt_tokens")
+    return bool(length and length == await prompt_length(lookups, request))

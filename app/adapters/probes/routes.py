@@ -1,13 +1,16 @@
 """Which of the optional routes and fields a server has."""
 
+from typing import Unpack
+
 from ....parsers import PromptState
 from ....templates import probes
 from ....templates.prefill import Prefill
-from ...jsonio import Json, dig
+from ....templates.request import ChatRequest
 from ...transport.lookups import Lookups
 from .. import continuation
 from ..base import Adapter
 from ..facts import Ability, Findings
+from .asking import prompt_length
 
 _PREFILL = Prefill(probes.THOUGHT, closed=True)
 
@@ -25,11 +28,13 @@ async def continues_with_media(adapter: Adapter, lookups: Lookups) -> Findings:
     return {Ability.CONTINUES_WITH_MEDIA: await continuation.as_message(adapter, lookups, _thinking(adapter), _PREFILL)}
 
 
-async def takes_token_ids(adapter: Adapter, lookups: Lookups, tokens: list[int], **fields: object) -> Findings:
+async def takes_token_ids(
+    adapter: Adapter, lookups: Lookups, tokens: list[int], **fields: Unpack[ChatRequest]
+) -> Findings:
     """`fields` hand over `tokens` as the prompt. Older releases ignore them without a word."""
-    reply = await lookups.generate(adapter.probe(None, max_tokens=1, **fields)) if tokens else None
-    return {Ability.TAKES_TOKEN_IDS: dig(reply, "usage", "prompt_tokens") == len(tokens)}
+    length = await prompt_length(lookups, adapter.probe(max_tokens=1) | fields) if tokens else None
+    return {Ability.TAKES_TOKEN_IDS: length == len(tokens)}
 
 
-def _thinking(adapter: Adapter) -> Json:
+def _thinking(adapter: Adapter) -> ChatRequest:
     return adapter.probe(adapter.profile.setting_for(PromptState.OPEN))

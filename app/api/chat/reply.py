@@ -1,6 +1,7 @@
 """A turn's events, as a chat completion."""
 
 import time
+from typing import Self
 
 import orjson
 
@@ -14,6 +15,7 @@ from ...generation.completion import Completion, Outcome
 from ...generation.events import EMPTY, HOLE, USUAL_KEYS, Event, PlainWriter, Update, has_news
 from ...generation.ids import new_id
 from ...jsonio import Json, dumps
+from ...memory.locker import Locker
 from ...planning.intent import Intent
 from ...planning.plan import Plan
 from ...settings import Settings
@@ -32,11 +34,15 @@ class Chat(Format):
     def __init__(self, body: Json, settings: Settings) -> None:
         super().__init__(checked(body), settings)
         self._fields = _FIELDS.get(settings.reasoning_field, ("reasoning_content",))
-        self._inline = settings.reasoning_field == "inline" and not constraint_of(body)  # JSON must stay JSON
+        self._inline = settings.reasoning_field == "inline" and not constraint_of(self.request)  # JSON must stay JSON
         self._identity: Json = {}
         self._choices: dict[int, _ChoiceState] = {}
         self._alias: str | None = None
         self._hidden = self._resumes_thought = False
+
+    @classmethod
+    async def read(cls, body: Json, settings: Settings, locker: Locker) -> Self:
+        return cls(body, settings)
 
     def note_intent(self, intent: Intent) -> None:
         self._alias, self._hidden = intent.alias, intent.hidden

@@ -3,6 +3,7 @@
 import re
 
 from ....templates.chat import Message, Part, Tool, text_part
+from ....templates.request import ChatRequest
 from ...jsonio import Json, dig, dumps
 from ...memory.locker import Locker
 from ..translation import (
@@ -75,7 +76,7 @@ class MessagesRequest(Translation):
         if schema := dig(body, "output_config", "format", "schema") or dig(body, "output_format", "schema"):
             chat["response_format"] = {"type": "json_schema", "json_schema": {"name": "response", "schema": schema}}
         if tools := self._tools(body.get("tools")):
-            chat |= {"tools": tools} | self._tool_choice(body.get("tool_choice"), tools)
+            chat |= {"tools": tools, **self._tool_choice(body.get("tool_choice"), tools)}
         chat["messages"] = messages = self._messages(body)
         if messages and _is_prefill(messages[-1]):
             chat["continue_final_message"] = True
@@ -90,12 +91,12 @@ class MessagesRequest(Translation):
                 self.ignored.append(str(tool["type"]))
         return tools
 
-    def _tool_choice(self, choice: object, tools: list[Tool]) -> Json:
+    def _tool_choice(self, choice: object, tools: list[Tool]) -> ChatRequest:
         if choice is None:
             return {}
         choice = need(choice, dict, "tool_choice")
         kind = choice.get("type")
-        fields = {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use") else {}
+        fields: ChatRequest = {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use") else {}
         if isinstance(kind, str) and kind in _CHOICES:
             return fields | {"tool_choice": _CHOICES[kind]}
         if kind != "tool":

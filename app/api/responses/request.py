@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ....templates.chat import Message, Part, Tool, items_of, text_part
+from ....templates.request import ChatRequest
 from ...jsonio import Json, dig, dumps, loads
 from ...memory.locker import Locker
 from ..translation import (
@@ -97,7 +98,7 @@ class ResponsesRequest(Translation):
         if wanted := _response_format(dig(body, "text", "format")):
             chat["response_format"] = wanted
         if tools := self._functions(objects(body.get("tools"), "tools")):
-            chat |= {"tools": tools} | self._tool_choice(body.get("tool_choice"), tools)
+            chat |= {"tools": tools, **self._tool_choice(body.get("tool_choice"), tools)}
             if body.get("parallel_tool_calls") is False:
                 chat["parallel_tool_calls"] = False
         chat["messages"] = self._messages(body)
@@ -139,7 +140,7 @@ class ResponsesRequest(Translation):
             for name in tool.name, f"{tool.namespace}.{tool.name}":
                 self._by_short_name.setdefault(name, []).append(full_name)
 
-    def _tool_choice(self, choice: object, tools: list[Tool]) -> Json:
+    def _tool_choice(self, choice: object, tools: list[Tool]) -> ChatRequest:
         match choice:
             case None | "":
                 return {}

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from ....templates.request import ChatRequest
+from ...adapters.fields import max_tokens_of
 from ...generation.runtime import Runtime
-from ...jsonio import Json
 from ...models.model import Model
 from ...transport.lookups import Lookups
 from ..asking import Seen, ask
@@ -37,15 +38,15 @@ class Bench:
                 result = await self._try(trial, stream, larger)
             yield result
 
-    async def ask_both(self, request: Json) -> tuple[Seen, Seen]:
+    async def ask_both(self, request: ChatRequest) -> tuple[Seen, Seen]:
         """One after the other, since some servers run one request at a time."""
         return await self.ask(self.server_url, request), await self.ask(self.proxy_url, request)
 
-    async def ask(self, url: str, request: Json) -> Seen:
+    async def ask(self, url: str, request: ChatRequest) -> Seen:
         began = time.monotonic()
         seen = await ask(self.client, url, request)
         if not seen.error:  # a server that counts nothing is taken to have used all it might
-            self.allowance.spend(seen.completion_tokens or request["max_tokens"], time.monotonic() - began)
+            self.allowance.spend(seen.completion_tokens or max_tokens_of(request) or 0, time.monotonic() - began)
         return seen
 
     async def _try(self, trial: Trial, stream: bool, limit: int) -> Result:

@@ -1,10 +1,12 @@
 """What becomes of a conversation's second turn, which brings back a thought, a call and its result."""
 
 from dataclasses import dataclass
+from typing import Unpack
 
+from ....templates.chat import Message
 from ....templates.messages import sketch
+from ....templates.request import ChatRequest
 from ...generation.turn import Turn
-from ...jsonio import Json
 from ...planning.intent import read_intent
 from .bench import Bench
 from .trials import TOOL, WEATHER, request_for
@@ -41,13 +43,13 @@ async def try_second_turn(bench: Bench) -> SecondTurn:
     return SecondTurn(None, extends)
 
 
-def _after_call(first: Json, **thought: str) -> Json:
-    calling = {"role": "assistant", "content": "", "tool_calls": [_CALL], **thought}
-    result = {"role": "tool", "tool_call_id": _ID, "content": "Heavy snow."}
+def _after_call(first: ChatRequest, **thought: Unpack[Message]) -> ChatRequest:
+    calling: Message = {"role": "assistant", "content": "", "tool_calls": [_CALL], **thought}
+    result: Message = {"role": "tool", "tool_call_id": _ID, "content": "Heavy snow."}
     return first | {"messages": [*first["messages"], calling, result]}
 
 
-async def _whole_prompt(bench: Bench, request: Json) -> str | None:
+async def _whole_prompt(bench: Bench, request: ChatRequest) -> str | None:
     """The prompt for what the proxy would make of `request`."""
     runtime, adapter = bench.runtime, bench.model.adapter
     intent = read_intent(request, runtime.config, runtime.settings)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ....parsers.dialects import THINK
+from ....templates.chat import Message
+from ....templates.request import ChatRequest, extended
 from ....templates.switches import Setting
-from ...jsonio import Json
 from ...models.model import Model
 
 SUM = "What is 17 + 25? Answer in a few words."
@@ -31,7 +32,7 @@ class Wanted(Enum):
 class Trial:
     name: str
     wanted: Wanted
-    request: Json
+    request: ChatRequest
 
 
 def trials(model: Model) -> list[Trial]:
@@ -55,12 +56,14 @@ def trials(model: Model) -> list[Trial]:
     ]
 
 
-def request_for(model: Model, text: str, setting: Setting | None, **fields: object) -> Json:
+def request_for(model: Model, text: str, setting: Setting | None, **fields: object) -> ChatRequest:
     """It uses the template's own switch, so that the server alone is asked fairly."""
     kwargs = model.default_kwargs | dict(setting.kwargs if setting else {})
-    messages = [{"role": "user", "content": f"{text} {setting.text if setting else ''}".strip()}]
-    body = {"model": model.facts.card.id, "messages": messages, "temperature": 0}
-    return body | ({"chat_template_kwargs": kwargs} if kwargs else {}) | fields
+    messages: list[Message] = [{"role": "user", "content": f"{text} {setting.text if setting else ''}".strip()}]
+    body: ChatRequest = {"model": model.facts.card.id, "messages": messages, "temperature": 0}
+    if kwargs:
+        body["chat_template_kwargs"] = kwargs
+    return extended(body, fields)
 
 
 class Allowance:

@@ -11,8 +11,8 @@ Each builds its request, and has a reader that turns the reply into `Delta`s. No
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 
+from ....templates.request import ChatRequest
 from ...adapters import continuation
-from ...jsonio import Json
 from ...models.prompt import Prompt
 from ...transport.lookups import CHAT, COMPLETIONS, Unavailable
 from . import completion, fields, raw, tokens
@@ -42,7 +42,7 @@ async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamReques
     return await _first(job, [raw.build, tokens.build, *own_prompt, fields.build])
 
 
-async def _for_chat_route(job: Job) -> Json | None:
+async def _for_chat_route(job: Job) -> ChatRequest | None:
     body = await with_grammar(job, job.body, job.prompt)
     if not (body and job.prefill):
         return body

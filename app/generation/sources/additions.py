@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ....templates.request import ChatRequest
 from ...adapters import Ability, fields
 from ...jsonio import Json, dig
 from ...models.prompt import Prompt
@@ -10,10 +11,10 @@ from .request import Job, Source, UpstreamRequest, reading_for
 
 
 def with_additions(
-    job: Job, body: Json, source: Source, route: str = CHAT, prompt: Prompt | None = None, **reading: Any
+    job: Job, body: ChatRequest, source: Source, route: str = CHAT, prompt: Prompt | None = None, **reading: Any
 ) -> UpstreamRequest:
     """`body` is the source's request, and `reading` what the source knows of its reply."""
-    body = dict(body)
+    body = body.copy()
     if not job.plan.streams and _needs_stream(job, source):
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     if body.get("stream") is True and _needs_counts(job, source):
@@ -51,7 +52,7 @@ def _needs_counts(job: Job, source: Source) -> bool:
     return plan.wants_usage and adapter.profile.reasons and not adapter.counts_tokens  # for the thought's share
 
 
-def _ask_for_counts(job: Job, body: Json) -> Json:
+def _ask_for_counts(job: Job, body: ChatRequest) -> Json:
     match job.adapter.traits.running_counts:
         case "timings":
             was_asked, body["timings_per_token"] = body.get("timings_per_token"), True
@@ -64,7 +65,7 @@ def _ask_for_counts(job: Job, body: Json) -> Json:
     return {"counts_key": "usage", "shows_counts": True}  # it cannot be asked, but may count by itself
 
 
-def _ask_for_total(job: Job, body: Json) -> Json:
+def _ask_for_total(job: Job, body: ChatRequest) -> Json:
     """For the metrics. It costs one chunk at the end, which the client does not get."""
     if any((options := body.get("stream_options") or {}).values()):
         return {}
@@ -72,7 +73,9 @@ def _ask_for_total(job: Job, body: Json) -> Json:
     return {"counts_key": "usage", "fingerprint": job.adapter.facts.fingerprint}
 
 
-def _ask_for_prompt(job: Job, body: Json, reading: Json) -> None:
+def _ask_for_prompt(job: Job, body: ChatRequest, reading: Json) -> None:
     if not (job.prefill or dig(body, "kv_transfer_params", "prompt_token_ids")):
         reading["prompt_key"] = "prompt_text"
-        reading["private"] = reading.get("private", ()) + fields.turn_on(body, "return_prompt_text", "prompt_text")
+        if not body.get("return_prompt_text"):
+            reading["private"] = (*reading.get("private", ()), "prompt_text")
+        body["return_prompt_text"] = True

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from ....parsers import PromptState
 from ....parsers.tool_calls.grammars import grammar_for
-from ...jsonio import Json
+from ....templates.request import ChatRequest
 from ...models.prompt import Prompt
 from .request import Job
 
 
-async def with_grammar(job: Job, body: Json, prompt: Prompt | None) -> Json | None:
+async def with_grammar(job: Job, body: ChatRequest, prompt: Prompt | None) -> ChatRequest | None:
     """`body` is a source's request, whose prompt ends as `prompt`. None if it cannot carry the grammar."""
     if (binding := job.plan.binding) is None:
         return body

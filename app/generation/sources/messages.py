@@ -1,8 +1,7 @@
 """The fields of a delta, or of a whole message, that the proxy owns."""
 
-from typing import Any
-
-from ...jsonio import Json, dig
+from ....templates.chat import string_at, type_of
+from ...jsonio import Json
 
 _THOUGHT_PARTS = ("thinking", "reasoning")
 
@@ -25,15 +24,14 @@ def take_fields(message: Json) -> tuple[str, str, list[Json]]:
 def _take_thought_parts(message: Json) -> str:
     """What is left of the content becomes a string, unless it has parts that are no text."""
     parts = message["content"]
-    thoughts = [part for part in parts if dig(part, "type") in _THOUGHT_PARTS]
-    rest = [part for part in parts if dig(part, "type") not in _THOUGHT_PARTS]
-    is_text = all(isinstance(part, str) or dig(part, "type") in ("text", "output_text") for part in rest)
+    thoughts = [part for part in parts if type_of(part) in _THOUGHT_PARTS]
+    rest = [part for part in parts if type_of(part) not in _THOUGHT_PARTS]
+    is_text = all(isinstance(part, str) or type_of(part) in ("text", "output_text") for part in rest)
     message["content"] = _text_in(rest) if is_text else rest
     return _text_in([part.get(part["type"]) or part.get("text") for part in thoughts])
 
 
-def _text_in(value: Any) -> str:
+def _text_in(value: object) -> str:
     if isinstance(value, list):
         return "".join(map(_text_in, value))
-    text = value if isinstance(value, str) else dig(value, "text")
-    return text if isinstance(text, str) else ""
+    return value if isinstance(value, str) else string_at(value, "text") or ""

@@ -4,8 +4,9 @@ import hashlib
 import re
 
 from ....templates.chat import type_of
+from ....templates.request import ChatRequest
 from ...errors import ApiError
-from ...jsonio import Json, dumps
+from ...jsonio import dumps
 from ...transport.lookups import CHAT
 from .request import Job, UpstreamRequest
 
@@ -20,7 +21,7 @@ def kind_of_request(job: Job) -> str:
     return hashlib.sha256(dumps(features)).hexdigest()[:16]
 
 
-def may_be_our_doing(refusal: ApiError, request: UpstreamRequest, body: Json) -> bool:
+def may_be_our_doing(refusal: ApiError, request: UpstreamRequest, body: ChatRequest) -> bool:
     """Whether the server may have refused `request` for what it has beyond `body`."""
     if refusal.cause != "upstream_error":
         return False

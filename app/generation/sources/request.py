@@ -8,11 +8,12 @@ from ....parsers.noise import Noise
 from ....parsers.rejoin import ServerSplit
 from ....parsers.splitter import Constraint
 from ....parsers.tool_calls.grammars import Binding
+from ....templates.chat import items_of
 from ....templates.prefill import Prefill
+from ....templates.request import ChatRequest
 from ...adapters import Adapter, fields
 from ...adapters.constraints import constraint_of
 from ...adapters.special_tokens import markers_are_ordinary
-from ...jsonio import Json
 from ...models.prompt import Prompt
 from ...planning.plan import Plan
 from ...transport.lookups import CHAT, Lookups
@@ -36,7 +37,7 @@ class Job:
     plan: Plan
     adapter: Adapter
     lookups: Lookups
-    body: Json
+    body: ChatRequest
     prefill: Prefill | None = None
 
     @property
@@ -114,16 +115,16 @@ class Reading:
 
 @dataclass(frozen=True)
 class UpstreamRequest:
-    body: Json
+    body: ChatRequest
     reading: Reading
     route: str = CHAT
     #: How its prompt ends, where building it has shown that.
     prompt: Prompt | None = None
 
 
-def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
+def reading_for(job: Job, sent: ChatRequest, source: Source, **more: Any) -> Reading:
     """`sent` is the request as it goes upstream, and `more` what only its source knows."""
-    adapter, binding, stop_tokens = job.adapter, job.plan.binding, sent.get("stop_token_ids")
+    adapter, binding, stop_tokens = job.adapter, job.plan.binding, items_of(sent.get("stop_token_ids"))
     constraint = _format_of(binding) if binding else constraint_of(job.body)
     grammar: Constraint | None = constraint or ("json" if fields.forces_call(sent) else None)
     if binding:  # only JSON may stand in the thought's place, since its first character shows that
@@ -133,7 +134,7 @@ def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
     return Reading(
         source=source,
         streams=bool(sent.get("stream")),
-        choices=sent["n"] if type(sent.get("n")) is int else 1,
+        choices=n if type(n := sent.get("n")) is int else 1,
         max_tokens=fields.max_tokens_of(sent),
         prefill=job.prefill,
         grammar=grammar,
@@ -141,7 +142,7 @@ def reading_for(job: Job, sent: Json, source: Source, **more: Any) -> Reading:
         has_format=constraint is not None,
         bound=binding is not None,
         stop_strings=tuple(filter(None, fields.stop_strings(sent))),
-        stop_tokens=tuple(stop_tokens) if isinstance(stop_tokens, list) else (),
+        stop_tokens=tuple(stop_tokens),
         stop_key=adapter.traits.stop_key,
         usage_per_choice=adapter.traits.usage_per_choice,
         **more,

@@ -25,7 +25,7 @@ _LIKE_AN_END = re.compile(r"[<\[].{2,}|", re.S).fullmatch  # as every end-of-tur
 
 
 async def build(job: Job) -> UpstreamRequest | None:
-    facts, body, dialect = job.adapter.facts, dict(job.body), job.adapter.profile.dialect
+    facts, body, dialect = job.adapter.facts, job.body, job.adapter.profile.dialect
     if not (facts.can(Ability.GIVES_TOKEN_IDS) and job.reads_all_calls):
         return None
     if body.get("echo") or (body.get("stop") and body.get("min_tokens")):
@@ -35,8 +35,8 @@ async def build(job: Job) -> UpstreamRequest | None:
         return None  # its parser also knows the recipients that are no tools
     if not await job.adapter.spelling.can_look_up(partial(job.adapter.decode, job.lookups)):
         return None
-    private = fields.turn_on(body, "return_token_ids", "token_ids", "prompt_token_ids")
-    return with_additions(job, body, Source.TOKENS, private=private, noise=job.noise)
+    private = () if body.get("return_token_ids") else ("token_ids", "prompt_token_ids")
+    return with_additions(job, body | {"return_token_ids": True}, Source.TOKENS, private=private, noise=job.noise)
 
 
 class TokenReader(TextReader):

@@ -5,7 +5,8 @@ import re
 from ....parsers import Piece
 from ....parsers.splitter import CALL
 from ....parsers.tool_calls import ReadCall, new_call_id
-from ...jsonio import Json, dig, loads
+from ....templates.chat import function_of
+from ...jsonio import Json, object_in
 from ...planning.plan import CallPlan
 from ..events import CallPart, Ending, Update
 from .base import Stage
@@ -70,7 +71,7 @@ class Calls(Stage):
 
     def _from_server(self, call: Json) -> tuple[int | None, Json]:
         """Some servers give no index, or the same one to every call."""
-        index, call_id, name = call.get("index"), call.get("id"), dig(call, "function", "name")
+        index, call_id, name = call.get("index"), call.get("id"), function_of(call).name
         key = index if type(index) is int else -1
         known = self._parsed.get(key)
         if known is None or (name and (key < 0 or call_id not in (None, "", known[1]))):
@@ -88,9 +89,9 @@ class Calls(Stage):
 
     def _was_read(self, call: Json) -> bool:
         """Some servers report a call, and leave its markup in the text too. It must not be run twice."""
-        name, arguments = dig(call, "function", "name"), _parsed_arguments(dig(call, "function", "arguments"))
+        name, arguments = function_of(call).name, object_in(function_of(call).arguments)
         for read in self._unreported:
-            ours = _parsed_arguments(read.arguments)
+            ours = object_in(read.arguments)
             if read.name == name and (ours == arguments or None in (ours, arguments)):
                 self._unreported.remove(read)
                 return True
@@ -103,12 +104,3 @@ class Calls(Stage):
             return None
         self._delivered += 1
         return self._delivered - 1
-
-
-def _parsed_arguments(text: object) -> Json | None:
-    """None unless they are a whole JSON object."""
-    try:
-        arguments = loads(text) if isinstance(text, str) else None
-    except ValueError:
-        return None
-    return arguments if isinstance(arguments, dict) else None

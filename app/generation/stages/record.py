@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from ....parsers import Kind
 from ....parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ....parsers.transcript import Transcript
-from ...jsonio import dig, dumps
+from ....templates.chat import function_of
+from ...jsonio import dumps
 from ..events import CallPart, Ending, Update
 from .base import FULL_ALLOWANCE, Stage
 
@@ -22,12 +23,11 @@ class MadeCall:
     repairs: tuple[str, ...] = ()
 
     def add(self, part: CallPart) -> None:
-        fragment, self.repairs = part.fields, part.repairs
-        self.id, self.name = self.id or fragment.get("id"), self.name or dig(fragment, "function", "name")
-        if arguments := dig(fragment, "function", "arguments"):
-            self.arguments.append(
-                arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode()
-            )
+        name, arguments, _ = function_of(part.fields)
+        self.id, self.name, self.repairs = self.id or part.fields.get("id"), self.name or name, part.repairs
+        if arguments:
+            text = arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode()
+            self.arguments.append(text)
 
 
 class Record(Stage):
