@@ -32,12 +32,9 @@ def test_a_tool_loop_with_reasoning(client, upstream, stream):
     second = send(instructions="Be brief.", input=history, tools=[TOOL])
     assert (second.output[0].content[0].text, second.output_text, second.usage.output_tokens) == ("Rain.", "Wet.", 5)
     system, _, turn, result = upstream.sent["messages"]
-    assert (system["content"], turn["reasoning_content"], turn["tool_calls"][0]["id"]) == (
-        "Be brief.",
-        "Look.",
-        "call_0",
-    )
-    assert result == {"role": "tool", "tool_call_id": "call_0", "content": "rain"}
+    assert (system["content"], turn["reasoning_content"]) == ("Be brief.", "Look.")
+    assert turn["tool_calls"][0]["id"] == call.call_id
+    assert result == {"role": "tool", "tool_call_id": call.call_id, "content": "rain"}
 
 
 def test_the_event_sequence(client):
