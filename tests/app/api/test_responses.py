@@ -233,7 +233,7 @@ def test_an_upstreams_refusal_does_not_hide_that_an_id_of_the_proxys_is_gone(cli
         return client.post(ROUTE, **{"input": "Hi"} | naming(wanted))
 
     upstream.routes[ROUTE] = lambda _: (400, {"error": {"message": "unsupported"}})
-    assert "not stored for this key, or has expired" in ask("resp_" + "a" * 24).text
+    assert "not stored for this key and end user" in ask("resp_" + "a" * 24).text
     assert "unsupported" in ask("resp_theirs").text
     upstream.routes[ROUTE] = lambda _: (200, {"theirs": True})
     assert ask("resp_" + "a" * 24).json() == {"theirs": True}
