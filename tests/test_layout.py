@@ -61,5 +61,11 @@ def test_no_test_imports_another():
     assert [(file, name) for file, name in imports if tests.intersection(name.split("."))] == []
 
 
+def test_the_folders_of_tests_mirror_the_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert len(folders) > 15
+    assert [folder for folder in folders if not (ROOT / folder).is_dir()] == []
+
+
 def test_the_top_of_app_stays_small():
     assert len(list((ROOT / "app").glob("*.py"))) <= 12
