@@ -36,13 +36,17 @@ groups:
           summary: "One stream in 20 waits {{ $value | humanizeDuration }} for {{ $labels.model }} to answer"
           description: "If the first thought is late too, the server is queueing. If not, give the model a budget."
 
+      # A stream can fail after its status 200, so this counts the errors, less those that are the client's mistake.
       - alert: FailingRequests
         expr: |
-          sum by (model) (increase(thinkproxy_errors_total{api!="other", cause=~"upstream_.*|too_many_streams|internal"}[10m]))
+          sum by (model) (
+            increase(thinkproxy_errors_total{api!="other"}[10m])
+              or -increase(thinkproxy_requests_total{api!="other", status=~"4..", status!~"429|499"}[10m])
+          )
             / (sum by (model) (increase(thinkproxy_requests_total{api!="other"}[10m])) >= 20)
             > 0.1
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests for {{ or $labels.model \"any model\" }} fail"
-          description: "thinkproxy_errors_total has the cause. The server's own refusals count too, as upstream_error."
+          description: "thinkproxy_errors_total has the cause. A server's own failure is upstream_error."
