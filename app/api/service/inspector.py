@@ -1,6 +1,7 @@
 """The inspector page's own route: one chat request, streamed together with what the proxy saw on the way."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Iterator
 
@@ -141,7 +142,8 @@ class Inspection(Encoder, Observer):
 def _facts_of(model: Model) -> dict[str, str]:
     dialect = model.profile.dialect
     markers = f"{dialect.start} … {dialect.end}" if dialect else "any well-known pair"
-    return {"server": model.adapter.traits.name, "template": model.origin, "markers": markers}
+    origin = os.path.basename(model.origin) if os.path.isabs(model.origin) else model.origin  # any caller sees this
+    return {"server": model.adapter.traits.name, "template": origin, "markers": markers}
 
 
 def _texts_in(choice: object) -> Iterator[tuple[str, str]]:

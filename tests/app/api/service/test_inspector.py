@@ -5,15 +5,17 @@ import re
 import threading
 import urllib.request
 
+import pytest
 from playwright.sync_api import expect
 
 from support import CALL, TEMPLATE, THINKPROXY, eventually, free_port, http, process, proxy_process, source_of
-from support.browser import ask, expect_status, send, texts, visit
+from support.browser import ask, expect_status, open_newest_capture, send, texts, visit
 from support.offline import chunk
 from support.rigs.standin import Script
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\">"
 ALWAYS_OPEN = source_of().replace("enable_thinking is defined", "false")
+NO_PREFILL = ALWAYS_OPEN.replace('{{- "<think>\\n" -}}', "")
 
 
 def wait_for_end_of(page, pane):
@@ -39,6 +41,7 @@ def test_a_turn_by_keyboard_with_model_text_kept_as_text(start, upstream, page):
     shown = [page.text_content(name) for name in ("#state", "#prompt mark", "#raw", "#reasoning", "#answer")]
     assert shown == ["open", "<think>↵\n", upstream.script, HOSTILE, f"{HOSTILE}!"]
     assert HOSTILE in page.text_content("#prompt")
+    assert "templatetools.jinja" in page.text_content("#facts")  # without the server's folders
     assert "first after" in page.text_content("#answer-time")
     assert (page.locator("img").count(), page.title()) == (0, "thinkproxy inspector")
     assert all(address.startswith(url) for address in requested)
@@ -202,6 +205,21 @@ def test_an_effort_without_levels_and_a_thought_that_is_never_closed(start, upst
     expect(page.get_by_label("Effort")).to_have_accessible_description("Ignored for this model.")
     assert texts(page, "#reasoning", "#answer") == ["Just the answer."] * 2  # as a client of the stream has it
     expect(page.locator("#repeated")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("template", "thinking", "state", "written"),
+    [(NO_PREFILL, "forced", "open", "<think>↵\n"), (ALWAYS_OPEN, "off", "closed", "↵\n</think>↵\n↵\n")],
+    ids=["forced open", "off with no switch"],
+)
+def test_the_proxys_own_prefill_is_marked(start, upstream, page, write, tmp_path, template, thinking, state, written):
+    upstream.template = template  # so that it has a completions route
+    visit(page, start(inspector=True, template=write("t.jinja", template), capture=tmp_path / "captures"))
+    page.get_by_label("Thinking").select_option(thinking)
+    for show in lambda: ask(page, "My question"), lambda: open_newest_capture(page, 1):
+        show()
+        assert texts(page, "#state", "#prompt ins") == [state, written]
+        assert "My question" in page.text_content("#prompt")
 
 
 def hints(page):
