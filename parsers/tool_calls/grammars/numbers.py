@@ -8,7 +8,7 @@ from .schemas import Branch
 
 _DIGIT = "[0-9]"
 _MAX_DIGITS = 40  # on each side of the point, so that a model cannot count for ever
-_DECIMALS = 12  # of a number that has bounds
+_DECIMALS = 20  # of a number that has bounds: as many as a double is printed with
 
 
 def number(rules: Rules, branch: Branch) -> Expression:

@@ -31,9 +31,11 @@ _CATEGORIES = {
     "SPACE": ranges_of(" \t\n\r\f\v"),
 }
 _NAMED_GROUP = re.compile(r"\(\?<(?=\w)")  # as JavaScript spells it
+_SET_IN_A_SET = re.compile(r"\[:\^?[a-z]+:\]|(?<!\\)\[\[")  # dialects differ on what it means
 _CHARACTERS = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
 _STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
+_LOOKING, _BOUNDARIES = ("ASSERT", "ASSERT_NOT"), ("AT_BOUNDARY", "AT_NON_BOUNDARY")
 
 
 class _Inexpressible(Exception):
@@ -61,9 +63,9 @@ class Regexes:
             return NEVER
 
     def holding(self, pattern: str, shortest: int, longest: int | None) -> Expression:
-        """Texts with a match anywhere in them, as a schema means it."""
+        """Texts with a match anywhere in them, as a schema means it, and maybe more."""
         try:
-            items, anything = _within(self._parsed(pattern), shortest, longest), self._units(ANY)
+            items, anything = _within(_without_conditions(self._parsed(pattern)), shortest, longest), self._units(ANY)
             rest = self._rules.run(anything, then=self._closer)
             at_start = self._sequence(items, rest, True)
             later = self._rules.share(self._sequence(items, rest, False))
@@ -72,7 +74,7 @@ class Regexes:
             return NEVER
 
     def _parsed(self, pattern: str) -> list[Any]:
-        if len(pattern) > MAX_PATTERN:
+        if len(pattern) > MAX_PATTERN or _SET_IN_A_SET.search(pattern):
             raise _Inexpressible
         self._rules.room -= _COST * len(pattern)
         parsed = _parser.parse(_NAMED_GROUP.sub("(?P<", pattern))
@@ -81,7 +83,7 @@ class Regexes:
         return list(parsed)
 
     def _sequence(self, items: list[Any], then: Expression, is_at_start: bool, depth: int = 0) -> Expression:
-        if items and str(items[0][1]) in _STARTS:
+        if items and _is_at(items[0], _STARTS):
             if not is_at_start:
                 return NEVER
             items = items[1:]
@@ -95,7 +97,7 @@ class Regexes:
             raise _Inexpressible
         if then == NEVER:
             return NEVER
-        if operation == "AT" and str(value) in _ENDS:
+        if _is_at(item, _ENDS):
             return self._closer
         if operation == "SUBPATTERN" and not value[1]:
             return self._sequence(list(value[3]), then, is_at_start, depth)
@@ -117,13 +119,25 @@ class Regexes:
         return sequence(self._rules.repeat(self._sequence(list(body), EMPTY, False, depth), least, most), then)
 
 
+def _is_at(item: Any, places: tuple[str, ...]) -> bool:
+    return str(item[0]) == "AT" and str(item[1]) in places
+
+
+def _without_conditions(items: list[Any]) -> list[Any]:
+    """A grammar cannot look around. What is left allows more than the pattern, but less than any text."""
+    return [item for item in items if str(item[0]) not in _LOOKING and not _is_at(item, _BOUNDARIES)]
+
+
 def _within(items: list[Any], shortest: int, longest: int | None) -> list[Any]:
-    """A pattern such as `^[a-z]+$` can keep to a length too."""
-    match [str(operation) for operation, _ in items]:
-        case ["AT", repeat, "AT"] if repeat in _REPEATS and items[1][1][2].getwidth() == (1, 1):
-            operation, (least, most, body) = items[1]
-            least, most = max(least, shortest), most if longest is None else min(most, longest)
-            return [items[0], (operation, (least, most, body)), items[2]] if least <= most else items
+    """A pattern such as `^[a-z][a-z0-9]*$` can keep to a length too, since only one of its parts varies."""
+    if len(items) < 3 or not (_is_at(items[0], _STARTS) and _is_at(items[-1], _ENDS)):
+        return items
+    match [index for index in range(1, len(items) - 1) if str(items[index][0]) not in _CHARACTERS]:
+        case [index] if str(items[index][0]) in _REPEATS and items[index][1][2].getwidth() == (1, 1):
+            (operation, (least, most, body)), others = items[index], len(items) - 3
+            least, most = max(least, shortest - others), most if longest is None else min(most, longest - others)
+            if least <= most:
+                return [*items[:index], (operation, (least, most, body)), *items[index + 1 :]]
     return items
 
 

@@ -27,8 +27,10 @@ _Node = dict[str, Any]
 
 _OBJECT_KEYWORDS = frozenset(("properties", "required", "additionalProperties", "patternProperties"))
 _ARRAY_KEYWORDS = frozenset(("items", "prefixItems", "minItems", "maxItems"))
+#: These are not read, and may declare keys.
+_UNREAD_KEYWORDS = ("then", "else", "dependentSchemas", "dependencies", "unevaluatedProperties")
 _KEYWORDS = {
-    "object": _OBJECT_KEYWORDS,
+    "object": _OBJECT_KEYWORDS.union(_UNREAD_KEYWORDS),
     "array": _ARRAY_KEYWORDS,
     "string": frozenset(("pattern", "format", "minLength", "maxLength")),
     "integer": frozenset(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")),
@@ -36,6 +38,7 @@ _KEYWORDS = {
 _KEYWORDS["number"] = _KEYWORDS["integer"]
 _BINDING_KEYWORDS = frozenset(("type", "enum", "const")).union(*_KEYWORDS.values())
 _NULL = {"type": "null"}
+_UNREAD = {"unevaluatedProperties": True}  # stands for a part that is left out
 _TYPE_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -74,7 +77,8 @@ class Branch:
         if any(self.all("patternProperties", dict)):
             return ()
         said = self.all("additionalProperties", bool, dict)
-        is_closed = False in said if said else any(self.all("properties", dict))
+        may_declare_more = any(node.get(keyword) for node in self.nodes for keyword in _UNREAD_KEYWORDS)
+        is_closed = False in said if said else any(self.all("properties", dict)) and not may_declare_more
         return None if is_closed else tuple(said)
 
     @property
@@ -84,7 +88,9 @@ class Branch:
 
     @property
     def further_items(self) -> Schema | None:
-        said = self.all("items", bool, dict) + self.all("additionalItems", bool, dict)
+        said = self.all("items", bool, dict)
+        if self.all("items", list):
+            said += self.all("additionalItems", bool, dict)
         return None if False in said else tuple(said)
 
 
@@ -118,12 +124,12 @@ class Schemas:
 
     def _expand(self, node: Any, path: tuple[int, ...]) -> list[tuple[_Node, ...]]:
         """Alternatives without references and combinators."""
-        if not self.afford(bool(path)):
-            return [()]
-        if node is False or id(node) in path:
+        if not (self.afford(bool(path)) and isinstance(node, dict | bool)) or len(path) > MAX_DEPTH:
+            return [(_UNREAD,)]
+        if isinstance(node, bool):
+            return [()] if node else []
+        if id(node) in path or node.get("not") in ({}, True):  # the second is how zod writes "undefined"
             return []
-        if not isinstance(node, dict) or len(path) > MAX_DEPTH:
-            return [()]
         path += (id(node),)
         parts = [*_list(node, "allOf")[:_MAX_PRODUCT], *([self._resolve(node["$ref"])] if "$ref" in node else [])]
         factors = [self._expand(part, path) for part in parts]
@@ -131,10 +137,10 @@ class Schemas:
             factors.append([nodes for option in options for nodes in self._expand(option, path)])
         result: list[tuple[_Node, ...]] = [(node,)]
         for factor in factors:
-            if len(result) == 1 or len(result) * len(factor) <= _MAX_PRODUCT:
-                result = [before + after for before in result for after in factor]
+            fits = len(result) == 1 or len(result) * len(factor) <= _MAX_PRODUCT
+            result = [before + after for before in result for after in (factor if fits else [(_UNREAD,)])]
             if len(result) > 1 and not self.afford(len(result)):
-                return [()]
+                return [(_UNREAD,)]
         return [*result, (_NULL,)] if node.get("nullable") is True else result
 
     def _resolve(self, reference: Any) -> Any:
@@ -189,7 +195,8 @@ def _types(nodes: tuple[_Node, ...]) -> list[str]:
             is_stated = True
     if is_stated or any("enum" in node or "const" in node for node in nodes):
         return types
-    return [name for name in ("object", "array") if _nodes_about(name, nodes)] or types
+    implied = {"object": _OBJECT_KEYWORDS, "array": _ARRAY_KEYWORDS}
+    return [name for name in implied if any(not implied[name].isdisjoint(node) for node in nodes)] or types
 
 
 def _nodes_about(type: str, nodes: tuple[_Node, ...]) -> tuple[_Node, ...]:

@@ -41,12 +41,16 @@ _LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00
 _DATE = rf"(\d{{4}}-{_DAY}|{_LEAP_YEAR}-02-29)"
 _TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
 _BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_LABEL = "[A-Za-z0-9]+(-+[A-Za-z0-9]+)*"
+_CLOCK_SPAN = r"T(\d+H(\d+M)?(\d+(\.\d+)?S)?|\d+M(\d+(\.\d+)?S)?|\d+(\.\d+)?S)"
 _FORMATS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
     "uuid": r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
     "ipv4": rf"{_BYTE}(\.{_BYTE}){{3}}",
+    "duration": rf"-?P((\d+[YMWD])+({_CLOCK_SPAN})?|{_CLOCK_SPAN})",
+    "hostname": rf"{_LABEL}(\.{_LABEL})*\.?",
     "email": r"[\w.!#$%&'*+/=?^`{|}~-]+@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*",
 }
 

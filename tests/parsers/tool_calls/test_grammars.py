@@ -84,6 +84,7 @@ SCHEMAS = {
     "bounds": ({"type": "number", "exclusiveMinimum": 0, "maximum": 1.5}, [0.001, 1, 1.0, 1.5], [0, 0.0, 1.51, -1, 2]),
     "exponents": ({"type": "number", "minimum": 0}, [1e-05, 2.5e-07, 1e20], [-1e-05]),
     "exponents within bounds": ({"type": "number", "minimum": 1e-06, "maximum": 1}, [1e-05, 1e-06], [1e-07, 1e20]),
+    "all digits": ({"type": "number", "minimum": 0, "maximum": 1}, [0.1 + 0.2, 1 / 7000], [1 + 2e-16]),
     "one bound": (INTEGER | {"minimum": 7}, [7, 10, 99, 10**20], [6, -7, 7.5]),
     "bounds of draft 4": (INTEGER | {"maximum": -2, "exclusiveMaximum": True}, [-3, -100], [-2, 0]),
     "lengths": (STRING | {"minLength": 2, "maxLength": 3}, ["ab", 'é"\n'], ["a", "abcd"]),
@@ -93,9 +94,26 @@ SCHEMAS = {
     "pattern of a path": (STRING | {"pattern": r"(^|/)(\w+\.)+py(/|$)"}, ["a.py", "-/a.b.py/"], ["-a.py", "a.pyc"]),
     "an optional part": (STRING | {"pattern": r"^(\+\d*)?( ?\d)+$"}, ["+1 2", "12", "+ 1"], ["+", "1 "]),
     "pattern and length": (STRING | {"pattern": "^[a-z]+$", "maxLength": 2}, ["ab"], ["abc", "A"]),
+    "a name and its length": (
+        STRING | {"pattern": r"^[a-z]\w*$", "minLength": 2, "maxLength": 3},
+        ["a1", "a12"],
+        ["a", "a123", "1a"],
+    ),
+    "a pattern that looks ahead": (STRING | {"pattern": r"^(?!^[-+.]*$)[+-]?\d*\.?\d*\b$"}, ["-1.5"], ["one"]),
+    "duration": (STRING | {"format": "duration"}, ["P1Y2DT3M", "PT1H0.5S", "P2W"], ["P", "P1DT", "1h"]),
+    "hostname": (STRING | {"format": "hostname"}, ["a", "xn--a.b-1.example"], ["a b", "-a", "a..b"]),
     "date": (STRING | {"format": "date"}, ["2024-02-29", "2025-12-31"], ["2025-02-29", "2025-04-31", "today"]),
     "items": ({"items": INTEGER, "minItems": 1, "maxItems": 2}, [[1], [1, 2]], [[], [1, 2, 3], ["a"]]),
     "tuple": ({"prefixItems": [INTEGER, STRING], "items": False, "minItems": 2}, [[1, "a"]], [[1], [1, "a", 1]]),
+    "additionalItems beside no tuple": ({"items": INTEGER, "additionalItems": False}, [[1, 2]], [["a"]]),
+    "tuple of draft 7": ({"items": [INTEGER], "additionalItems": False}, [[1]], [[1, 2]]),
+    "undefined": ({"anyOf": [{"not": {}}, INTEGER]}, [1], ["a"]),
+    "keys under a condition": (
+        holding(a=INTEGER) | {"if": {"required": ["a"]}, "then": holding("b", b=INTEGER)},
+        [{"a": 1, "b": 1}],
+        [{"a": ""}],
+    ),
+    "keys from elsewhere": (holding(a=INTEGER) | {"$ref": "base.json"}, [{"a": 1, "b": 1}], [{"a": ""}]),
     "any order": (holding("a", a=INTEGER, b=STRING), [{"a": 1}, {"b": "", "a": 1}], [{"b": ""}, {"a": 1, "c": 1}]),
     "many optional keys": (holding("c", **dict.fromkeys(SIX, INTEGER)), [SIX, {"a": 1, "c": 1, "f": 1}], [{"a": 1}]),
     "many required keys": (holding(SIX, **dict.fromkeys(SIX, INTEGER)), [SIX, dict(sorted(SIX.items()))], [{"f": 1}]),
@@ -132,7 +150,10 @@ LEFT_OPEN = [
     {"not": {"const": 0}, "multipleOf": 3},
     {"minimum": 5, "maximum": 1, "minLength": 5, "maxLength": -1},
     {"minimum": float("-inf"), "maximum": float("nan")},
-    *({"pattern": pattern} for pattern in ("(", r"\p{L}", "(?=a)", "(a*)*x", r"(a)\1", r"\bx", "(?i)X", "(" * 900)),
+    *(
+        {"pattern": pattern}
+        for pattern in ("(", r"\p{L}", "(?=f)", "(a*)*x", r"(a)\1", r"^[[:alpha:]]+$", "(?i)X", "(" * 900)
+    ),
     False,
     "string",
 ]
