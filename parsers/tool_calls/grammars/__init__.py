@@ -4,6 +4,7 @@
     turn      the thought, free text, and where calls or the answer stand      free_text
     calls     the syntax around each tool's arguments                          forms
     values    a schema's values as JSON, and `tagged` as tags                  schemas, members, strings, numbers
+    regexes   patterns                                                         matchers
     rules     the notation
 
 One notation serves llama.cpp and xgrammar. No engine ever sees the client's schema, so none can refuse it.

@@ -9,8 +9,8 @@ from ...dialects import THINK, Dialect
 from ...prompt import PromptState
 from ..syntax import CallSyntax
 from .calls import Calls
-from .regexes import Regexes
-from .rules import NEVER, Engine, Expression, Rules, any_of, literal, one_of
+from .regexes import matching
+from .rules import NEVER, Engine, Expression, Rules, any_of, literal
 from .schemas import Schemas
 from .turn import Turn
 from .values import JsonValues
@@ -114,7 +114,7 @@ def _answer(rules: Rules, schemas: Schemas, binding: Binding) -> Expression | No
         schemas.root = _parsed(binding.schema)
         return JsonValues(rules, schemas).value((schemas.root,))
     if binding.regex is not None:
-        return Regexes(rules, lambda ranges: ((one_of(ranges), 1),) if ranges else ()).matching(binding.regex)
+        return matching(rules, binding.regex)
     return any_of(binding.choices) if binding.choices else None
 
 

@@ -64,16 +64,17 @@ class _Automaton(Generic[_State]):
         if usual is not None:
             others = without(self._alphabet, ranges_of("".join(unusual.values())))
             # xgrammar is quick on a rule that goes on with itself.
-            options.append(sequence(one_of(others), self._name(state)) if usual == state else self._move(others, usual))
+            name = self._name(usual)
+            options.append(sequence(one_of(others), name) if usual == state else shared_move(self._rules, others, name))
         self._rules.define(self._names[state], choice([*options, self._leave(state)]))
 
-    def _move(self, ranges: Ranges, target: _State) -> Expression:
-        seldom = without(ranges, _MOST_TOKENS_BEGIN_WITH)
-        parts = seldom, without(ranges, seldom)
-        return choice(self._rules.share(sequence(one_of(part), self._name(target))) for part in parts)
+
+def shared_move(rules: Rules, ranges: Ranges, target: Expression) -> Expression:
+    seldom = without(ranges, _MOST_TOKENS_BEGIN_WITH)
+    return choice(rules.share(sequence(one_of(part), target)) for part in (seldom, without(ranges, seldom)))
 
 
-class _Watch:
+class Watch:
     """Looks for markers. Its state is what each marker that has begun still lacks."""
 
     def __init__(self, markers: Iterable[str]) -> None:
@@ -97,7 +98,7 @@ class _Watch:
 
 class TextWithout:
     def __init__(self, rules: Rules, markers: Iterable[str]) -> None:
-        watch = _Watch(markers)
+        watch = Watch(markers)
         self._automaton: _Automaton[_Rests] = _Automaton(rules, watch.named, watch.step, lambda _: EMPTY)
 
     def rule(self, not_first: Iterable[str] = ()) -> Expression:
@@ -133,7 +134,7 @@ class Prose:
 
     def __init__(self, rules: Rules, markers: Collection[str], onward: Expression, last: Expression) -> None:
         self._onward, self._last = onward, last
-        self._outside, self._inside = _Watch(markers), _Watch(hint_of(marker) for marker in markers)
+        self._outside, self._inside = Watch(markers), Watch(hint_of(marker) for marker in markers)
         self._has_code = not any("`" in marker for marker in markers)
         self._automaton = _Automaton(rules, self._named, self._step, self._leave)
 

@@ -1,28 +1,17 @@
 """A regular expression as an expression of the grammar."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from .rules import (
-    ANY,
-    EMPTY,
-    NEVER,
-    Expression,
-    Ranges,
-    Rules,
-    Units,
-    choice,
-    either,
-    merged,
-    ranges_of,
-    sequence,
-    without,
-)
+from .matchers import Inexpressible, Matcher
+from .rules import ANY, EMPTY, MAX_COUNT, NEVER, Expression, Ranges, Rules, Units, merged, one_of, ranges_of, without
 
 MAX_PATTERN = 2000  # characters
 _MAX_NESTING = 32
+_SMALL_COUNT = 4  # a pattern that takes too many states is tried again without the higher ones
 _COST = 10  # of parsing a character, beside writing one
 
 _CATEGORIES = {
@@ -35,110 +24,130 @@ _SET_IN_A_SET = re.compile(r"\[:\^?[a-z]+:\]|(?<!\\)\[\[")  # dialects differ on
 _CHARACTERS = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
 _STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
-_LOOKING, _BOUNDARIES = ("ASSERT", "ASSERT_NOT"), ("AT_BOUNDARY", "AT_NON_BOUNDARY")
+_CONDITIONS = ("ASSERT", "ASSERT_NOT", "AT")  # a grammar cannot look around
+_INEXPRESSIBLE = Inexpressible, re.error, RecursionError, OverflowError
+_Item = tuple[str, Any]
 
 
-class _Inexpressible(Exception):
-    pass
+def plainly(ranges: Ranges) -> Units:
+    return ((one_of(ranges), 1),) if ranges else ()
 
 
-_INEXPRESSIBLE = _Inexpressible, re.error, RecursionError, OverflowError
+def matching(rules: Rules, pattern: str) -> Expression:
+    """Just the texts that match as a whole. NEVER for a pattern that a grammar cannot express."""
+    try:
+        places = _Places(matcher := Matcher(rules), is_exact=True)
+        return matcher.written(places.before(_parsed(rules, pattern), 0), plainly, EMPTY, ())
+    except _INEXPRESSIBLE:
+        return NEVER
 
 
-class Regexes:
-    """`units` spells the characters of some ranges.
+class Patterns:
+    """Patterns as a schema means them: a match may stand anywhere. `units` spells the characters of some ranges."""
 
-    Each part is given what follows it, `then`. If a rule had to return, xgrammar would keep a state for every place
-    where it may have begun, and each token would take longer than the last.
-    """
+    def __init__(self, rules: Rules, units: Callable[[Ranges], Units], stops: Sequence[str]) -> None:
+        self._rules, self._units, self._stops = rules, units, stops
 
-    def __init__(self, rules: Rules, units: Callable[[Ranges], Units], closer: Expression = EMPTY) -> None:
-        self._rules, self._units, self._closer = rules, units, closer
-
-    def matching(self, pattern: str) -> Expression:
-        """Texts that match as a whole. NEVER for a pattern that a grammar cannot express."""
+    def holding(self, pattern: str, shortest: int, longest: int | None, closer: Expression) -> Expression:
+        """All texts that match, and more where a part cannot be expressed. NEVER if none can."""
         try:
-            return self._sequence(self._parsed(pattern), self._closer, True)
+            items = _parsed(self._rules, pattern)
+            if parts := _head_and_run(items):  # its length is known, and a run counts more cheaply than states do
+                head, least, most, last = parts
+                least, most = (
+                    max(least, shortest - len(head)),
+                    most if longest is None else min(most, longest - len(head)),
+                )
+                if least <= most and (least > _SMALL_COUNT or most <= MAX_COUNT):
+                    return self._counted([*((item, 1, 1) for item in head), (last, least, most)], closer)
+                items[-2] = _REPEATS[0], (least, _parser.MAXREPEAT, [last])
+            with contextlib.suppress(Inexpressible):
+                return self._searched(items, MAX_COUNT, closer)
+            return self._searched(items, _SMALL_COUNT, closer)
         except _INEXPRESSIBLE:
             return NEVER
 
-    def holding(self, pattern: str, shortest: int, longest: int | None) -> Expression:
-        """Texts with a match anywhere in them, as a schema means it, and maybe more."""
-        try:
-            items, anything = _within(_without_conditions(self._parsed(pattern)), shortest, longest), self._units(ANY)
-            rest = self._rules.run(anything, then=self._closer)
-            at_start = self._sequence(items, rest, True)
-            later = self._rules.share(self._sequence(items, rest, False))
-            return either(at_start, NEVER if later == NEVER else self._rules.run(anything, 1, then=later))
-        except _INEXPRESSIBLE:
-            return NEVER
-
-    def _parsed(self, pattern: str) -> list[Any]:
-        if len(pattern) > MAX_PATTERN or _SET_IN_A_SET.search(pattern):
-            raise _Inexpressible
-        self._rules.room -= _COST * len(pattern)
-        parsed = _parser.parse(_NAMED_GROUP.sub("(?P<", pattern))
-        if parsed.state.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL):
-            raise _Inexpressible
-        return list(parsed)
-
-    def _sequence(self, items: list[Any], then: Expression, is_at_start: bool, depth: int = 0) -> Expression:
-        if items and _is_at(items[0], _STARTS):
-            if not is_at_start:
-                return NEVER
-            items = items[1:]
-        for item in reversed(items):
-            then = self._item(item, then, is_at_start, depth + 1)
+    def _counted(self, runs: list[tuple[_Item, int, int]], then: Expression) -> Expression:
+        for item, least, most in reversed(runs):
+            then = self._rules.share(self._rules.run(self._units(_ranges(*item)), least, most, then))
         return then
 
-    def _item(self, item: Any, then: Expression, is_at_start: bool, depth: int) -> Expression:
-        operation, value = str(item[0]), item[1]
-        if depth > _MAX_NESTING or self._rules.room <= 0:
-            raise _Inexpressible
-        if then == NEVER:
-            return NEVER
-        if _is_at(item, _ENDS):
-            return self._closer
-        if operation == "SUBPATTERN" and not value[1]:
-            return self._sequence(list(value[3]), then, is_at_start, depth)
+    def _searched(self, items: list[_Item], max_count: int, closer: Expression) -> Expression:
+        matcher = Matcher(self._rules)
+        after = matcher.add(0)
+        matcher.free = matcher.add(after, needs=ANY)
+        matcher.places[after].following.append(matcher.free)
+        start = matcher.add(_Places(matcher, max_count=max_count).before(items, after))
+        matcher.places[start].following.append(matcher.add(start, needs=ANY))
+        return matcher.written(start, plainly if self._stops else self._units, closer, self._stops)
+
+
+class _Places:
+    """Adds a pattern to a matcher from its end, so each part is given the place that follows it."""
+
+    def __init__(self, matcher: Matcher, *, max_count: int = MAX_COUNT, is_exact: bool = False) -> None:
+        self._matcher, self._max_count, self._is_exact = matcher, max_count, is_exact
+
+    def before(self, items: Any, then: int, depth: int = 0) -> int:
+        if depth > _MAX_NESTING:
+            raise Inexpressible
+        for operation, value in reversed(_named(items)):
+            then = self._item(operation, value, then, depth + 1)
+        return then
+
+    def _item(self, operation: str, value: Any, then: int, depth: int) -> int:
+        add = self._matcher.add
         if operation in _CHARACTERS:
-            return sequence(choice(unit for unit, _ in self._units(_ranges(operation, value))), then)
-        then = then if then == self._closer else self._rules.share(then)
+            return add(then, needs=_ranges(operation, value))
+        if operation == "AT" and str(value) in _STARTS + _ENDS:
+            return add(then, needs="start" if str(value) in _STARTS else "end")
+        if operation in _CONDITIONS and not self._is_exact:
+            return add(then)
+        if operation == "SUBPATTERN" and not (value[1] or value[2]):  # flags of its own
+            return self.before(value[3], then, depth)
         if operation == "BRANCH":
-            return choice(self._sequence(list(option), then, is_at_start, depth) for option in value[1])
-        if operation not in _REPEATS:
-            raise _Inexpressible
-        least, most, body = value
-        if len(body) == 1 and str(body[0][0]) in _CHARACTERS:
-            return self._rules.run(self._units(_ranges(str(body[0][0]), body[0][1])), least, most, then)
-        if (least, most) == (0, 1):
-            return either(then, self._sequence(list(body), then, is_at_start, depth))
-        may_be_empty = body.getwidth()[0] == 0  # llama.cpp takes that for left recursion
-        if may_be_empty or "(AT, " in str(body):
-            raise _Inexpressible
-        return sequence(self._rules.repeat(self._sequence(list(body), EMPTY, False, depth), least, most), then)
+            return add(*(self.before(option, then, depth) for option in value[1]))
+        if operation in _REPEATS:
+            return self._repeated(*value, then=then, depth=depth)
+        raise Inexpressible
+
+    def _repeated(self, least: int, most: int, body: Any, *, then: int, depth: int) -> int:
+        add, rest = self._matcher.add, then
+        if self._is_exact and max(least, most % _parser.MAXREPEAT) > self._max_count:
+            raise Inexpressible
+        if most > self._max_count:
+            rest = add(then)
+            self._matcher.places[rest].following.append(self.before(body, rest, depth))
+        else:
+            for _ in range(most - least):
+                rest = add(then, self.before(body, rest, depth))
+        for _ in range(min(least, self._max_count)):
+            rest = add(self.before(body, rest, depth))
+        return rest
 
 
-def _is_at(item: Any, places: tuple[str, ...]) -> bool:
-    return str(item[0]) == "AT" and str(item[1]) in places
+def _parsed(rules: Rules, pattern: str) -> list[_Item]:
+    if len(pattern) > MAX_PATTERN or _SET_IN_A_SET.search(pattern) or rules.room <= 0:
+        raise Inexpressible
+    rules.room -= _COST * len(pattern)
+    parsed = _parser.parse(_NAMED_GROUP.sub("(?P<", pattern))
+    if parsed.state.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL):
+        raise Inexpressible
+    return _named(parsed)
 
 
-def _without_conditions(items: list[Any]) -> list[Any]:
-    """A grammar cannot look around. What is left allows more than the pattern, but less than any text."""
-    return [item for item in items if str(item[0]) not in _LOOKING and not _is_at(item, _BOUNDARIES)]
+def _head_and_run(items: list[_Item]) -> tuple[list[_Item], int, int, _Item] | None:
+    """The parts of a pattern such as `^[a-z]\\w*$`, in which only the last class is repeated."""
+    match items:
+        case [("AT", start), *head, (repeat, (least, most, body)), ("AT", end)] if repeat in _REPEATS:
+            is_whole = str(start) in _STARTS and str(end) in _ENDS
+            if is_whole and len(body) == 1 and all(kind in _CHARACTERS for kind, _ in head + _named(body)):
+                return head, least, most, _named(body)[0]
+    return None
 
 
-def _within(items: list[Any], shortest: int, longest: int | None) -> list[Any]:
-    """A pattern such as `^[a-z][a-z0-9]*$` can keep to a length too, since only one of its parts varies."""
-    if len(items) < 3 or not (_is_at(items[0], _STARTS) and _is_at(items[-1], _ENDS)):
-        return items
-    match [index for index in range(1, len(items) - 1) if str(items[index][0]) not in _CHARACTERS]:
-        case [index] if str(items[index][0]) in _REPEATS and items[index][1][2].getwidth() == (1, 1):
-            (operation, (least, most, body)), others = items[index], len(items) - 3
-            least, most = max(least, shortest - others), most if longest is None else min(most, longest - others)
-            if least <= most:
-                return [*items[:index], (operation, (least, most, body)), *items[index + 1 :]]
-    return items
+def _named(items: Any) -> list[_Item]:
+    return [(str(operation), value) for operation, value in items]
 
 
 def _ranges(operation: str, value: Any) -> Ranges:
@@ -158,7 +167,7 @@ def _ranges(operation: str, value: Any) -> Ranges:
             is_negated = str(value[0][0]) == "NEGATE"
             ranges = merged(span for kind, part in value[is_negated:] for span in _ranges(str(kind), part))
             return without(ANY, ranges) if is_negated else ranges
-    raise _Inexpressible
+    raise Inexpressible
 
 
 def _writable(ranges: Ranges) -> Ranges:

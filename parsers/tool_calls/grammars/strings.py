@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from .free_text import SPACING, TextWithout
-from .regexes import Regexes
+from .regexes import Patterns
 from .rules import (
     ANY,
     MAX_COUNT,
@@ -58,8 +58,8 @@ _FORMATS = {
 class Strings(ABC):
     """What stands between a string's delimiters."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, rules: Rules, stops: Sequence[str] = ()) -> None:
+        self._rules, self._stops = rules, stops
         self._patterned: dict[Hashable, Expression] = {}
 
     @property
@@ -77,9 +77,11 @@ class Strings(ABC):
         if (listed := choice(map(self.exactly, branch.values))) != NEVER:
             return sequence(listed, closer)
         formats = [f"^{_FORMATS[name]}$" for name in branch.all("format", str) if name in _FORMATS]
-        for pattern in branch.all("pattern", str)[:1] + formats[:1]:
+        # A run cannot end with a character that its closer begins with, as the operator "<" does.
+        not_empty = [r"[\s\S]"] if least == 1 and most is None and self._stops else []
+        for pattern in branch.all("pattern", str)[:1] + formats[:1] + not_empty:
             if (key := (pattern, least, most, closer)) not in self._patterned:
-                self._patterned[key] = Regexes(self._rules, self.units, closer).holding(pattern, least, most)
+                self._patterned[key] = Patterns(self._rules, self.units, self._stops).holding(*key)
             if self._patterned[key] != NEVER:
                 return self._patterned[key]
         if least or (most is not None and most <= MAX_COUNT):
@@ -107,7 +109,8 @@ class Escaped(Strings):
         return any_of(spellings)
 
     def units(self, ranges: Ranges) -> Units:
-        escapes = any_of("\\" + letter for meant, letter in self._escapes.items() if holds(ranges, meant))
+        letters = ranges_of(letter for meant, letter in self._escapes.items() if holds(ranges, meant))
+        escapes = sequence(literal("\\"), one_of(letters))
         plain = one_of(without(ranges, without(ANY, self.plain)))
         escaped = self._any_escape if ranges == ANY else escapes
         return tuple((unit, 1) for unit in (plain, escaped) if unit != NEVER)
@@ -141,10 +144,6 @@ def with_entities(text: str) -> Expression:
 
 class Raw(Strings):
     """It cannot hold any of `stops`. The first of them begins with its closer."""
-
-    def __init__(self, rules: Rules, stops: Sequence[str]) -> None:
-        super().__init__(rules)
-        self._stops = stops
 
     @cached_property
     def free(self) -> Expression:

@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import re
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -100,6 +101,8 @@ SCHEMAS = {
         ["a", "a123", "1a"],
     ),
     "a pattern that looks ahead": (STRING | {"pattern": r"^(?!^[-+.]*$)[+-]?\d*\.?\d*\b$"}, ["-1.5"], ["one"]),
+    "repeats of nothing": (STRING | {"pattern": "^(a*)*(b?)+x$"}, ["x", "aabx"], ["bax"]),
+    "too many states to count": (STRING | {"pattern": "^[^/]{1,200}/[^/]{1,200}$"}, ["a" * 200 + "/b"], ["a", "a/b/"]),
     "duration": (STRING | {"format": "duration"}, ["P1Y2DT3M", "PT1H0.5S", "P2W"], ["P", "P1DT", "1h"]),
     "hostname": (STRING | {"format": "hostname"}, ["a", "xn--a.b-1.example"], ["a b", "-a", "a..b"]),
     "date": (STRING | {"format": "date"}, ["2024-02-29", "2025-12-31"], ["2025-02-29", "2025-04-31", "today"]),
@@ -152,7 +155,18 @@ LEFT_OPEN = [
     {"minimum": float("-inf"), "maximum": float("nan")},
     *(
         {"pattern": pattern}
-        for pattern in ("(", r"\p{L}", "(?=f)", "(a*)*x", r"(a)\1", r"^[[:alpha:]]+$", "(?i)X", "(" * 900)
+        for pattern in (
+            "(",
+            r"\p{L}",
+            "(?=f)",
+            r"(a)\1",
+            "a^",
+            r"^\x01$",
+            "a.{900}b" * 9,
+            r"^[[:alpha:]]+$",
+            "(?i)X",
+            "(" * 900,
+        )
     ),
     False,
     "string",
@@ -181,6 +195,36 @@ def test_a_string_of_bounded_length_may_hold_markup(check, engine, syntax):
     texts = ["a" * 200, page * 8, code, "a" * 19, "a" * 201, *([] if engine == "xgrammar" else [page * 9])]
     calls = [write_calls(syntax, [("post", {"text": text})]) for text in texts]
     check(Binding(state=CLOSED, syntax=syntax, tools=encoded(tools)), calls[:3], calls[3:])
+
+
+def random_pattern(seeded, depth=0):
+    def part():
+        atoms = ["a", "b", "<", ".", "[^a]", r"\w", '"']
+        options = (
+            [f"({random_pattern(seeded, depth + 1)}|{random_pattern(seeded, depth + 1)})"] * 2 if depth < 1 else []
+        )
+        return seeded.choice(atoms + options) + seeded.choice(["", "", "", "*", "+", "?", "{2}", "{1,3}"])
+
+    parts = "".join(part() for _ in range(seeded.randint(1, 3 - depth)))
+    return "^" * (seeded.random() < 0.5 - 0.3 * depth) + parts + "$" * (seeded.random() < 0.5 - 0.3 * depth)
+
+
+@pytest.mark.parametrize("syntax", [HERMES, TAGGED], ids=["json", "tagged"])
+def test_a_pattern_means_what_it_does_in_python(check, syntax):
+    seeded = random.Random(1)
+    for _ in range(20):
+        pattern = random_pattern(seeded)
+        texts = {"".join(seeded.choices('aab<" ', k=seeded.randint(0, 5))) + seeded.choice("ab") for _ in range(12)}
+        tools = offered(f=holding(["s"], s=STRING | {"pattern": pattern}))
+        calls = {write_calls(syntax, [("f", {"s": text})]): re.search(pattern, text) for text in sorted(texts)}
+        right, wrong = ([call for call in calls if bool(calls[call]) is matches] for matches in (True, False))
+        check(Binding(state=CLOSED, syntax=syntax, tools=encoded(tools), must_call=True), right, wrong * bool(right))
+
+
+def test_a_tagged_string_that_is_not_empty_may_end_as_its_closer_begins(check):
+    tools = offered(f=holding(["s"], s=STRING | {"minLength": 1}))
+    calls = [write_calls(TAGGED, [("f", {"s": text})]) for text in ("<", "a </", "")]
+    check(Binding(state=CLOSED, syntax=TAGGED, tools=encoded(tools)), calls[:2], calls[2:])
 
 
 def test_bounds_hold_for_every_number(check):
