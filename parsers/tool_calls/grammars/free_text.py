@@ -107,14 +107,19 @@ class TextWithout:
 
 
 def word_other_than(rules: Rules, words: Collection[str], alphabet: Ranges) -> Expression:
-    def step(rests: _Rests, character: str) -> _Rests:
-        return frozenset(rest[1:] for rest in rests if rest[:1] == character)
+    """A space stands only inside it. At either end a reader may drop one, and so find one of `words`."""
+
+    def step(rests: _Rests, character: str) -> _Rests | None:
+        after = frozenset(rest[1:] for rest in rests if rest[:1] == character)
+        if character == " ":
+            return None if rests == first else after | {""}
+        return after
 
     def named(rests: _Rests) -> list[str]:
-        return [rest[0] for rest in rests if rest]
+        return [" ", *(rest[0] for rest in rests if rest)]
 
-    automaton = _Automaton(rules, named, step, lambda rests: NEVER if "" in rests else EMPTY, alphabet)
-    return automaton.rule(frozenset(["", *words]))
+    first = frozenset(["", "\0", *words])  # no text holds NUL, so no later state is like this one
+    return _Automaton(rules, named, step, lambda rests: NEVER if "" in rests else EMPTY, alphabet).rule(first)
 
 
 class _Place(NamedTuple):

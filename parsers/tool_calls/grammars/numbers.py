@@ -24,7 +24,7 @@ def _unbounded(rules: Rules, *, has_fraction: bool) -> Expression:
     whole = sequence(optional('"-"'), either('"0"', sequence("[1-9]", rules.repeat(_DIGIT, 0, _MAX_DIGITS - 1))))
     if not has_fraction:
         return whole
-    exponent = optional("[eE]", optional('("+" | "-")'), rules.repeat(_DIGIT, 1, 2))
+    exponent = optional("[eE]", optional('("+" | "-")'), optional("[0-2]"), rules.repeat(_DIGIT, 1, 2))
     return sequence(rules.share(whole), optional('"."', rules.repeat(_DIGIT, 1, _MAX_DIGITS)), exponent)
 
 

@@ -42,7 +42,7 @@ class TaggedValues(Values):
         self.separator = form(syntax.argument_separator, is_exact=self._is_exact)
 
     def _member(self, key: str, schema: Schema, depth: int) -> Expression:
-        spelled = with_entities(key) if self._syntax.strings == "xml" else literal(key)
+        spelled = either(literal(key), with_entities(key) if self._syntax.strings == "xml" else NEVER)
         return self._argument(spelled, key, schema, depth)
 
     def _other_member(self, declared: Sequence[str], schema: Schema, depth: int) -> Expression:

@@ -31,6 +31,7 @@ from .strings import CONTROLS, Escaped, Raw, Strings, WithEntities
 
 _MAX_KEYS_TO_AVOID = 1000  # characters
 _PYTHON_KEY: Ranges = ((36, 36), (45, 46), (48, 57), (65, 90), (95, 95), (97, 122), (0xC0, 0xD7FF))
+_ENDS_A_BARE_KEY = ":=,{}[]()<>\"'`\\"
 _COMMA = sequence('","', GAP)
 
 
@@ -169,7 +170,7 @@ class JsonValues(Values):
     def _other_member(self, declared: Sequence[str], schema: Schema, depth: int) -> Expression:
         printable, marks = without(ANY, CONTROLS), "".join(mark[0] for mark in self._quoted)
         if self._has_bare_keys:
-            key = self._other_key(declared, without(printable, ranges_of(":,{}[] " + marks)))
+            key = self._other_key(declared, without(printable, ranges_of(_ENDS_A_BARE_KEY + marks)))
         elif declared:
             word = self._other_key(declared, without(printable, ranges_of("\\" + marks)))
             key = choice(sequence(literal(mark), word, literal(mark)) for mark in self._quoted)

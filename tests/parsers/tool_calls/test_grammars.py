@@ -81,7 +81,7 @@ SCHEMAS = {
     "keys of user text": (holding(**dict.fromkeys(HOSTILE, INTEGER)), [{key: 1} for key in HOSTILE], [{"x": 1}]),
     "types": ({"type": ["boolean", "null"]}, [True, None], [0, "true"]),
     "nullable": (STRING | {"nullable": True}, ["a", None], [1]),
-    "numbers": ({"type": "number"}, [0, -1.5, 1e-07, 10**30], ["1"]),
+    "numbers": ({"type": "number"}, [0, -1.5, 1e-07, 1e-100, 10**30], ["1"]),
     "bounds": ({"type": "number", "exclusiveMinimum": 0, "maximum": 1.5}, [0.001, 1, 1.0, 1.5], [0, 0.0, 1.51, -1, 2]),
     "exponents": ({"type": "number", "minimum": 0}, [1e-05, 2.5e-07, 1e20], [-1e-05]),
     "exponents within bounds": ({"type": "number", "minimum": 1e-06, "maximum": 1}, [1e-05, 1e-06], [1e-07, 1e20]),
@@ -361,6 +361,13 @@ def test_a_tagged_value_may_mention_its_closer_but_hides_no_argument(check):
     )
     slips = [text.removeprefix("<tool_call>\n") for text in (right, wrong)]
     check(binding, [mention, mention.replace("always\n", "always"), slips[0]], [hiding, slips[1]])
+
+
+@pytest.mark.parametrize("syntax", [TAGGED, CallSyntax(shape="name-json", call_start="<go>{name}", string_quote="~~")])
+def test_an_unquoted_key_may_hold_a_space_but_hides_no_other_behind_one(check, syntax):
+    tools = offered(f=holding(days=INTEGER) | {"additionalProperties": True})
+    calls = [write_calls(syntax, [("f", {key: "x"})]) for key in ("days off", " days", "days ")]
+    check(Binding(state=CLOSED, syntax=syntax, tools=encoded(tools)), calls[:1], calls[1:])
 
 
 def test_without_a_marker_only_a_tools_name_begins_a_call(check):
