@@ -144,7 +144,8 @@ class CallReader:
         is_offered = call.name in self._tools.parameters
         has_other_body = is_offered and (yield from cursor.forgive(delimiters.other_body, "wrapped arguments"))
         if shape == "tagged" and not has_other_body:
-            return (yield from TaggedReader(cursor, delimiters, call.schema, call.write).arguments(call.name))
+            tagged = TaggedReader(cursor, delimiters, call.schema, call.write)
+            return (yield from tagged.arguments(call.name, is_bound=self._is_bound))
         if shape != "json":
             reader = LiteralReader(cursor, delimiters)
             yield from reader.arguments(call.schema, call.write)

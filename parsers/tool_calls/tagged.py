@@ -135,8 +135,8 @@ class TaggedReader:
         self._keys: set[str] = set()
         self._values: list[RawValue] = []
 
-    def arguments(self, name: str) -> Step[None]:
-        """Up to the call's end, which stays unread."""
+    def arguments(self, name: str, *, is_bound: bool) -> Step[None]:
+        """Up to the call's end, which stays unread. Under a grammar, what looks like flawed markup is a value."""
         cursor, patterns = self._cursor, self._patterns
         if patterns.quotes_calls and (head := (yield from cursor.peek(patterns.head))) and head["name"] == name:
             yield from cursor.forgive(patterns.head, "stray opener")
@@ -154,7 +154,8 @@ class TaggedReader:
             yield from self._value(opener, self._schema.member(key))
             while (yield from cursor.forgive(patterns.stray_closer, "stray closer")):
                 pass
-        if any(value.may_hold_markup(patterns.bare_opener.whole, self._schema, self._keys) for value in self._values):
+        doubtful = [] if is_bound else self._values
+        if any(value.may_hold_markup(patterns.bare_opener.whole, self._schema, self._keys) for value in doubtful):
             raise NoCall
         if (opener := (yield from cursor.peek(patterns.late_opener))) and self._lacks(opener["key"]):
             raise NoCall  # this call's end has come too early, or the next one has no head

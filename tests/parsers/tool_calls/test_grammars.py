@@ -370,6 +370,15 @@ def test_an_unquoted_key_may_hold_a_space_but_hides_no_other_behind_one(check, s
     check(Binding(state=CLOSED, syntax=syntax, tools=encoded(tools)), calls[:1], calls[1:])
 
 
+def test_a_bound_value_that_looks_like_flawed_markup_is_delivered(check):
+    binding, *_ = calling(TAGGED, must_call=True)
+    arguments = RIGHT | {"note": "a\n</parameter>\nparameter"}
+    check(binding, [text := write_calls(TAGGED, [("forecast", arguments)])], [])
+    splitter = CallSplitter(None, CLOSED, syntaxes=[TAGGED], tools=TOOLS, streams=False, bound=True)
+    pieces = splitter.feed(text) + splitter.finish()
+    assert [json.loads(piece.call.arguments) for piece in pieces if piece.call] == [arguments]
+
+
 def test_without_a_marker_only_a_tools_name_begins_a_call(check):
     binding, right, wrong = calling(CallSyntax(shape="json", arguments_key="parameters"))
     check(binding, [right, '{"name": "Alice"}', f"Like {wrong}"], [wrong, " " + wrong.replace(" ", ""), right + wrong])
