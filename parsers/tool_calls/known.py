@@ -145,23 +145,21 @@ WELL_KNOWN_CALLS = (
 )
 
 #: Llama 3's and Llama 4's. They count only as a whole answer that names an offered tool.
-_UNMARKED_CALLS = (
-    CallSyntax(shape="json", arguments_key="parameters", turn_ends=("<|eom_id|>", "<|eot_id|>")),
-    CallSyntax(
-        shape="pythonic",
-        section_start="[",
-        call_start="{name}",
-        separator=", ",
-        section_end="]",
-        turn_ends=("<|eom|>", "<|eot|>", "<|python_end|>"),
-    ),
+_UNMARKED_OBJECT = CallSyntax(shape="json", arguments_key="parameters", turn_ends=("<|eom_id|>", "<|eot_id|>"))
+_UNMARKED_LIST = CallSyntax(
+    shape="pythonic",
+    section_start="[",
+    call_start="{name}",
+    separator=", ",
+    section_end="]",
+    turn_ends=("<|eom|>", "<|eot|>", "<|python_end|>"),
 )
 
 
 def with_relatives(syntaxes: tuple[CallSyntax, ...]) -> tuple[CallSyntax, ...]:
     """All that a model may write. It falls back on syntaxes that share a marker with its own, JSON or plainer tags."""
     if syntaxes == WELL_KNOWN_CALLS:
-        return syntaxes + _UNMARKED_CALLS
+        return (*syntaxes, _UNMARKED_OBJECT, _UNMARKED_LIST)
     openers = {opener for syntax in syntaxes for opener in _openers(syntax)}
     relatives = [syntax for syntax in WELL_KNOWN_CALLS if openers & _openers(syntax)]
     relatives += [
@@ -169,6 +167,7 @@ def with_relatives(syntaxes: tuple[CallSyntax, ...]) -> tuple[CallSyntax, ...]:
         for syntax in syntaxes
         if syntax.shape == "tagged" and syntax.section_start.strip() and syntax.section_end.strip()
     ]
+    relatives += [_UNMARKED_LIST for syntax in syntaxes if syntax.shape == "pythonic"]
     relatives += [_respelled(syntax, respell) for syntax in syntaxes for respell in (_in_ascii, _without_prefix)]
     return tuple(dict.fromkeys((*syntaxes, *relatives)))
 

@@ -83,8 +83,9 @@ class RawValue:
         syntax, last = self._syntax, self._last.rstrip()
         size = self._false_closer_size(last)
         last, false_closer = last[: len(last) - size], last[len(last) - size :]
+        forms = syntax.argument_end, syntax.section_start, syntax.call_start
         earlier = str(self._earlier) + last
-        for markup in false_closer, *map(lead, (syntax.argument_end, syntax.section_start, syntax.call_start)):
+        for markup in false_closer, *map(lead, forms), *_TAG.findall(syntax.argument_start):
             if len(markup) > 1 and markup in earlier:
                 raise NoCall  # the value may have ended there, or the markup here may be its own
         if size:
@@ -102,6 +103,8 @@ class RawValue:
             if not (tag[1] == self.key or _CALL_WORD.search(tag[1]) or resembles(tag[0], self._closer)):
                 raise NoCall  # the value's own, or a made-up closer
             return len(tag[0])
+        if last[-1:].isalnum() and last[:-1].endswith(self._closer):
+            return 0  # that is the next value
         for size in len(self._closer) - 1, len(self._closer), len(self._closer) + 1:
             begins_line = bool(indent_of(self._syntax.argument_end)) and last[-size - 1 : -size] == "\n"
             if (begins_line or last[-size:].startswith(self._closer[:2])) and resembles(last[-size:], self._closer):

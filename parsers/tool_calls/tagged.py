@@ -65,6 +65,7 @@ class _Patterns:
         last_tag = _LAST_TAG.search(start.strip())
         doubled = last_tag[0] if last_tag else start.strip()[-1:] if opener_padding else ""
         self.doubled_ending = Pattern(literal(doubled + opener_padding) if doubled and self.is_flat else NEVER)
+        before_last_tag = _LAST_TAG.sub("", start)
         self.last_tag_text = last_tag[0] if last_tag else ""
         self.as_long_as_last_tag = Pattern(run(f".{{1,{len(self.last_tag_text)}}}") if last_tag else NEVER)
         self.call_end = Pattern(call_end)
@@ -79,7 +80,6 @@ class _Patterns:
 
         loose_opener, other_attributes, stray_closer = NEVER, NEVER, NEVER
         if self.is_flat:
-            before_last_tag = _LAST_TAG.sub("", start)
             loose_opener = loose_form(start, captures=True)
             loose_opener += optional(literal(before_last_tag[len(before_last_tag.rstrip()) :]))
             if opener_padding:  # the line's end shows where an opener ends that never closes
@@ -109,7 +109,7 @@ class _Patterns:
         self.early_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + opener)
         self.early_loose_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + loose_opener)
         #: One that is neither indented, nor quoted, nor in a sentence.
-        self.bare_opener = Pattern(run("(?<![ \t`\"'])") + opener if self.is_flat else NEVER)
+        self.bare_opener = Pattern(run(r"""(?<![ \t`"'])""") + form(before_last_tag) if self.is_flat else NEVER)
         self.late_opener = Pattern(call_end + joint + opener if self.is_flat else NEVER)
         self.early_end = Pattern(delimiters.closer + repeated(delimiters.closer, MAX_CLOSERS) + delimiters.sequel)
         self.quoted_start = Pattern(form(syntax.call_start) + any_opener)
@@ -175,7 +175,7 @@ class TaggedReader:
             return None
         following = yield from cursor.peek(patterns.as_long_as_last_tag)
         lacks_last_tag = not opener[0].endswith(patterns.last_tag_text)
-        tags = patterns.last_tag_text, lead(self._syntax.argument_start)
+        tags = patterns.last_tag_text, lead(self._syntax.argument_start), lead(self._syntax.call_start)
         has_rest_in_value = lacks_last_tag and following and any(resembles(following[0], tag) for tag in tags)
         is_closed = opener[0].rstrip(" \t").endswith((self._syntax.argument_start.strip()[-1], "\n"))
         if not (is_closed and self._schema.expects(opener["key"])) or has_rest_in_value:

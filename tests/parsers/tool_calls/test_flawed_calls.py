@@ -164,6 +164,7 @@ def test_a_flaw_is_repaired_and_named(syntax, old, new, repair, is_long):
         (QWEN, write_calls(QWEN, [OSLO]).replace("parameter", "param")),
         (None, json.dumps({"name": "weather", "parameters": OSLO[1]})),
         (None, '[weather(city="Oslo", days=3)]'),
+        (PYTHONIC, '[weather(city="Oslo", days=3)]<|python_end|>'),
         (QWEN, f"<tool_call>\n<function=weather>\n{json.dumps(OSLO[1])}\n</function>\n</tool_call>"),
         (QWEN, write_calls(QWEN, [OSLO]).replace("\n", "\r\n")),
         (GLM, f"<tool_call>weather\n{json.dumps(OSLO[1])}</tool_call>"),
@@ -198,6 +199,9 @@ def test_another_way_to_write_the_call(own, text):
         (QWEN, flawed(QWEN, "=city>\nOslo\n</parameter>", "=city=Oslo>")),
         (QWEN, flawed(QWEN, "\n</parameter>\n", "")),
         (GLM, flawed(GLM, "<arg_value>", "<arg_key>")),
+        (GLM, flawed(GLM, "</arg_value>", "<arg_key>")),
+        (GLM, flawed(GLM, "</arg_value><arg_key>days</arg_key><arg_value>", "<arg_key>days</arg_key>")),
+        (MINIMAX, flawed(MINIMAX, '\n<parameter name="days">3</parameter>', "3")),
         (MINIMAX, flawed(MINIMAX, ">Oslo", ' value="Oslo">')),
         (DEEPSEEK, flawed(DEEPSEEK, '"true">Oslo', '"Oslo">')),
         (
