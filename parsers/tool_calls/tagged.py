@@ -43,6 +43,7 @@ _MAX_QUOTED_CALLS = 64  # inside one another
 _MAX_NESTED_TAGS = 320  # each is a frame of Python's stack
 _MAX_PROSE = 2048  # after a call that lacks its last closer
 _ATTRIBUTE = SPACE + run(r"\w{1,32}+") + literal("=") + run(r"""[\w"']{1,32}+""")
+_NO_MENTION = run(r"""(?<![ \t`"'])""")  # what follows is neither indented, nor quoted, nor in a sentence
 _LAST_TAG = re.compile(r"<[^<>{}]+>\Z")
 
 
@@ -108,8 +109,7 @@ class _Patterns:
 
         self.early_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + opener)
         self.early_loose_opener = Pattern(literal(padding) + optional(literal(indent_of(start))) + loose_opener)
-        #: One that is neither indented, nor quoted, nor in a sentence.
-        self.bare_opener = Pattern(run(r"""(?<![ \t`"'])""") + form(before_last_tag) if self.is_flat else NEVER)
+        self.bare_opener = Pattern(_NO_MENTION + form(before_last_tag, types=types) if self.is_flat else NEVER)
         self.late_opener = Pattern(call_end + joint + opener if self.is_flat else NEVER)
         self.early_end = Pattern(delimiters.closer + repeated(delimiters.closer, MAX_CLOSERS) + delimiters.sequel)
         self.quoted_start = Pattern(form(syntax.call_start) + any_opener)
