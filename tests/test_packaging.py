@@ -48,7 +48,8 @@ def test_what_the_tests_import_is_declared():
     """Rigs and clients are left out, since some run in an environment of their own."""
     tests = ROOT / "tests"
     files = [path for path in tests.rglob("*.py") if path.parent.name not in ("rigs", "clients")]
-    assert undeclared(imported(files) - {"support"}, NEEDED + OPTIONAL + EXTRAS["dev"]) == set()
+    own = {"support", *(path.stem for path in (ROOT / "benchmarks").glob("*.py"))}
+    assert undeclared(imported(files) - own, NEEDED + OPTIONAL + EXTRAS["dev"]) == set()
 
 
 def test_what_is_declared_is_pinned():
