@@ -33,7 +33,7 @@ spec:
           lifecycle:
             preStop: # stay until the proxy has drained
               exec:
-                command: [sh, -c, "for i in $$(seq 130); do curl -sf -o /dev/null 127.0.0.1:8400/thinkproxy/live || break; sleep 1; done"]
+                command: [sh, -c, "for i in $(seq 130); do curl -sf -o /dev/null 127.0.0.1:8400/thinkproxy/live || break; sleep 1; done"]
         - name: thinkproxy
           image: thinkproxy:0.3.0
           env:
