@@ -1,4 +1,4 @@
-"""The tokens that a turn has spent, for the metrics: as the server counted them, or else by its stream's chunks.
+"""The tokens that a turn has spent, for the metrics: as the server counted them, or else by chunks or by length.
 
 A client's `usage` is exact or missing. Here an estimate is better than nothing.
 """
@@ -25,6 +25,8 @@ def tokens_spent(pipeline: Pipeline) -> dict[str, int]:
         spent.pop("reasoning", None)  # the server's parser has taken the answer for a thought
     elif thinkers and chunks and not spent.get("reasoning"):
         spent["reasoning"] = _thought_tokens(thinkers, spent.get("completion", 0), chunks)
+    elif thinkers and "completion" in spent and not spent.get("reasoning"):
+        spent["reasoning"] = _share_by_length(pipeline.choices, spent["completion"])
     return spent
 
 
@@ -47,3 +49,11 @@ def _thought_tokens(thinkers: list[Choice], completion: int, chunks: int) -> int
     if counted := sum(choice.thought_tokens for choice in thinkers):
         return counted
     return completion * sum(choice.thought_chunks for choice in thinkers) // chunks
+
+
+def _share_by_length(choices: list[Choice], completion: int) -> int:
+    """For the thought of a whole reply, where nobody can tokenize it."""
+    records = [choice.record for choice in choices]
+    thought = sum(record.thought_length for record in records)
+    arguments = sum(len(part) for record in records for call in record.calls.values() for part in call.arguments)
+    return completion * thought // max(1, thought + arguments + sum(record.answer_length for record in records))

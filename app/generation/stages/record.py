@@ -39,6 +39,8 @@ class Record(Stage):
         self.calls: defaultdict[int, MadeCall] = defaultdict(MadeCall)
         #: When the first of each came, or 0.
         self.thought_at = self.answer_at = 0.0
+        #: In characters, of what has not gone the fast way.
+        self.thought_length = self.answer_length = 0
         self._ended_thinking = False
 
     @property
@@ -50,12 +52,15 @@ class Record(Stage):
         for kind, text, call in update.pieces:
             if kind is REASONING:
                 self.thought_at = self.thought_at or time.monotonic()
+                self.thought_length += len(text)
                 if self.keeps_thought:
                     self.thought.add(text)
             elif kind is RETRACTION:
                 self.thought, self.repair = Transcript(str(self.thought).removesuffix(text)), "unclosed_thought"
+                self.thought_length -= len(text)
             else:
                 self.answer_at = self.answer_at or time.monotonic()
+                self.answer_length += len(text)
                 if kind is CALL:
                     self.calls[call.number].add(call)
 

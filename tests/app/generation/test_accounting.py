@@ -113,6 +113,13 @@ def test_an_unknown_server_is_not_asked_and_its_chunks_are_counted(start, upstre
     assert (tokens(client), "stream_options" in upstream.sent) == ([0, 18, 12], False)
 
 
+@pytest.mark.parametrize(("script", "counted"), [("aa bb cc dd</think>ee ff", [9, 7, 4]), ("aa bb", [9, 2, 0])])
+def test_a_whole_thought_that_nobody_can_tokenize_gets_its_share_by_length(start, upstream, script, counted):
+    upstream.script = script
+    reply = (client := start(backend="openai")).ask()
+    assert (tokens(client), reply.completion.usage.completion_tokens_details) == (counted, None)
+
+
 def test_running_counts_and_timings_are_used(start, upstream):
     client, upstream.script = start(), "a b</think>c END d"
     client.chunks(stop="END")
