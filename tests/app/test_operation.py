@@ -78,10 +78,10 @@ def test_the_log_line_says_what_was_done_and_a_models_name_stays_text(upstream):
         client.post(model='x status=500\n"', thinking_token_budget=5, headers={"x-request-id": "abc"})
         line = eventually(lambda: [line for line in client.process.log().splitlines() if "request_id=abc" in line])[0]
         assert line.partition(" model=")[2] == (
-            r'"x status=500\n\"" prompt=open rendered=local prompt_tokens=9 completion_tokens=11 finish=stop '
-            "ending=stop repairs=split ignored=thinking_token_budget request_id=abc"
+            r'"x status=500\n\"" prompt=open rendered=local source=fields prompt_tokens=9 completion_tokens=11 '
+            "reasoning_tokens=5 finish=stop ending=stop repairs=split ignored=thinking_token_budget request_id=abc"
         )
-        assert client.metric("tokens_total") == client.metric('tokens_total{kind="prompt",model="(unlisted)"}') + 11
+        assert client.metric("tokens_total") == client.metric('tokens_total{model="(unlisted)"}') == 9 + 11 + 5
 
 
 def test_the_proxys_own_key_guards_it_and_is_not_forwarded(start, upstream):
