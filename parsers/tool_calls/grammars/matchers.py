@@ -47,6 +47,10 @@ class Matcher:
         self.places.append(Place(list(following), needs))
         return len(self.places) - 1
 
+    def is_anchored(self, place: int) -> bool:
+        """Only at the text's start does anything lead on from it."""
+        return self._reached([place]) == _State(frozenset(), is_match=False)
+
     def written(
         self, start: int, units: Callable[[Ranges], Units], closer: Expression, stops: Sequence[str]
     ) -> Expression:

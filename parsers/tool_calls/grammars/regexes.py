@@ -78,7 +78,8 @@ class Patterns:
         matcher.free = matcher.add(after, needs=ANY)
         matcher.places[after].following.append(matcher.free)
         start = matcher.add(_Places(matcher, max_count=max_count).before(items, after))
-        matcher.places[start].following.append(matcher.add(start, needs=ANY))
+        if not matcher.is_anchored(start):
+            matcher.places[start].following.append(matcher.add(start, needs=ANY))
         return matcher.written(start, plainly if self._stops else self._units, closer, self._stops)
 
 

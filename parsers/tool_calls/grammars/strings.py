@@ -3,8 +3,10 @@
 import html
 import json
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from os.path import commonprefix
 
 from .free_text import SPACING, TextWithout
 from .regexes import Patterns
@@ -29,6 +31,7 @@ from .rules import (
 from .schemas import Branch
 
 CONTROLS: Ranges = ((0, 0x1F),)
+_MAX_UNGROUPED, _MAX_GROUPINGS = 64, 16
 _CLOSER_WATCHED = 32  # characters
 _CLOSER_COUNTED = 3  # text that shares more characters with a closer is rare, and may count as shorter than it is
 
@@ -74,8 +77,8 @@ class Strings(ABC):
 
     def of(self, branch: Branch, closer: Expression) -> Expression:
         least, most = branch.counts("minLength", "maxLength")
-        if (listed := choice(map(self.exactly, branch.values))) != NEVER:
-            return sequence(listed, closer)
+        if listed := [text for text in branch.values if self.exactly(text) != NEVER]:
+            return sequence(self._listed(listed), closer)
         formats = [f"^{_FORMATS[name]}$" for name in branch.all("format", str) if name in _FORMATS]
         # A run cannot end with a character that its closer begins with, as the operator "<" does.
         not_empty = [r"[\s\S]"] if least == 1 and most is None and self._stops else []
@@ -87,6 +90,16 @@ class Strings(ABC):
         if least or (most is not None and most <= MAX_COUNT):
             return self._rules.run(self.units(ANY), least, most, closer)
         return sequence(self.free, closer)
+
+    def _listed(self, texts: list[str], depth: int = 0) -> Expression:
+        """Many are grouped by how they begin. llama.cpp compares each option that is still open with all others."""
+        if len(texts) <= _MAX_UNGROUPED or depth == _MAX_GROUPINGS:
+            return choice(map(self.exactly, texts))
+        size, rests = len(commonprefix(texts)) + 1, defaultdict(list)  # noqa: RUF071 (they are no paths)
+        for text in dict.fromkeys(texts):
+            rests[text[:size]].append(text[size:])
+        groups = ((start, self._rules.share(self._listed(group, depth + 1))) for start, group in rests.items())
+        return choice(sequence(self.exactly(start), rest) for start, rest in groups)
 
 
 class Escaped(Strings):

@@ -5,11 +5,14 @@ import json
 import random
 import re
 from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
 from typing import Annotated, Literal
+from uuid import UUID
 
 import httpx
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from support import CORPUS
 from support.rigs import grammars, llama
@@ -76,6 +79,11 @@ SCHEMAS = {
         ["a", 1, 2.5, None, True, {"k": [1]}],
         ["b", 2, {"k": []}],
     ),
+    "a long enum": (
+        {"enum": ["", *(f'é"{n}' for n in range(300))]},
+        ["", 'é"1', 'é"10', 'é"299'],
+        ["é", 'é"', 'é"300'],
+    ),
     "enum and type": (STRING | {"enum": ["a", 1]}, ["a"], [1]),
     "user text": ({"enum": HOSTILE}, HOSTILE, ["a", "x", ""]),
     "keys of user text": (holding(**dict.fromkeys(HOSTILE, INTEGER)), [{key: 1} for key in HOSTILE], [{"x": 1}]),
@@ -103,6 +111,9 @@ SCHEMAS = {
     "a pattern that looks ahead": (STRING | {"pattern": r"^(?!^[-+.]*$)[+-]?\d*\.?\d*\b$"}, ["-1.5"], ["one"]),
     "repeats of nothing": (STRING | {"pattern": "^(a*)*(b?)+x$"}, ["x", "aabx"], ["bax"]),
     "too many states to count": (STRING | {"pattern": "^[^/]{1,200}/[^/]{1,200}$"}, ["a" * 200 + "/b"], ["a", "a/b/"]),
+    "a long pattern": (STRING | {"pattern": "^([0-9a-f]{2}:){99}x$"}, ["0a:" * 99 + "x"], ["0a:" * 98 + "x"]),
+    "date-time": (STRING | {"format": "date-time"}, ["2024-02-29T10:00:00.5Z"], ["2024-02-29", "now"]),
+    "uuid": (STRING | {"format": "uuid"}, [str(UUID(int=7))], [str(UUID(int=7))[:-1]]),
     "duration": (STRING | {"format": "duration"}, ["P1Y2DT3M", "PT1H0.5S", "P2W"], ["P", "P1DT", "1h"]),
     "hostname": (STRING | {"format": "hostname"}, ["a", "xn--a.b-1.example"], ["a b", "-a", "a..b"]),
     "date": (STRING | {"format": "date"}, ["2024-02-29", "2025-12-31"], ["2025-02-29", "2025-04-31", "today"]),
@@ -180,6 +191,30 @@ def test_a_schema_binds_its_values(check, name):
         json.dumps(value, ensure_ascii="\ud800" in value if isinstance(value, str | dict) else False) for value in right
     ]
     check(Binding(schema=encoded(schema)), plain, [json.dumps(value) for value in wrong])
+
+
+class Leaf(BaseModel):
+    kind: Literal["leaf"]
+    price: Decimal
+    seen: AwareDatetime
+    wait: timedelta
+
+
+class Fork(BaseModel):
+    kind: Literal["fork"]
+    parts: list[Annotated["Leaf | Fork", Field(discriminator="kind")]]
+    id: UUID | None = None
+    at: tuple[float, Annotated[int, Field(gt=0)]] = (0.1, 1)
+    counts: dict[str, int] = {}
+
+
+def test_a_schema_of_pydantics_allows_what_it_writes(check):
+    leaf = Leaf(kind="leaf", price="-1.50", seen="2024-02-29T10:00:00.5+01:00", wait=timedelta(days=400, seconds=1.5))
+    fork = Fork(kind="fork", parts=[leaf, Fork(kind="fork", parts=[leaf], id=UUID(int=7), counts={'é "a"': 1})])
+    text = fork.model_dump_json()
+    flaws = ('"leaf"', '"fork"'), ('"-1.50"', "true"), ("02-29", "02-30"), ("0.1,1]", "0.1,0]"), (":1}", ':"1"}')
+    wrong = [text.replace(*flaw) for flaw in flaws]
+    check(Binding(schema=encoded(Fork.model_json_schema())), [text, fork.model_dump_json(indent=2)], wrong)
 
 
 def test_what_no_grammar_expresses_is_left_open(check):
