@@ -116,19 +116,16 @@ class Adapter:
 
     async def render(self, lookups: Lookups, request: ChatRequest) -> str | None:
         """The prompt as the server renders it. None also if the template refuses the request."""
-        try:
-            return await self._render(lookups, request)
-        except Unavailable as error:
-            if error.status != 500:
-                raise
         # Some servers report a template's refusal as a fault. It is one if the server is well, and says so again.
-        await self.tokenize(lookups, probes.QUESTION)
-        try:
-            return await self._render(lookups, request)
-        except Unavailable as error:
-            if error.status != 500:
-                raise
-            return None
+        for is_first_try in True, False:
+            try:
+                return await self._render(lookups, request)
+            except Unavailable as error:
+                if error.status != 500:
+                    raise
+            if is_first_try:
+                await self.tokenize(lookups, probes.QUESTION)
+        return None
 
     async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
         return None

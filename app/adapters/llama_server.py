@@ -16,20 +16,20 @@ from ...templates.request import ChatRequest, without
 from ...templates.sources import Checkpoint
 from ...templates.tags import tags_in
 from ...templates.tool_calls import samples
-from ..jsonio import dig, object_in
+from ..jsonio import Json, dig, object_in
 from ..transport.lookups import Lookups, Unavailable
 from . import fields, special_tokens
 from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
-from .probes.asking import ask
+from .probes.replies import generate
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 _TOP_LOGPROBS = 20  # the chat route's default
 _READ_BY_CHAT_ALONE = ("echo", "thinking_budget_tokens")
 
 
-async def _props(adapter: Adapter, lookups: Lookups) -> Any:
+async def _props(adapter: Adapter, lookups: Lookups) -> Json | None:
     if adapter.facts.card.on_demand:
         return await lookups.patiently().get(f"/props?model={quote(adapter.facts.card.id, safe='')}")
     return await lookups.get("/props")
@@ -71,7 +71,7 @@ async def _parses_calls(adapter: Adapter, lookups: Lookups) -> bool:
         return True
     request = adapter.probe(profile.setting_for(PromptState.CLOSED), tools=samples.TOOLS) | _forcing(eos[0])
     request["messages"].append(probes.assistant(write_calls(profile.calls, samples.CALLS[:1])))
-    if not ((reply := await ask(lookups, request)) and reply.calls):
+    if not ((reply := await generate(lookups, request)) and reply.calls):
         return True  # one left as text is read
     return (reply.calls[0].name, object_in(reply.calls[0].arguments)) == samples.CALLS[0]
 
@@ -206,7 +206,9 @@ class LlamaServer(Adapter):
     def budget_fields(self, body: ChatRequest, tokens: int) -> ChatRequest:
         """It counts only between markers that it has recognised, not in a channel format, and a prefill too."""
         dialect = self.profile.dialect
-        if not (self.facts.parses and dialect) or dialect.channels or fields.ends_with_assistant(body):
+        if dialect is None or dialect.channels:
+            return {}
+        if not self.facts.parses or fields.ends_with_assistant(body):
             return {}
         space = self.profile.closing.partition(dialect.end)[0]  # recent builds put it before the end marker
         message: ChatRequest = (

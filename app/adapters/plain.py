@@ -9,7 +9,7 @@ from ..transport.lookups import Lookups
 from .base import Adapter, Probe
 from .facts import Ability, Findings, Traits
 from .probes import COMMON, prompt_state, reasoning_parser
-from .probes.asking import ProbeReply, ask, prompt_length
+from .probes.replies import ProbeReply, generate, prompt_length
 
 _MORE_THAN_A_TOKEN = 4  # characters; <think> and </think> differ by less, and are one token each
 
@@ -18,7 +18,7 @@ async def _takes_kwargs(adapter: Adapter, lookups: Lookups) -> Findings:
     """If it does, the switch gives more ways to try its parser."""
     if (switch := adapter.profile.switch) is None:
         return {Ability.TAKES_KWARGS: True}
-    reply = await ask(lookups, adapter.probe(switch.on, max_tokens=1))
+    reply = await generate(lookups, adapter.probe(switch.on, max_tokens=1))
     if reply is None or await _ignores_switch(adapter, lookups, switch, reply):
         return {Ability.TAKES_KWARGS: False}
     findings: Findings = {Ability.TAKES_KWARGS: True}

@@ -1,7 +1,6 @@
 """SGLang. A field switches its reasoning parser off, and a prompt in token ids gets past its tool parser."""
 
 import re
-from typing import Any
 
 from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Grammar
@@ -10,6 +9,7 @@ from ...templates.chat import Message, string_at
 from ...templates.messages import has_media, sketch
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, kwargs_of, without
+from ..jsonio import Json
 from ..transport.lookups import Lookups
 from . import constraints, continuation, fields
 from .base import Adapter, token_list
@@ -27,12 +27,12 @@ _NOT_FOR_TOKENIZE = ("stream", "stream_options", "add_generation_prompt")
 _THINKING_OFF: dict[str, object] = {"thinking": False, "enable_thinking": False}
 
 
-async def _model_info(lookups: Lookups) -> Any:
+async def _model_info(lookups: Lookups) -> Json | None:
     return await lookups.get("/model_info") or await lookups.get("/get_model_info")
 
 
 async def _flags(adapter: Adapter, lookups: Lookups) -> Findings:
-    if not isinstance(info := await _model_info(lookups), dict):
+    if (info := await _model_info(lookups)) is None:
         return {}
     if "reasoning_parser" not in info:
         info |= await lookups.get("/get_server_info") or {}

@@ -8,9 +8,10 @@ import httpx
 
 from ..errors import ApiError, Headers
 from ..generation.runtime import Runtime
-from ..jsonio import Json, dig, loads
+from ..jsonio import Json
 from ..models.upstreams import LIST_SECONDS, Upstream
 from ..transport.general import READ_ERRORS
+from ..transport.lookups import json_of
 from .client_request import ClientRequest, reply_headers
 from .messages.reply import Messages
 from .passthrough import headers_of, relay
@@ -93,7 +94,5 @@ async def _ask(upstream: Upstream, headers: Headers) -> httpx.Response | None:
 
 
 def _listing_in(reply: httpx.Response) -> Json | None:
-    with contextlib.suppress(ValueError):
-        if reply.status_code == 200 and isinstance(dig(listing := loads(reply.content), "data"), list):
-            return dict(listing)
-    return None
+    listing = json_of(reply)
+    return listing if listing and isinstance(listing.get("data"), list) else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...templates.chat import function_of
 from ..errors import ApiError
-from ..generation.completion import Outcome
+from ..generation.completion import WholeChoice
 from ..generation.questions import Question, Spell
 from ..generation.recording import RecordingPipeline, Trip
 from ..jsonio import Json, dumps, loads
@@ -52,7 +52,7 @@ def encode(generation: Generation, limit: int) -> bytes:
     return data
 
 
-def fields_of(outcome: Outcome) -> Json:
+def fields_of(outcome: WholeChoice) -> Json:
     calls = [{"name": name, "arguments": arguments} for name, arguments, _ in map(function_of, outcome.calls.whole())]
     return {"reasoning": outcome.reasoning, "content": outcome.answer, "tool_calls": calls, "finish": outcome.finish}
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...parsers import Kind
 from ...templates.chat import function_of
 from ..errors import ApiError, broken_reply
-from ..generation.completion import Outcome
+from ..generation.completion import WholeChoice
 from ..generation.events import Encoder, Ending, Event, Update
 from ..generation.pipeline import Pipeline
 from ..generation.questions import Compute, FindPrompt, Question
@@ -33,7 +33,7 @@ class Trace:
 
     #: What its decoder was fed: texts and calls, each with the field that it came in.
     fed: list[tuple[str, str]] = field(default_factory=list)
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: WholeChoice = field(default_factory=WholeChoice)
     #: What came of that. It does not depend on how the reply was cut.
     steps: list[Step] = field(default_factory=list)
     #: The flaws that were forgiven in each call, by its number.

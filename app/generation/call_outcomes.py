@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from ...parsers.tool_calls import CallSplitter
 from ...parsers.tool_calls.schema import Tools
-from ..jsonio import Json, loads
+from ..jsonio import object_in
 from ..planning.plan import Plan
 from .argument_check import ArgumentCheck
 from .choice import Choice
@@ -44,18 +44,10 @@ def _of_call(call: MadeCall, tools: Tools, check: ArgumentCheck) -> Outcome:
     if not (isinstance(call.name, str) and call.name in tools.parameters):
         return Outcome.UNKNOWN_TOOL
     text = "".join(call.arguments).strip() or "{}"  # some servers give nothing for a call without arguments
-    if (arguments := _object_in(text)) is None or check.breaks(arguments, text, tools.parameters[call.name]):
+    if (arguments := object_in(text)) is None or check.breaks(arguments, text, tools.parameters[call.name]):
         return Outcome.INVALID_ARGUMENTS
     return Outcome.REPAIRED if call.repairs else Outcome.VALID
 
 
 def _is_whole(call: MadeCall) -> bool:
-    return _object_in("".join(call.arguments)) is not None
-
-
-def _object_in(text: str) -> Json | None:
-    try:
-        value = loads(text)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
+    return object_in("".join(call.arguments)) is not None

@@ -37,7 +37,7 @@ class WholeCalls:
 
 
 @dataclass
-class Outcome:
+class WholeChoice:
     """One choice, complete."""
 
     choice: Json = field(default_factory=dict)
@@ -90,7 +90,7 @@ class Completion(Encoder):
     """Takes an encoder's place where the client wants a whole reply."""
 
     envelope: Json = field(default_factory=dict)
-    outcomes: defaultdict[int, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
+    outcomes: defaultdict[int, WholeChoice] = field(default_factory=lambda: defaultdict(WholeChoice))
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:

@@ -89,7 +89,8 @@ class Decoder:
 
     def _lone_end_marker(self, delta: Delta) -> Dialect | None:
         """Where nobody has seen the prompt, a whole reply is the better witness."""
-        if not (delta.is_whole and self._prompt.may_be_open) or delta.was_split or self._reading.grammar:
+        is_unsplit_whole = delta.is_whole and not delta.was_split
+        if not (is_unsplit_whole and self._prompt.may_be_open) or self._reading.grammar:
             return None
         return lone_end_marker("".join(delta.text), self._prompt.dialect)
 

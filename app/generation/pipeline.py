@@ -69,6 +69,11 @@ class Pipeline:
         reader = self.readers[-1]
         return reader.all_ended and not all(choice.upstream_is_done for choice in reader.choices.values())
 
+    @property
+    def only_usage_is_left(self) -> bool:
+        """The proxy has ended every choice itself, and is still reading."""
+        return self._plan.intervenes and not self.over and self.cut_short
+
     def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:
         """Expect the reply to `request`. Without a `prompt`, the reply is expected to bring it."""
         reader = ReplyReader(self._plan, request.reading, prompt, self._spelling, continued, self._observer)
@@ -135,7 +140,7 @@ class Pipeline:
                 except ValueError:
                     work = self._read_unusual(payload)
                 out.append(self._run(work, payload=payload))
-        if self._plan.intervenes and not (self.over or self.question) and self.cut_short:
+        if self.only_usage_is_left and not self.question:
             # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
             awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
             self.over = not awaits_usage

@@ -11,7 +11,7 @@ from ..jsonio import Json
 from ..models.prompt import Prompt
 from ..planning.plan import Plan
 from .choice import Choice
-from .completion import Outcome
+from .completion import WholeChoice
 from .events import Encoder, Event, PlainWriter, Update
 from .pipeline import Pipeline
 from .questions import Compute, Question
@@ -39,7 +39,7 @@ class Deliveries(Encoder):
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self.outcomes: defaultdict[int, Outcome] = defaultdict(Outcome)
+        self.outcomes: defaultdict[int, WholeChoice] = defaultdict(WholeChoice)
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:

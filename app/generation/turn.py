@@ -287,7 +287,7 @@ class Turn:
             except ApiError as error:
                 data = pipeline.break_off(error)
             await self._deliver(pipeline, sink, data)
-            if self.plan.intervenes and not (pipeline.over or awaits_usage) and pipeline.cut_short:
+            if pipeline.only_usage_is_left and not awaits_usage:
                 awaits_usage = True
                 asyncio.get_running_loop().call_later(_WAIT_FOR_USAGE, reply.fail, broken_reply("was cut off"))
         reply.close(reuse=self.adapter.traits.reuses_connections and not pipeline.cut_short)
@@ -321,4 +321,5 @@ class Turn:
 def _is_stream(reply: Reply, request: UpstreamRequest) -> bool:
     """Some servers answer a stream request whole, and some name no type."""
     kind = reply.header(b"content-type")
-    return b"event-stream" in kind or (request.reading.streams and b"json" not in kind and b"html" not in kind)
+    is_document = b"json" in kind or b"html" in kind
+    return b"event-stream" in kind or (request.reading.streams and not is_document)

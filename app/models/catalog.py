@@ -7,15 +7,12 @@ from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-import httpx
-
 from ...templates.sources import match_in
 from ..adapters import KINDS, Adapter, Card, Facts, Plain, cards_in, detect
-from ..jsonio import Json, loads
 from ..logs import log, request_id
 from ..settings import Settings
 from ..transport.general import GeneralTransport
-from ..transport.lookups import Lookups, Unavailable
+from ..transport.lookups import Lookups, Unavailable, json_of
 from .discovery import Discovery
 from .health import Health
 from .inquiry import Backoff
@@ -276,7 +273,7 @@ class Catalog:
     async def _list(self, lookups: Lookups) -> None:
         try:
             response = await lookups.fetch("GET", "/v1/models")
-            if (listing := _listing_in(response)) is None and self.cards:  # a gateway whose server is away
+            if (listing := json_of(response)) is None and self.cards:  # a gateway whose server is away
                 raise Unavailable(f"The upstream's model list is gone (status {response.status_code}).", _BAD_GATEWAY)
         except Unavailable as problem:
             if not (problem.slow or 400 <= problem.status <= 500):
@@ -311,13 +308,6 @@ class Catalog:
         if self._said.get(topic) != line:
             self._said[topic] = line
             log.info("%s", line)
-
-
-def _listing_in(response: httpx.Response) -> Json | None:
-    with contextlib.suppress(ValueError):
-        if response.status_code == 200 and isinstance(listing := loads(response.content), dict):
-            return listing
-    return None
 
 
 def _is_quick_to_retry(failure: Unavailable | None) -> bool:

@@ -120,7 +120,9 @@ class Plan:
 
     def ignored_after(self, prompt: Prompt | None) -> tuple[str, ...]:
         """`ignored`, and the switch too if message text or a tool result has defeated it in `prompt`."""
-        if not (self.expected and self.expected.field and prompt and prompt.source in ("upstream", "local")):
+        if not (self.expected and self.expected.field):
+            return self.ignored
+        if not (prompt and prompt.source in ("upstream", "local")):
             return self.ignored
         is_closed = prompt.state is PromptState.CLOSED
         return (*self.ignored, self.expected.field) if is_closed == self.expected.thinks else self.ignored

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import httpx
 
 from ...templates.request import ChatRequest
 from ..errors import ApiError, Headers
-from ..jsonio import dumps, loads
+from ..jsonio import Json, dumps, object_in
 from .base import redirected
 from .general import READ_ERRORS, GeneralTransport
 
@@ -54,18 +53,18 @@ class Lookups:
         """For a question that may have to wait for a model to load, or for its turn."""
         return replace(self, timeout=600)
 
-    async def get(self, path: str) -> Any:
-        return _json_of(await self.fetch("GET", path))
+    async def get(self, path: str) -> Json | None:
+        return json_of(await self.fetch("GET", path))
 
-    async def post(self, path: str, body: Mapping[str, object]) -> Any:
-        return _json_of(await self.fetch("POST", path, dumps(body)))
+    async def post(self, path: str, body: Mapping[str, object]) -> Json | None:
+        return json_of(await self.fetch("POST", path, dumps(body)))
 
-    async def generate(self, request: ChatRequest) -> Any:
+    async def generate(self, request: ChatRequest) -> Json | None:
         """The reply to a short chat request, or None if the server refuses it. It may have to queue."""
         response = await self.patiently().fetch("POST", CHAT, dumps(request))
         if response.status_code == 404:
             raise Unavailable("The upstream does not know the model.", 404)
-        return _json_of(response)
+        return json_of(response)
 
     async def fetch(self, method: str, path: str, body: bytes = b"") -> httpx.Response:
         headers = [*self.credentials, (b"content-type", b"application/json")] if body else self.credentials
@@ -89,8 +88,5 @@ class Lookups:
         return response
 
 
-def _json_of(response: httpx.Response) -> Any:
-    try:
-        return loads(response.content) if response.status_code == 200 else None
-    except ValueError:
-        return None
+def json_of(response: httpx.Response) -> Json | None:
+    return object_in(response.content) if response.status_code == 200 else None

@@ -108,10 +108,6 @@ class CallSplitter(Splitter):
         """Whether text fed now would be part of what may be a call."""
         return self._reader is not None
 
-    @property
-    def is_in_value(self) -> bool:
-        return self._reader is not None and self._reader.cursor.goes_on is not None
-
     def defer(self, text: str) -> bool:
         """Take `text` if it only makes a value longer, to read it with what follows. On False nothing has changed."""
         if not (text and self._reader and (cursor := self._reader.cursor).goes_on):

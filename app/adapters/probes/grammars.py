@@ -4,7 +4,7 @@ from ....parsers.tool_calls.grammars import only_text
 from ...transport.lookups import Lookups
 from ..base import Adapter
 from ..facts import Ability, Findings
-from .asking import ProbeReply, ask
+from .replies import ProbeReply, generate
 
 _TEXT = "7 owls"  # no model answers the probe's question so
 
@@ -22,4 +22,4 @@ async def is_accepted(adapter: Adapter, lookups: Lookups) -> Findings:
 
 async def _reply(adapter: Adapter, lookups: Lookups, max_tokens: int) -> ProbeReply | None:
     request = adapter.with_grammar(adapter.probe(max_tokens=max_tokens), only_text(_TEXT))
-    return await ask(lookups, request) if request else None
+    return await generate(lookups, request) if request else None

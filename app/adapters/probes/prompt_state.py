@@ -15,7 +15,7 @@ from ...jsonio import dumps
 from ...transport.lookups import Lookups
 from ..base import Adapter
 from ..facts import Findings, ParserSample, ShownState
-from .asking import ProbeReply, ask_all
+from .replies import ProbeReply, generate_all
 
 _QUESTION = f"{probes.QUESTION}. Reply with the word OK."
 _ROOM_FOR_A_THOUGHT = 512
@@ -95,7 +95,7 @@ async def of_usual_settings(adapter: Adapter, lookups: Lookups) -> Findings:
 
 
 async def of_settings(adapter: Adapter, lookups: Lookups, settings: list[PromptSetting]) -> Findings:
-    replies = await ask_all(adapter, lookups, [_request_for(adapter, setting) for setting in settings])
+    replies = await generate_all(adapter, lookups, [_request_for(adapter, setting) for setting in settings])
     states, samples = {}, list(adapter.facts.parser_samples)
     for setting, reply in zip(settings, replies, strict=True):
         shown, dialect = shown_by(reply, adapter.profile.dialect)

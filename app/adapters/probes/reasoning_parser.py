@@ -5,7 +5,7 @@ from ....templates.request import ChatRequest
 from ...transport.lookups import Lookups, Unavailable
 from ..base import Adapter
 from ..facts import Findings, ParserSample
-from .asking import ask, ask_all
+from .replies import generate, generate_all
 
 
 async def sample(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -20,7 +20,7 @@ async def sample(adapter: Adapter, lookups: Lookups) -> Findings:
     }
     for known in facts.parser_samples:
         cases.pop((known.state, known.with_kwargs), None)
-    replies = await ask_all(adapter, lookups, list(cases.values()))
+    replies = await generate_all(adapter, lookups, list(cases.values()))
     new = [ParserSample(*case, bool(reply.reasoning)) for case, reply in zip(cases, replies, strict=True) if reply]
     samples = (*facts.parser_samples, *new)
     if cases and not samples:  # trtllm-serve reports even its own faults as a refusal
@@ -33,5 +33,5 @@ def has_known_markers(adapter: Adapter) -> bool:
 
 
 async def finds_reasoning(lookups: Lookups, request: ChatRequest) -> bool:
-    reply = await ask(lookups, request)
+    reply = await generate(lookups, request)
     return bool(reply and reply.reasoning)

@@ -10,8 +10,8 @@ from ....templates.switches import Setting
 from ...jsonio import dig
 from ...transport.lookups import COMPLETIONS, Lookups
 from ..base import Adapter, kwargs_for
-from .asking import ask, prompt_length
 from .prompt_state import Shown, short_question, shown_by
+from .replies import generate, prompt_length
 
 # What a model may write after each ending. A parser that starts inside a thought takes an answer for one.
 _EXPECTED = {
@@ -35,7 +35,7 @@ async def has_same_endings(adapter: Adapter, lookups: Lookups) -> bool:
 
     async def ends_as_expected(setting: Setting) -> bool:
         request = short_question(adapter, kwargs_for(setting) | {"skip_special_tokens": False}, setting.text)
-        reply = await ask(lookups, request)
+        reply = await generate(lookups, request)
         return reply is not None and shown_by(reply, profile.dialect)[0] in _EXPECTED[setting.state]
 
     return all(await asyncio.gather(*map(ends_as_expected, adapter.profile.settings)))

@@ -10,7 +10,7 @@ from ...transport.lookups import Lookups
 from .. import continuation
 from ..base import Adapter
 from ..facts import Ability, Findings
-from .asking import prompt_length
+from .replies import prompt_length
 
 _PREFILL = Prefill(probes.THOUGHT, closed=True)
 

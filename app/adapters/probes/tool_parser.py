@@ -9,7 +9,7 @@ from ....templates.request import ChatRequest
 from ...transport.lookups import Lookups
 from ..base import Adapter
 from ..facts import Ability, Findings
-from .asking import ProbeReply, ask
+from .replies import ProbeReply, generate
 
 _ROOM_FOR_A_CALL = 32
 _PROSE = re.compile(r"[^{]*\w \w+ \w")  # three words in a row, before any JSON
@@ -37,7 +37,7 @@ async def forces_named_call(adapter: Adapter, lookups: Lookups) -> Findings:
 async def _under_choice(adapter: Adapter, lookups: Lookups, tool_choice: object) -> ProbeReply | None:
     quick = adapter.profile.setting_for(PromptState.CLOSED) if adapter.takes_kwargs else None
     request = adapter.probe(quick, tools=probes.TOOLS, tool_choice=tool_choice, max_tokens=_ROOM_FOR_A_CALL)
-    return await ask(lookups, request)
+    return await generate(lookups, request)
 
 
 def _was_forced(reply: ProbeReply | None) -> bool:

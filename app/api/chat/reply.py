@@ -11,7 +11,7 @@ from ....parsers.splitter import ANSWER, CALL, REASONING
 from ....templates.prefill import Prefill
 from ...adapters.constraints import constraint_of
 from ...errors import ApiError
-from ...generation.completion import Completion, Outcome
+from ...generation.completion import Completion, WholeChoice
 from ...generation.events import EMPTY, HOLE, USUAL_KEYS, Event, PlainWriter, Update, has_news
 from ...generation.ids import new_id
 from ...jsonio import Json, dumps
@@ -62,7 +62,7 @@ class Chat(Format):
         outcomes = sorted(completion.outcomes.items())
         return envelope | {"choices": [self._whole_choice(outcome, assembled) for _, outcome in outcomes]}
 
-    def _whole_choice(self, outcome: Outcome, assembled: bool) -> Json:
+    def _whole_choice(self, outcome: WholeChoice, assembled: bool) -> Json:
         reasoning, answer, calls = outcome.reasoning, outcome.answer, outcome.calls.whole()
         if self._inline:
             state = _ChoiceState(self._resumes_thought)

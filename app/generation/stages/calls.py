@@ -28,11 +28,15 @@ class Calls(Stage):
         #: The first pieces of the calls that were read, until the server reports them too.
         self._unreported: list[ReadCall] = []
 
+    @property
+    def _has_read_whole_call(self) -> bool:
+        return self._read_one and not self._is_unfinished
+
     def feed(self, update: Update) -> None:
         if CALL in [piece.kind for piece in update.pieces]:
             pieces = (self._numbered(piece.call) if piece.kind is CALL else piece for piece in update.pieces)
             update.pieces = [piece for piece in pieces if piece]
-            if self._plan and self._plan.stops_at_call and self._read_one and not self._is_unfinished:
+            if self._plan and self._plan.stops_at_call and self._has_read_whole_call:
                 self._stop_after_call(update)
 
     def flush(self, update: Update) -> None:
@@ -40,7 +44,7 @@ class Calls(Stage):
             update.finish, self.repair = "stop", "draft_call"
         elif update.finish == "tool_calls" and self._is_unfinished:
             update.finish = "stop"
-        elif update.finish == "stop" and self._read_one and not self._is_unfinished:
+        elif update.finish == "stop" and self._has_read_whole_call:
             update.finish = "tool_calls"
 
     @staticmethod
@@ -74,7 +78,8 @@ class Calls(Stage):
         index, call_id, name = call.get("index"), call.get("id"), function_of(call).name
         key = index if type(index) is int else -1
         known = self._parsed.get(key)
-        if known is None or (name and (key < 0 or call_id not in (None, "", known[1]))):
+        has_new_id = known and call_id not in (None, "", known[1])
+        if known is None or (name and (key < 0 or has_new_id)):
             number = None if self._was_read(call) else self._next_number(None)
             self._parsed[key] = number, call_id
             if number is None or _MEANINGFUL_ID.fullmatch(str(call_id)):
@@ -100,7 +105,9 @@ class Calls(Stage):
     def _next_number(self, name: str | None) -> int | None:
         """None for a call that the client has ruled out."""
         plan = self._plan
-        if plan and ((plan.just_one and self._delivered) or (name and plan.only not in ("", name))):
+        if plan and plan.just_one and self._delivered:
+            return None
+        if plan and name and plan.only not in ("", name):
             return None
         self._delivered += 1
         return self._delivered - 1

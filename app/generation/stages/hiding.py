@@ -34,8 +34,10 @@ class Hiding(Stage):
         hide_fields(update.envelope, update.choice)
         for key in fields.REVEALING_IN_MESSAGE:
             update.message.pop(key, None)
-        past_thought = update.was_answering or (self._saw_call and not update.ending) or not self._saw_thought
-        if update.choice.get("logprobs") and (update.thinking or REASONING in kinds or not past_thought):
+        is_in_call = self._saw_call and not update.ending
+        is_past_thought = update.was_answering or is_in_call or not self._saw_thought
+        may_reveal = update.thinking or REASONING in kinds or not is_past_thought
+        if may_reveal and update.choice.get("logprobs"):
             self._keep_answers_logprobs(update.choice, "".join(piece.text for piece in update.pieces))
 
     def _keep_answers_logprobs(self, choice: Json, answer: str) -> None:

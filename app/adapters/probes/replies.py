@@ -20,9 +20,9 @@ class ProbeReply:
     prompt_tokens: object
 
 
-async def ask(lookups: Lookups, request: ChatRequest) -> ProbeReply | None:
+async def generate(lookups: Lookups, request: ChatRequest) -> ProbeReply | None:
     """None if the server refuses the request."""
-    if not isinstance(body := await lookups.generate(request), dict):
+    if (body := await lookups.generate(request)) is None:
         return None
     choice = dig(body, "choices", 0)
     message = dig(choice, "message")
@@ -36,11 +36,13 @@ async def ask(lookups: Lookups, request: ChatRequest) -> ProbeReply | None:
 
 
 async def prompt_length(lookups: Lookups, request: ChatRequest) -> object:
-    reply = await ask(lookups, request)
+    reply = await generate(lookups, request)
     return reply.prompt_tokens if reply else None
 
 
-async def ask_all(adapter: Adapter, lookups: Lookups, requests: list[ChatRequest]) -> list[ProbeReply | None]:
+async def generate_all(adapter: Adapter, lookups: Lookups, requests: list[ChatRequest]) -> list[ProbeReply | None]:
     if adapter.traits.serves_one_at_a_time:
-        return [await ask(lookups, request) for request in requests]
-    return list(await asyncio.gather(*(ask(lookups, each) for each in requests)))  # on a busy server, each has to queue
+        return [await generate(lookups, request) for request in requests]
+    return list(
+        await asyncio.gather(*(generate(lookups, each) for each in requests))
+    )  # on a busy server, each has to queue
