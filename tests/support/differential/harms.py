@@ -43,7 +43,9 @@ def _to_text(case, direct, proxied):
         answer = answer.removesuffix(_END_OF_TURN)
     if case.body.get("continue_final_message") and not case.body.get("echo"):  # the proxy gives only the new text
         answer = answer.rpartition("Well,")[2].strip()
-    is_clean = not (_MARKUP.search(answer) or "<tool" in answer or (case.thinks and not direct.reasoning))
+    # With stop strings, vLLM may leak the first letters of a marker, depending on how its chunks fall.
+    has_markup = _MARKUP.search(answer) or "<tool" in answer or "<tool".startswith(answer)
+    is_clean = not (has_markup or (case.thinks and not direct.reasoning))
     spent_on_thought = proxied.finish == "length" and _made_room_to_think(case, proxied)
     if is_clean and answer not in proxied.content and not spent_on_thought:
         yield f"the answer {proxied.content!r} for {direct.content!r}"
