@@ -108,7 +108,7 @@ class RawValue:
         for size in len(self._closer) - 1, len(self._closer), len(self._closer) + 1:
             begins_line = bool(indent_of(self._syntax.argument_end)) and last[-size - 1 : -size] == "\n"
             if (begins_line or last[-size:].startswith(self._closer[:2])) and resembles(last[-size:], self._closer):
-                return size
+                return min(size, len(last))
         return 0
 
     def _opened(self, last: str) -> bool:

@@ -141,7 +141,7 @@ class TaggedReader:
         if patterns.quotes_calls and (head := (yield from cursor.peek(patterns.head))) and head["name"] == name:
             yield from cursor.forgive(patterns.head, "stray opener")
         self._write("{")
-        yield from cursor.forgive(patterns.stray_closer, "stray closer")
+        began_with_closer = yield from cursor.forgive(patterns.stray_closer, "stray closer")
         while not (yield from cursor.peek(patterns.call_end)) and (opener := (yield from self._opener())):
             key = opener["key"] if self._schema.declares(opener["key"]) else without_entities(opener["key"].strip())
             self._write(f"{', ' if self._keys else ''}{quoted(key)}: ")
@@ -154,6 +154,8 @@ class TaggedReader:
             yield from self._value(opener, self._schema.member(key))
             while (yield from cursor.forgive(patterns.stray_closer, "stray closer")):
                 pass
+        if began_with_closer and any(map(self._lacks, self._schema.keys[:1])):
+            raise NoCall  # it may have closed that key's empty value
         doubtful = [] if is_bound else self._values
         if any(value.may_hold_markup(patterns.bare_opener.whole, self._schema, self._keys) for value in doubtful):
             raise NoCall

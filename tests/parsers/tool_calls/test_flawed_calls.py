@@ -78,6 +78,13 @@ def test_one_slip_gives_the_right_call_or_text(syntax):
     assert verdicts.count("right") > len(verdicts) / 3
 
 
+@pytest.mark.parametrize("syntax", [s for s in WELL_KNOWN_CALLS if s.shape == "tagged"], ids=lambda s: s.summary)
+def test_a_slip_around_an_empty_value_gives_no_wrong_call(syntax):
+    calls = [("save", {"path": "", "body": "x"})]
+    for text in slips(syntax, calls, random.Random(0)):
+        assert verdict(parsed(read(syntax, text)[1]), calls) != "wrong", text
+
+
 REPAIRS = [
     (QWEN, "</function>\n", "", "misspelt delimiter"),
     (QWEN, "\n</function>\n</tool_call>", "", "missing closer"),
