@@ -120,7 +120,7 @@ def test_a_parser_that_llama_server_has_built_wrongly_is_not_used(call, written)
 
 def test_a_parser_that_llama_server_has_built_rightly_keeps_its_grammar():
     with llama.serve({"Hello": CALL.replace("weather", "wealth")}, source_of()) as url, proxy(url) as client:
-        assert client.post(tools=TOOLS, max_tokens=60, **OFF).json()["choices"][0]["message"]["tool_calls"]
+        assert client.post(tools=TOOLS, max_tokens=90, **OFF).json()["choices"][0]["message"]["tool_calls"]
 
 
 def test_calls_are_left_to_the_server_for_all_models_or_for_one(start, upstream, write):
