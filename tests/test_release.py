@@ -224,7 +224,7 @@ class Events:
 
     def no_template(self):
         client = self.start(template=None)
-        client.ask()
+        client.ask(add_generation_prompt=False)  # a probe shows how the usual prompts end, but not this one
         return client
 
     def a_server_that_renders(self):
