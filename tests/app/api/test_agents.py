@@ -8,7 +8,7 @@ import pytest
 
 from support import CHAT, both_ways, command, events_in
 from support.messages_api import HELLO
-from support.offline import plan_for
+from support.offline import CONTINUING, model_of, plan_for
 from support.raw_replies import SSE, refusal
 from support.rigs.standin import Script
 
@@ -137,7 +137,8 @@ def test_a_broken_image_is_not_taken_for_a_text_model(client, upstream):
 
 
 def forced(alias, **fields):
-    return plan_for({"model": "a"} | fields, config={"aliases": {"a": {"model": "m", "force": True} | alias}})
+    config = {"aliases": {"a": {"model": "m", "force": True} | alias}}
+    return plan_for({"model": "a"} | fields, model_of(can=CONTINUING), config)
 
 
 @pytest.mark.parametrize(
