@@ -104,6 +104,7 @@ class Ability(StrEnum):
     PARSES_CALLS = "parses tool calls"
     PARSES_CALLS_ALWAYS = "takes calls out of the text also without tools"
     ENFORCES_GRAMMARS = "keeps the model to a grammar of the proxy's"
+    IGNORES_GRAMMARS = "accepts a grammar, and lets the model write what it likes"
     BINDS_EVERY_CALL = "has a grammar also for calls that are neither strict nor forced"
     HIDES_UNCALLABLE_TOOLS = "leaves the tools out of the prompt under tool_choice none"
     FORCES_A_CALL = "enforces tool_choice required"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Binding
+from ...templates.chat import items_of
 from ..adapters import Ability, constraints, fields
 from ..jsonio import dumps
 from ..transport.lookups import Unavailable
@@ -22,12 +23,13 @@ async def bind(draft: Draft) -> None:
 
 
 async def name_unbound_tools(draft: Draft) -> None:
-    calls, model = draft.calls, draft.model
-    if draft.binding or not calls:
+    body, model = draft.body, draft.model
+    if draft.binding or not (draft.calls or fields.offers_tools(body)):
         return
     if model.strict_tools and not model.facts.can(Ability.BINDS_EVERY_CALL):
         model.warn_once("strict", "--strict-tools cannot bind some of its requests. `thinkproxy doctor` says why")
-    if fields.has_strict_tool(calls.tools) and not (calls.needs_server and await _server_binds_strict(draft)):
+    tools = draft.calls.tools if draft.calls else items_of(body["tools"])
+    if fields.has_strict_tool(tools) and not await _server_binds_strict(draft):
         draft.ignore("strict")
 
 
@@ -94,6 +96,12 @@ async def _adopt(draft: Draft, binding: Binding) -> None:
 
 
 async def _server_binds_strict(draft: Draft) -> bool:
+    if draft.calls and not draft.calls.needs_server:
+        return False
+    if constraints.has_grammar(draft.body) and not fields.forces_call(draft.body):
+        return False  # a request has room for one grammar
     with contextlib.suppress(Unavailable):
+        if not await draft.model.can(draft.lookups, Ability.PARSES_CALLS):
+            return False
         await draft.model.can(draft.lookups, Ability.ENFORCES_GRAMMARS)
     return draft.adapter.binds_strict_calls

@@ -64,6 +64,9 @@ async def defer_constraint(draft: Draft) -> None:
     """Without the proxy's grammar, the thought takes a request of its own."""
     if not await format_forbids_thought(draft):
         return
+    has_control = draft.think or draft.prefill or draft.controls.budget
+    if draft.model.facts.can(Ability.IGNORES_GRAMMARS) and not has_control:
+        return  # the format is no obstacle there, and a template's own switch is no promise of the proxy's
     if await draft.can_close_thought():
         draft.answer_constraint = draft.drop(constraints.FIELDS)
     else:

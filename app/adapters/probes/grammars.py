@@ -12,7 +12,8 @@ _TEXT = "7 owls"  # no model answers the probe's question so
 async def is_enforced(adapter: Adapter, lookups: Lookups) -> Findings:
     """For a server that may accept a grammar and ignore it."""
     reply = await _reply(adapter, lookups, max_tokens=2 * len(_TEXT))
-    return {Ability.ENFORCES_GRAMMARS: reply and _TEXT in reply.reasoning + reply.content}
+    is_kept_to = reply and _TEXT in reply.reasoning + reply.content
+    return {Ability.ENFORCES_GRAMMARS: is_kept_to, Ability.IGNORES_GRAMMARS: reply and not is_kept_to}
 
 
 async def is_accepted(adapter: Adapter, lookups: Lookups) -> Findings:

@@ -147,6 +147,30 @@ def test_a_server_that_ignores_grammars_is_found_out(upstream, start):
     assert "guided_decoding_backend" in report.stdout
 
 
+@both_ways
+def test_a_format_that_the_server_ignores_takes_no_second_request(upstream, start, stream):
+    upstream.template, upstream.script = source_of(), THOUGHT + ANSWER
+    assert start().ask(stream, response_format=SCHEMA, **ON).fields == ("Look.", ANSWER)
+    assert [sent.body["response_format"] for sent in upstream.chats] == [SCHEMA]
+
+
+ALLOWED = {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [NAMED]}}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "parses_calls", "ignored"),
+    [
+        (ALLOWED, False, ("strict",)),
+        (ALLOWED, True, ()),
+        ({"structured_outputs": {"grammar": 'root ::= "x"'}}, True, ("strict",)),
+    ],
+)
+def test_a_strict_tool_that_nobody_binds_is_named(fields, parses_calls, ignored):
+    model = model_of(server="vllm", can=(*CONTINUING, Ability.ENFORCES_GRAMMARS))
+    model.adapter = model.adapter.knowing({Ability.PARSES_CALLS: parses_calls})
+    assert plan_for({"tools": STRICT} | fields, model).ignored == ignored
+
+
 def test_a_refused_grammar_fails_no_request(guided, start):
     client = start()
 
