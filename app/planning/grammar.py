@@ -48,7 +48,7 @@ async def _wanted(draft: Draft) -> Binding | None:
 
 
 def _for_calls(draft: Draft, calls: CallPlan, answer: Binding) -> Binding | None:
-    if not calls.is_learned:
+    if not calls.covers_tools:
         return None
     return replace(
         answer,

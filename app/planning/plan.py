@@ -36,6 +36,8 @@ class CallPlan:
     syntaxes: tuple[CallSyntax, ...]
     is_learned: bool
     tools: list[Any]
+    #: The syntax is learned, and a call to any of the tools can be read in it.
+    covers_tools: bool = False
     #: The server's parser knows more than the proxy: the syntax, or what its own grammar has the model write.
     needs_server: bool = False
     #: The client requires a call, and perhaps of the tool `only`.

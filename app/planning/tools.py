@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax, call_opening
+from ...parsers.tool_calls.call import can_name_all
 from ...templates.chat import Message, function_of
 from ...templates.tags import tags_in
 from ..adapters import Ability, constraints, fields
@@ -26,11 +27,13 @@ async def read_calls(draft: Draft) -> None:
     syntaxes = call_syntaxes(profile)
     stops = fields.stop_strings(body)
     stops_at_call = any(_closes_call(stop, syntax) for stop in stops for syntax in syntaxes)
+    tools = body["tools"] + _tools_in(body["messages"])
     draft.calls = CallPlan(
         syntaxes=syntaxes,
         is_learned=profile.calls is not None,
         needs_server=True,  # until the server is known
-        tools=body["tools"] + _tools_in(body["messages"]),
+        tools=tools,
+        covers_tools=profile.calls is not None and can_name_all(profile.calls, tools),
         is_forced=fields.forces_call(body),
         only=named or "",
         just_one=body.get("parallel_tool_calls") in (False, "false") or stops_at_call,
@@ -45,7 +48,7 @@ async def read_calls(draft: Draft) -> None:
         draft.adapter.leave_calls_in_text(body)
     else:
         has_grammar = fields.has_strict_tool(body["tools"]) or draft.model.facts.can(Ability.BINDS_EVERY_CALL)
-        draft.calls = replace(draft.calls, needs_server=has_grammar or not draft.calls.is_learned)
+        draft.calls = replace(draft.calls, needs_server=has_grammar or not draft.calls.covers_tools)
 
 
 async def force_call(draft: Draft) -> None:
@@ -62,7 +65,7 @@ async def force_call(draft: Draft) -> None:
     if fields.forces_call(body):
         adapter.leave_calls_in_text(body)
     is_new_answer = not (draft.paused and draft.paused.answer)
-    if calls.is_learned and is_new_answer and await draft.can_cut_in():
+    if calls.covers_tools and is_new_answer and await draft.can_cut_in():
         draft.call_opening = call_opening(calls.syntaxes[0], calls.only or _sole_name(calls.tools))
         draft.drop(constraints.FIELDS)  # they are about an answer, and there will be none
         return

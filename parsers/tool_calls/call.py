@@ -7,10 +7,16 @@ from .cursor import NoCall
 from .literals import as_json
 from .schema import ANYTHING, Tools
 from .strings import unquoted
+from .syntax import CallSyntax
 
 ARGUMENTS_KEYS = ("arguments", "parameters", "args", "params", "input")  # models mix them up
 _WRAPPER = re.compile(rf'\{{\s*"({"|".join(ARGUMENTS_KEYS)})"\s*:')
 _NAME = re.compile(r"\w[\w.:/-]{0,127}")
+
+
+def can_name_all(syntax: CallSyntax, tools: object) -> bool:
+    """Outside a JSON string, only a plain word is read as a tool's name."""
+    return syntax.shape == "json" or all(map(_NAME.fullmatch, Tools(tools).parameters))
 
 
 class Call:

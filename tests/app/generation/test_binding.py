@@ -171,6 +171,14 @@ def test_a_strict_tool_that_nobody_binds_is_named(fields, parses_calls, ignored)
     assert plan_for({"tools": STRICT} | fields, model).ignored == ignored
 
 
+@pytest.mark.parametrize(("name", "is_ours"), [("mcp.get-weather", True), ("Get Weather", False), ("$search", False)])
+def test_a_name_that_a_tag_cannot_carry_is_left_to_the_server(name, is_ours):
+    tagged = source_of("deepseek-v4")
+    model = model_of(tagged, "vllm", (*CONTINUING, Ability.ENFORCES_GRAMMARS, Ability.PARSES_CALLS))
+    plan = plan_for({"tools": [{"type": "function", "function": {"name": name, "strict": True}}]}, model)
+    assert (plan.binding is not None, plan.calls.needs_server) == (is_ours, not is_ours)
+
+
 def test_a_refused_grammar_fails_no_request(guided, start):
     client = start()
 
