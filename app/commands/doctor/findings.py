@@ -37,8 +37,7 @@ class Diagnosis:
 
     @property
     def lost_quotes(self) -> list[Result]:
-        lost = (result for result in self.results if result.proxied_verdict is Verdict.LOST)
-        return [result for result in lost if result.trial.wanted is Wanted.JSON]
+        return [result for result in self._json_trials if result.proxied_verdict is Verdict.LOST]
 
     @property
     def saw_answer(self) -> bool:
@@ -51,7 +50,7 @@ class Diagnosis:
         files_reasoning = any(result.alone.reasoning for result in ordinary)
         if not (files_reasoning or (self.model.facts.parses and not self.model.adapter.traits.parser_is_optional)):
             return "wrong" if any(result.alone.reasoning for result in self.results) else "off"
-        if any(result.alone_verdict.is_wrong_split for result in ordinary):
+        if any(result.alone_verdict.is_wrong_split and not result.defies_prompt for result in ordinary):
             return "wrong"
         files_answers = any(result.alone.content.strip() or result.alone.calls for result in ordinary)
         return "right" if files_reasoning and files_answers else "not shown"
@@ -68,6 +67,10 @@ class Diagnosis:
         if not found and (failure := next((result for result in self.results if result.fails), None)):
             found.append(Finding(f"Through the proxy, {failure.proxied_verdict} ({failure.title}).", _REPORT_IT))
         return [*found, *self._of_second_turn(), *self._of_grammars()]
+
+    @property
+    def _json_trials(self) -> list[Result]:
+        return [result for result in self.results if result.trial.wanted is Wanted.JSON]
 
     @property
     def _misread(self) -> Result | None:
@@ -108,6 +111,9 @@ class Diagnosis:
         if self._misread:
             problem = f"The model thought where the local template leaves no thought open ({self._misread.title})."
             yield Finding(problem, "give the server's template and defaults with --template and --template-kwargs")
+        if defiant := next((result for result in self.results if result.defies_prompt), None):
+            problem = f"The model thought although its prompt had closed the thought ({defiant.title})."
+            yield Finding(problem, "leave thinking on for this model, or give the server the model's own template")
         sources = {result.prompt.source for result in self.results}
         if "none" in sources and not self.model.profile.rendered:
             yield Finding("There is no template, so a prefilled marker goes unseen.", "give one with --template")
@@ -126,7 +132,7 @@ class Diagnosis:
         if self.lost_quotes:
             problem = "The server's parser throws away the text before a quoted marker. No proxy can restore it."
             yield Finding(problem, advice.parser_off)
-        elif self.parser == "right" and any(result.alone_verdict.is_wrong_split for result in self.results):
+        elif self.parser == "right" and any(result.alone_verdict.is_wrong_split for result in self._json_trials):
             cure = "none is needed while clients use the proxy" if is_mended else advice.parser_off
             yield Finding(f"The server's parser trips on JSON that quotes a marker.{mended}", cure)
 

@@ -68,6 +68,12 @@ class Result:
         return self._judge(self.proxied, self.alone)
 
     @property
+    def defies_prompt(self) -> bool:
+        """The model thought although the server's own prompt had closed the thought, so no parser is to blame."""
+        is_surely_closed = self.prompt.source == "upstream" and self.prompt.state is PromptState.CLOSED
+        return is_surely_closed and self.alone_verdict is self.proxied_verdict is Verdict.LEAK
+
+    @property
     def server_breaks(self) -> bool:
         """It fails by itself. It may refuse tools and schemas, which not every set-up has."""
         is_optional = self.trial.wanted in (Wanted.JSON, Wanted.CALL)

@@ -252,6 +252,12 @@ def test_llama_server(doctor, flags, verdict):
         assert doctor(url, template="deepseek-v4")[0]["template_disagrees"]
 
 
+def test_a_model_that_thinks_after_a_closed_prompt_is_not_the_parsers_fault(doctor):
+    with llama.serve(SCRIPTS | {QUOTE: 'Hm.</think>{"note": "a <think> b"}'}, source_of()) as url:
+        report, cures = doctor(url)
+    assert (report["parser"], report["ok"], "leave thinking on" in cures) == ("right", False, True)
+
+
 def test_it_sees_that_llama_server_deletes_a_control_marker(doctor):
     for flags, cured in ((), False), (("--special",), True):
         with llama.serve(SCRIPTS, source_of("demo-text-switch"), *flags, control=("</think>",)) as url:
