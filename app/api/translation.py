@@ -89,11 +89,6 @@ def texts_in(parts: list[Part]) -> list[str]:
     return [part["text"] for part in parts if part["type"] == "text"]
 
 
-def unparsed(arguments: str) -> Json:
-    """Holds a broken call's arguments where only an object will do."""
-    return {"unparsed_arguments": arguments}
-
-
 def image_part(url: str) -> ImagePart:
     return {"type": "image_url", "image_url": {"url": url}}
 

@@ -6,10 +6,9 @@ from typing import Any
 from ...templates.chat import Message
 from ...templates.profile import Profile
 from ...templates.turns import Opening
-from ..jsonio import dumps, loads, values_at
+from ..jsonio import Json, dumps, loads, values_at
 
 _FIRST_WORDS = "Proceed."  # always the same, so that each prompt extends the last
-_BROKEN_KEY = "invalid_arguments"
 
 
 def with_user_turn(messages: list[Message], profile: Profile) -> list[Message]:
@@ -37,6 +36,11 @@ def with_object_arguments(message: Message) -> Message:
     return message if fitted == calls else message | {"tool_calls": fitted}
 
 
+def unparsed(arguments: object) -> Json:
+    """Holds a broken call's arguments where only an object will do."""
+    return {"unparsed_arguments": arguments}
+
+
 def _fitted_call(call: Any) -> Any:
     function = call.get("function") if isinstance(call, dict) else None
     if not isinstance(function, dict):
@@ -50,7 +54,7 @@ def _fitted_call(call: Any) -> Any:
     elif value is None or (isinstance(value, str) and not value.strip()):
         arguments = "{}"
     else:  # the model sees what it wrote, beside the error that it got for it
-        arguments = dumps({_BROKEN_KEY: written}).decode()
+        arguments = dumps(unparsed(written)).decode()
     return call | {"function": function | {"arguments": arguments}}
 
 

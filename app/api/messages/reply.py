@@ -8,9 +8,9 @@ from ...generation.ids import new_id
 from ...jsonio import Json, as_written
 from ...memory.locker import Locker
 from ...offload import offloaded
+from ...planning.fitting import unparsed
 from ...settings import Settings
 from ..blocks import Block, BlockFormat
-from ..translation import unparsed
 from .request import PLAIN_SIGNATURE, MessagesRequest
 from .types import ContentBlock, Stop, Usage
 

@@ -7,6 +7,7 @@ from ....templates.chat import Message, Part, Tool, items_of, text_part
 from ....templates.request import ChatRequest
 from ...jsonio import Json, dig, dumps, loads
 from ...memory.locker import Locker
+from ...planning.fitting import unparsed
 from ..translation import (
     Conversation,
     Translation,
@@ -17,7 +18,6 @@ from ..translation import (
     need,
     note_part,
     objects,
-    unparsed,
 )
 
 _STATEFUL = ("conversation", "background", "prompt")

@@ -155,8 +155,8 @@ def test_a_user_turn_is_added_only_where_the_template_insists(template, rest, is
         ({"city": "Oslo"}, {"city": "Oslo"}),
         *((empty, "{}") for empty in ("", " ", "null", None)),
         ('"{\\"a\\": 1}"', '{"a": 1}'),
-        ('{"city": "Os', '{"invalid_arguments":"{\\"city\\": \\"Os"}'),
-        ("[1]", '{"invalid_arguments":"[1]"}'),
+        ('{"city": "Os', '{"unparsed_arguments":"{\\"city\\": \\"Os"}'),
+        ("[1]", '{"unparsed_arguments":"[1]"}'),
     ],
 )
 def test_past_arguments_are_sent_as_an_object(written, fitted):
