@@ -1,6 +1,7 @@
 """Which requests get the proxy's own grammar, how it travels, and what happens where it cannot."""
 
 import json
+from dataclasses import replace
 
 import anthropic
 import pytest
@@ -10,6 +11,7 @@ from support.offline import CONTINUING, model_of, plan_for, request_of
 from support.rigs import grammars, standin
 from support.rigs.standin import Script
 from thinkproxy.app.adapters import Ability
+from thinkproxy.parsers.tool_calls import WELL_KNOWN_CALLS
 
 ON = {"chat_template_kwargs": {"enable_thinking": True}}
 STRICT = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
@@ -173,8 +175,9 @@ def test_a_strict_tool_that_nobody_binds_is_named(fields, parses_calls, ignored)
 
 @pytest.mark.parametrize(("name", "is_ours"), [("mcp.get-weather", True), ("Get Weather", False), ("$search", False)])
 def test_a_name_that_a_tag_cannot_carry_is_left_to_the_server(name, is_ours):
-    tagged = source_of("deepseek-v4")
-    model = model_of(tagged, "vllm", (*CONTINUING, Ability.ENFORCES_GRAMMARS, Ability.PARSES_CALLS))
+    model = model_of(server="vllm", can=(*CONTINUING, Ability.ENFORCES_GRAMMARS, Ability.PARSES_CALLS))
+    tagged = next(syntax for syntax in WELL_KNOWN_CALLS if syntax.shape == "tagged")
+    model.adapter = model.adapter.knowing({"profile": replace(model.profile, calls=tagged)})
     plan = plan_for({"tools": [{"type": "function", "function": {"name": name, "strict": True}}]}, model)
     assert (plan.binding is not None, plan.calls.needs_server) == (is_ours, not is_ours)
 
