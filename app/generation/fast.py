@@ -58,7 +58,7 @@ class FastPath:
             shape = self._silent
             if shape is None or not (event.startswith(shape.head) and event.endswith(shape.tail)):
                 return None
-        quoted, numbers = event[len(shape.head) : -len(shape.tail)], b""
+        quoted, numbers = event[shape.inside], b""
         if shape.middle:
             quoted, _, numbers = quoted.rpartition(shape.middle)
             if not numbers or numbers.translate(None, NUMERALS) != shape.skeleton:

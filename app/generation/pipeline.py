@@ -86,6 +86,18 @@ class Pipeline:
 
     def feed(self, data: bytes) -> bytes:
         """Take a stream's next bytes, or b"" at its end."""
+        if not (data and self._fast_path):
+            return self._feed_events(data)
+        take, out, at = self._fast_path.take, [], 0
+        while self.is_routine and (end := data.find(b"\n\n", at) + 2) > 1:
+            event, at = data[at:end], end
+            written = take(event) if self._is_open_to_fast_path else None
+            out.append(self._feed_events(event) if written is None else written)
+        if at < len(data) and not self.error:
+            out.append(self._feed_events(data[at:]))
+        return b"".join(out)
+
+    def _feed_events(self, data: bytes) -> bytes:
         try:
             self._payloads += self._sse.feed(data) if data else [*self._sse.flush(), None]
         except ApiError as error:

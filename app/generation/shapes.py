@@ -27,6 +27,8 @@ class Shape:
 
     head: bytes
     tail: bytes
+    #: Where in an event the rest is.
+    inside: slice
     middle: bytes
     #: What is left of the numbers without their `NUMERALS`.
     skeleton: bytes
@@ -77,9 +79,11 @@ def shape_of(payload: bytes, reader: ReplyReader) -> Shape | None:
     entry["index"] = choice.index
     if envelope.get("usage") or b'"index"' in after[start:end] or dumps(HOLE) in dumps([envelope, entry]):
         return None
+    head, tail = b"data: " + before, after[end:] + b"\n\n"
     return Shape(
-        head=b"data: " + before,
-        tail=after[end:] + b"\n\n",
+        head=head,
+        tail=tail,
+        inside=slice(len(head), -len(tail)),
         middle=after[:start],
         skeleton=after[start:end].translate(None, NUMERALS),
         has_string=bool(text),
