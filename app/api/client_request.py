@@ -55,7 +55,7 @@ class ClientRequest:
         self.path: str = scope["path"].removeprefix(self.root)
         self.raw_path: bytes = (scope.get("raw_path") or scope["path"].encode()).removeprefix(self.root.encode())
         self.query: bytes = scope["query_string"]
-        self.headers: Headers = list(scope["headers"])
+        self.set_headers(list(scope["headers"]))
         #: Those of `headers` that hold one of the proxy's own keys.
         self.withheld: Headers = []
         given = self.header(b"x-request-id")
@@ -77,11 +77,11 @@ class ClientRequest:
         #: The id that the client was told, where the upstream gave one of its own.
         self.upstreams_id: str | None = None
 
+    def set_headers(self, headers: Headers) -> None:
+        self.headers, self._first_values = headers, dict(reversed(headers))
+
     def header(self, name: bytes) -> bytes:
-        for key, value in self.headers:
-            if key == name:
-                return value
-        return b""
+        return self._first_values.get(name, b"")
 
     def forwarded_headers(self, *, same_body: bool) -> Headers:
         headers = _without(_NOT_FORWARDED, self.headers, same_body=same_body)

@@ -36,7 +36,8 @@ class Records:
 
     def begin_span(self, client: ClientRequest) -> None:
         if self._tracer:
-            self._spans[client], client.headers = self._tracer.begin(client.headers)
+            self._spans[client], headers = self._tracer.begin(client.headers)
+            client.set_headers(headers)
 
     def add(self, client: ClientRequest, api: str, error: ApiError | None) -> None:
         metrics, status = self._runtime.metrics, CLIENT_LEFT if client.left else client.status

@@ -12,7 +12,8 @@ from .usage import usage_in
 def tokens_spent(pipeline: Pipeline) -> dict[str, int]:
     """By kind. A kind that is not known is left out."""
     usage = pipeline.usage or _usage_unasked(pipeline) or {}
-    chunks = sum(choice.chunks for choice in pipeline.choices)
+    choices = pipeline.choices
+    chunks = sum(choice.chunks for choice in choices)
     counts = {
         "prompt": usage.get("prompt_tokens"),
         "cached": dig(usage, "prompt_tokens_details", "cached_tokens"),
@@ -20,13 +21,13 @@ def tokens_spent(pipeline: Pipeline) -> dict[str, int]:
         "reasoning": dig(usage, "completion_tokens_details", "reasoning_tokens"),
     }
     spent = {kind: count for kind, count in counts.items() if type(count) is int and 0 <= count < 1 << 53}
-    thinkers = [choice for choice in pipeline.choices if choice.record.thought_at]
+    thinkers = [choice for choice in choices if choice.record.thought_at]
     if not (thinkers or pipeline.usage):
         spent.pop("reasoning", None)  # the server's parser has taken the answer for a thought
     elif thinkers and chunks and not spent.get("reasoning"):
         spent["reasoning"] = _thought_tokens(thinkers, spent.get("completion", 0), chunks)
     elif thinkers and "completion" in spent and not spent.get("reasoning"):
-        spent["reasoning"] = _share_by_length(pipeline.choices, spent["completion"])
+        spent["reasoning"] = _share_by_length(choices, spent["completion"])
     return spent
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -110,10 +109,11 @@ class Turn:
     async def prepare(self, intent_for: IntentFor | None = None) -> Plan:
         """Make a plan, and its first request."""
         plan = await self.make_plan(intent_for)
-        if request := await self._request_for(self._job(plan.body, plan.prefill)):
+        job = self._job(plan.body, plan.prefill)
+        if request := await self._request_for(job):
             self._first_request = request
             return plan
-        unbound = replace(self._job(plan.body, plan.prefill), plan=replace(plan, binding=None))
+        unbound = job._replace(plan=plan._replace(binding=None))
         self._ruled_out |= Means.GRAMMAR if plan.binding and await self._request_for(unbound) else Means.PREFILL
         return await self.prepare(intent_for)
 

@@ -1,7 +1,6 @@
 """What a client asks for, once aliases and the operator's settings have had their say."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from ...templates.profile import Profile
 from ...templates.request import ChatRequest, extended, without
@@ -12,8 +11,7 @@ from ..settings import Settings
 from .controls import BUDGET_FIELDS, SWITCH_FIELDS, Controls, read_controls
 
 
-@dataclass(frozen=True)
-class Intent:
+class Intent(NamedTuple):
     #: A chat request, for the upstream's own name of the model.
     request: ChatRequest
     controls: Controls
@@ -45,7 +43,7 @@ class Intent:
         if self.forced.reasoning_effort:
             taken.update(*profile.efforts.values())
         kept = {name: value for name, value in own.items() if name not in taken}
-        return replace(self, request=self.request | {"chat_template_kwargs": kept})
+        return self._replace(request=self.request | {"chat_template_kwargs": kept})
 
 
 def read_intent(request: ChatRequest, config: Config, settings: Settings, *, translated: bool = False) -> Intent:

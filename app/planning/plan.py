@@ -1,6 +1,6 @@
 """What is sent for a client's request, and what the proxy itself must do about the reply."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, NamedTuple
 
@@ -52,8 +52,7 @@ class CallPlan:
     earlier: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(NamedTuple):
     #: The request for the turn from its beginning.
     body: ChatRequest
     #: The model's markers, where they are known.
@@ -89,7 +88,7 @@ class Plan:
     #: What the proxy writes after the thought, unless the model makes the required call by itself.
     call_opening: str = ""
     #: A constraint that is held back until the thought is over.
-    answer_constraint: ChatRequest = field(default_factory=ChatRequest)
+    answer_constraint: ChatRequest = ChatRequest()
     #: The client's fields that have no effect.
     ignored: tuple[str, ...] = ()
 

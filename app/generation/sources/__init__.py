@@ -9,7 +9,6 @@ Each builds its request, and has a reader that turns the reply into `Delta`s. No
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import replace
 
 from ....templates.request import ChatRequest
 from ...adapters import continuation
@@ -36,7 +35,7 @@ async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamReques
             return request
         if (job.plan.binding and CHAT in refused) or (body := await _for_chat_route(job)) is None:
             return None
-        job, own_prompt = replace(job, body=body), []
+        job, own_prompt = job._replace(body=body), []
     if CHAT in refused:
         return fields.untouched(job)
     return await _first(job, [raw.build, tokens.build, *own_prompt, fields.build])

@@ -1,8 +1,8 @@
 """One request to the upstream: what a source is asked for, and what it makes of that."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from ....parsers.noise import Noise
 from ....parsers.rejoin import ServerSplit
@@ -30,8 +30,7 @@ class Source(StrEnum):
     FIELDS = "fields"
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """Have the model write its turn in the chat request `body`: from the start, or on from `prefill`."""
 
     plan: Plan
@@ -49,7 +48,7 @@ class Job:
     def without_tool_parser(self) -> Self:
         """The same, with only the calls that the proxy can read by itself."""
         calls = self.plan.calls and replace(self.plan.calls, needs_server=False)
-        return replace(self, plan=replace(self.plan, calls=calls))
+        return self._replace(plan=self.plan._replace(calls=calls))
 
     @property
     def prompt(self) -> Prompt | None:
@@ -72,8 +71,7 @@ class Job:
         return self.adapter.traits.skips_special_tokens and not markers_are_ordinary(self.adapter.facts, self.noise)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading:
+class Reading(NamedTuple):
     """All that is needed to read the reply. Nothing that reads it knows the server or the request."""
 
     source: Source = Source.FIELDS
@@ -91,7 +89,7 @@ class Reading:
     #: The grammar is the proxy's own, so any call is well-formed.
     bound: bool = False
 
-    split: ServerSplit = field(default_factory=ServerSplit)
+    split: ServerSplit = ServerSplit()
     #: The text may begin by repeating the prompt's prefill.
     echoes: bool = False
     noise: Noise = _NO_NOISE
@@ -113,8 +111,7 @@ class Reading:
     fingerprint: str | None = None
 
 
-@dataclass(frozen=True)
-class UpstreamRequest:
+class UpstreamRequest(NamedTuple):
     body: ChatRequest
     reading: Reading
     route: str = CHAT

@@ -1,6 +1,5 @@
 """The files in tests/captures, each as the release that it names has written it."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -58,7 +57,7 @@ def test_version_2_is_still_what_is_written(start, upstream, tmp_path):
 
 @pytest.mark.parametrize(("record", "value"), [(ReplyForm, Reading), (PromptEnd, Prompt)])
 def test_a_capture_keeps_all_that_a_reply_is_read_by(record, value):
-    assert {field.name for field in dataclasses.fields(value)} == set(record.model_fields)
+    assert set(value.__annotations__) == set(record.model_fields)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
