@@ -91,18 +91,22 @@ class Pipeline:
         take, out, at = self._fast_path.take, [], 0
         while self.is_routine and (end := data.find(b"\n\n", at) + 2) > 1:
             event, at = data[at:end], end
-            written = take(event) if self._is_open_to_fast_path else None
-            out.append(self._feed_events(event) if written is None else written)
+            if not self._is_open_to_fast_path:
+                out.append(self._feed_events(event))
+            elif (written := take(event)) is None:
+                out.append(self._feed_events(event, may_hurry=False))
+            else:
+                out.append(written)
         if at < len(data) and not self.error:
             out.append(self._feed_events(data[at:]))
         return b"".join(out)
 
-    def _feed_events(self, data: bytes) -> bytes:
+    def _feed_events(self, data: bytes, *, may_hurry: bool = True) -> bytes:
         try:
             self._payloads += self._sse.feed(data) if data else [*self._sse.flush(), None]
         except ApiError as error:
             return self.break_off(error)
-        return self._read_on()
+        return self._read_on(may_hurry=may_hurry)
 
     def feed_whole(self, data: bytes) -> bytes:
         """Take a whole response, which is read as a stream of one chunk."""
@@ -137,8 +141,9 @@ class Pipeline:
         """Usage comes last, and covers all requests."""
         return self._run(self._sum_up()) if self._plan.wants_usage else b""
 
-    def _read_on(self) -> bytes:
-        payloads, fast_path, reader, out = self._payloads, self._fast_path, self.readers[-1], []
+    def _read_on(self, *, may_hurry: bool = True) -> bytes:
+        payloads, reader, out = self._payloads, self.readers[-1], []
+        fast_path = self._fast_path if may_hurry else None
         while payloads and not (self.over or self.question):
             payload = payloads.popleft()
             if not payload or payload == DONE:

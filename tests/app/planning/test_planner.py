@@ -1,7 +1,6 @@
 """What is sent for a request, and what the proxy takes on itself."""
 
 import copy
-import dataclasses
 import itertools
 
 import pytest
@@ -47,7 +46,7 @@ def test_planning_changes_neither_the_request_nor_a_finished_plan():
     before = copy.deepcopy(fields)
     plan = plan_for(fields)
     assert fields == before
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError):
         plan.budget = 1
 
 
