@@ -128,6 +128,8 @@ def _prepare_process(settings: Settings) -> None:
     gc.freeze()
     gc.set_threshold(20_000)
     sys.setswitchinterval(0.0005)  # while a thread computes, the loop waits this long for each of its turns
+    # Once glibc has freed so large a block, it keeps the pages of smaller ones, as of a long request, for the next.
+    bytes(4 << 20)
 
 
 def _handle_signals(proxy: Proxy) -> None:
