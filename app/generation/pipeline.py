@@ -15,7 +15,7 @@ from ..errors import ApiError, as_api_error, broken_reply
 from ..jsonio import Json, loads_strictly, object_in
 from ..models.prompt import Prompt
 from ..planning.plan import Plan
-from ..transport.sse import DONE, EventReader
+from ..transport.sse import DONE, EventReader, is_one_event
 from .choice import Choice
 from .events import IDENTITY, Aside, Encoder, Event
 from .fast import FastPath
@@ -93,8 +93,8 @@ class Pipeline:
             event, at = data[at:end], end
             if not self._is_open_to_fast_path:
                 out.append(self._feed_events(event))
-            elif (written := take(event)) is None:
-                out.append(self._feed_events(event, may_hurry=False))
+            elif (written := take(event)) is None:  # one that is framed another way gets a second chance
+                out.append(self._feed_events(event, may_hurry=not is_one_event(event)))
             else:
                 out.append(written)
         if at < len(data) and not self.error:
@@ -144,7 +144,7 @@ class Pipeline:
     def _read_on(self, *, may_hurry: bool = True) -> bytes:
         payloads, reader, out = self._payloads, self.readers[-1], []
         fast_path = self._fast_path if may_hurry else None
-        while payloads and not (self.over or self.question):
+        while self._is_reading() and payloads:
             payload = payloads.popleft()
             if not payload or payload == DONE:
                 out.append(self._run(self._read_unusual(payload)))
@@ -157,13 +157,18 @@ class Pipeline:
                 except ValueError:
                     work = self._read_unusual(payload)
                 out.append(self._run(work, payload=payload))
-        if self.only_usage_is_left and not self.question:
-            # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
-            awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
-            self.over = not awaits_usage
         self.is_routine = not (self.over or self.question or reader.any_ended)
         self._is_open_to_fast_path = self.is_routine and self._sse.is_between_events
         return b"".join(out)
+
+    def _is_reading(self) -> bool:
+        """Asked after each event, so that it does not matter what else came in the same read."""
+        if self.only_usage_is_left and not self.question:
+            # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
+            reader = self.readers[-1]
+            awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
+            self.over = not awaits_usage
+        return not (self.over or self.question)
 
     def _run(self, work: Asking[None], answer: Any = None, payload: bytes | None = None) -> bytes:
         """Do `work` until it is done or has a question, and encode the events that it has left."""

@@ -22,7 +22,7 @@ class EventReader:
         self.is_between_events = True
 
     def feed(self, data: bytes) -> list[bytes]:
-        if self.is_between_events and _is_one_event(data) and len(data) <= self._limit:
+        if self.is_between_events and is_one_event(data) and len(data) <= self._limit:
             return [data[6:-2]]
         if self._after_return and data:
             data, self._after_return = data.removeprefix(b"\n"), False
@@ -63,7 +63,7 @@ class EventReader:
             self._size += len(line)
 
 
-def _is_one_event(data: bytes) -> bool:
+def is_one_event(data: bytes) -> bool:
     """As nearly all reads are. Searching for a byte is many times quicker than splitting lines."""
     return data.startswith(b"data: ") and data[data.find(b"\n") :] == b"\n\n" and b"\r" not in data
 
