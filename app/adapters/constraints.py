@@ -37,7 +37,7 @@ def constraint_of(body: ChatRequest) -> Constraint | None:
 
 def has_grammar(body: ChatRequest) -> bool:
     """Unlike `constraint_of`, this counts a structural tag that leaves text free."""
-    return not body.keys().isdisjoint(FIELDS) and bool(constraint_of(body) or _structural_tag(body))
+    return bool(constraint_of(body) or _structural_tag(body))
 
 
 def as_binding(body: ChatRequest) -> Binding | None:

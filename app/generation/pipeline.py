@@ -15,7 +15,7 @@ from ..errors import ApiError, as_api_error, broken_reply
 from ..jsonio import Json, loads_strictly, object_in
 from ..models.prompt import Prompt
 from ..planning.plan import Plan
-from ..transport.sse import DONE, EventReader, is_one_event
+from ..transport.sse import DONE, EventReader
 from .choice import Choice
 from .events import IDENTITY, Aside, Encoder, Event
 from .fast import FastPath
@@ -86,27 +86,11 @@ class Pipeline:
 
     def feed(self, data: bytes) -> bytes:
         """Take a stream's next bytes, or b"" at its end."""
-        if not (data and self._fast_path):
-            return self._feed_events(data)
-        take, out, at = self._fast_path.take, [], 0
-        while self.is_routine and (end := data.find(b"\n\n", at) + 2) > 1:
-            event, at = data[at:end], end
-            if not self._is_open_to_fast_path:
-                out.append(self._feed_events(event))
-            elif (written := take(event)) is None:  # one that is framed another way gets a second chance
-                out.append(self._feed_events(event, may_hurry=not is_one_event(event)))
-            else:
-                out.append(written)
-        if at < len(data) and not self.error:
-            out.append(self._feed_events(data[at:]))
-        return b"".join(out)
-
-    def _feed_events(self, data: bytes, *, may_hurry: bool = True) -> bytes:
         try:
             self._payloads += self._sse.feed(data) if data else [*self._sse.flush(), None]
         except ApiError as error:
             return self.break_off(error)
-        return self._read_on(may_hurry=may_hurry)
+        return self._read_on()
 
     def feed_whole(self, data: bytes) -> bytes:
         """Take a whole response, which is read as a stream of one chunk."""
@@ -141,10 +125,9 @@ class Pipeline:
         """Usage comes last, and covers all requests."""
         return self._run(self._sum_up()) if self._plan.wants_usage else b""
 
-    def _read_on(self, *, may_hurry: bool = True) -> bytes:
-        payloads, reader, out = self._payloads, self.readers[-1], []
-        fast_path = self._fast_path if may_hurry else None
-        while self._is_reading() and payloads:
+    def _read_on(self) -> bytes:
+        payloads, fast_path, reader, out = self._payloads, self._fast_path, self.readers[-1], []
+        while payloads and not (self.over or self.question):
             payload = payloads.popleft()
             if not payload or payload == DONE:
                 out.append(self._run(self._read_unusual(payload)))
@@ -161,15 +144,6 @@ class Pipeline:
         self._is_open_to_fast_path = self.is_routine and self._sse.is_between_events
         return b"".join(out)
 
-    def _is_reading(self) -> bool:
-        """Asked after each event, so that it does not matter what else came in the same read."""
-        if self.only_usage_is_left and not self.question:
-            # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
-            reader = self.readers[-1]
-            awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
-            self.over = not awaits_usage
-        return not (self.over or self.question)
-
     def _run(self, work: Asking[None], answer: Any = None, payload: bytes | None = None) -> bytes:
         """Do `work` until it is done or has a question, and encode the events that it has left."""
         try:
@@ -181,6 +155,11 @@ class Pipeline:
             return self.break_off(as_api_error(error))
         if self._fast_path and not self.over:
             self._fast_path.review(None if self.question else payload)
+        if self.only_usage_is_left and not self.question:
+            # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
+            reader = self.readers[-1]
+            awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
+            self.over = not awaits_usage
         return self._encode()
 
     def _encode(self) -> bytes:

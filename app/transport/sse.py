@@ -22,8 +22,8 @@ class EventReader:
         self.is_between_events = True
 
     def feed(self, data: bytes) -> list[bytes]:
-        if self.is_between_events and is_one_event(data) and len(data) <= self._limit:
-            return [data[6:-2]]
+        if self.is_between_events and len(data) <= self._limit and (plain := _plain_events(data)):
+            return plain
         if self._after_return and data:
             data, self._after_return = data.removeprefix(b"\n"), False
         if not data:
@@ -63,9 +63,12 @@ class EventReader:
             self._size += len(line)
 
 
-def is_one_event(data: bytes) -> bool:
-    """As nearly all reads are. Searching for a byte is many times quicker than splitting lines."""
-    return data.startswith(b"data: ") and data[data.find(b"\n") :] == b"\n\n" and b"\r" not in data
+def _plain_events(data: bytes) -> list[bytes] | None:
+    """The data of whole events that are one line each, as in nearly all reads. That is quicker than line by line."""
+    if not (data.startswith(b"data: ") and data.endswith(b"\n\n")) or b"\r" in data:
+        return None
+    events = data[6:-2].split(b"\n\ndata: ")
+    return None if b"\n" in b"".join(events) else events
 
 
 def event(data: Any) -> bytes:

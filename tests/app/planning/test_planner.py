@@ -46,7 +46,7 @@ def test_planning_changes_neither_the_request_nor_a_finished_plan():
     before = copy.deepcopy(fields)
     plan = plan_for(fields)
     assert fields == before
-    with pytest.raises(AttributeError):
+    with pytest.raises(AttributeError, match="can't set attribute"):
         plan.budget = 1
 
 
