@@ -41,8 +41,8 @@ def test_a_probe_that_failed_is_made_again_and_readiness_waits(misfiling, failur
         assert answers(f"{client.url}/thinkproxy/ready", 503)
         assert client.post().status_code == 200
         misfiling.probe_script = Script()
-        eventually(lambda: client.ask(think=False).fields == ("", "Hi."))
-        assert answers(f"{client.url}/thinkproxy/ready")
+        eventually(lambda: answers(f"{client.url}/thinkproxy/ready"))
+        assert client.ask(think=False).fields == ("", "Hi.")
 
 
 def test_a_server_that_refuses_every_probe_is_served_and_examined_all_the_same(upstream, start):
