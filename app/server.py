@@ -11,11 +11,11 @@ from .api.access import guard
 from .api.admission import Admission
 from .api.client_request import ClientRequest, reply_headers
 from .api.records import Records
+from .api.reloading import reload
 from .api.routes import Route, Router
+from .api.runtime import Runtime
 from .api.service import routes as service
 from .errors import ApiError, SetupError, as_api_error
-from .generation.reloading import reload
-from .generation.runtime import Runtime
 from .logs import log, request_id
 from .settings import Settings
 

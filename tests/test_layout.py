@@ -8,7 +8,7 @@ from importlib.util import resolve_name
 from support import ROOT
 
 # A folder imports only from those after it. What is not listed is a module that all may use.
-LAYERS = ["commands", "api", "captures", "generation", "planning", "memory", "models", "adapters", "transport"]
+LAYERS = ["commands", "api", "accounting", "captures", "generation", "planning", "memory", "models", "adapters", "transport"]
 LAYERS += ["templates", "parsers"]
 
 

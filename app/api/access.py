@@ -4,10 +4,10 @@ import hmac
 from collections.abc import Iterable
 
 from ..errors import ApiError, Headers
-from ..generation.runtime import Runtime
 from ..settings import Settings
 from ..transport.base import KEY_HEADERS, key_in
 from .client_request import ClientRequest
+from .runtime import Runtime
 
 #: The owner of what was asked with no key at all.
 ANONYMOUS = "anonymous"

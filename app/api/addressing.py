@@ -7,11 +7,11 @@ from urllib.parse import parse_qs
 
 from ..errors import ApiError, Headers
 from ..generation.ids import is_own_id
-from ..generation.runtime import Runtime
 from ..jsonio import dumps, loads
 from ..models.upstreams import Upstream, key_withheld
 from ..transport.base import is_credential
 from .client_request import ClientRequest
+from .runtime import Runtime
 
 # The default model stands in only where a model is used. On a route that deletes or unloads one, it must not.
 _USES_A_MODEL = re.compile(

@@ -1,7 +1,6 @@
 """Count the tokens of a request without generating."""
 
 from ..errors import ApiError
-from ..generation.runtime import Runtime
 from ..generation.turn import Turn
 from ..memory.locker import Locker
 from ..planning.plan import Plan
@@ -11,6 +10,7 @@ from .client_request import ClientRequest
 from .exchange import turn_for
 from .format import Format
 from .revision import Revision
+from .runtime import Runtime
 from .translation import Untranslatable
 
 

@@ -9,13 +9,13 @@ from functools import partial
 from ..errors import ApiError, Headers, as_api_error
 from ..generation.completion import Completion
 from ..generation.events import Encoder
-from ..generation.runtime import Runtime
 from ..generation.turn import Turn
 from ..memory.locker import Locker
 from ..planning.intent import read_intent
 from .client_request import ClientRequest, reply_headers
 from .format import Format
 from .revision import Revision
+from .runtime import Runtime
 
 _QUIET_SECONDS = 15.0
 _STREAM_HEADERS = {
@@ -34,7 +34,7 @@ def turn_for(runtime: Runtime, client: ClientRequest, form: Format) -> Turn:
     if not (client.header(b"x-request-id") or "request_id" in form.request):  # vLLM lets the header overrule the field
         headers = [*headers, (b"x-request-id", client.id.encode())]
     query, verbatim = (b"", None) if form.translates else (client.query, client.verbatim)
-    client.turn, client.verbatim = Turn(runtime, intent, headers, query, verbatim), None
+    client.turn, client.verbatim = Turn(runtime.settings, runtime.upstreams, intent, headers, query, verbatim), None
     return client.turn
 
 

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import httpx
 
 from ..errors import ApiError, Headers
-from ..generation.runtime import Runtime
 from ..jsonio import Json
 from ..models.upstreams import LIST_SECONDS, Upstream
 from ..transport.general import READ_ERRORS
@@ -15,6 +14,7 @@ from ..transport.lookups import json_of
 from .client_request import ClientRequest, reply_headers
 from .messages.reply import Messages
 from .passthrough import headers_of, relay
+from .runtime import Runtime
 
 _PATH = b"/v1/models"
 _LATEST_TIME = 1 << 32  # a server that counts in milliseconds names no usable date

@@ -8,12 +8,12 @@ from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 import httpx
 
 from ..errors import ApiError, broken_reply
-from ..generation.runtime import Runtime
 from ..jsonio import dig, loads
 from ..models.upstreams import Upstream, give_way, give_way_if_busy, key_withheld
 from ..transport.general import READ_ERRORS
 from .addressing import Parcel, address
 from .client_request import ClientRequest, reply_headers
+from .runtime import Runtime
 from .translation import LostId, Untranslatable
 
 _NO_SUCH_ROUTE = re.compile(r"(404:? )?(file |page |route )?not found\.?|invalid url.*|unknown (route|path).*", re.I)

@@ -7,16 +7,16 @@ from time import monotonic
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from ..accounting.turns import account
 from ..captures.capture import Generation
 from ..captures.keeper import Keeper
 from ..captures.keys import keys_in
 from ..errors import CLIENT_LEFT, ApiError
-from ..generation.accounting import account
-from ..generation.runtime import Runtime
 from ..jsonio import Json
 from ..logs import log_request
 from .access import owner_of
 from .client_request import ClientRequest
+from .runtime import Runtime
 from .tracing import open_tracer, trace_id_in
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..errors import ApiError
-from ..generation.runtime import Runtime
 from ..jsonio import Json
 from ..memory.locker import Locker
 from ..memory.responses import StoredResponses
@@ -21,6 +20,7 @@ from .messages.reply import Messages
 from .passthrough import Unserved, relay
 from .responses.reply import Responses
 from .responses.stored import serve_stored
+from .runtime import Runtime
 from .service.routes import PREFIX
 from .translation import LostId, Untranslatable
 

@@ -11,10 +11,11 @@ from ..adapters import Adapter
 from ..errors import ApiError, Headers, broken_reply, upstream_error
 from ..jsonio import Verbatim, dumps
 from ..models.model import Model
-from ..models.upstreams import Upstream, give_way
+from ..models.upstreams import Upstream, Upstreams, give_way
 from ..planning.intent import Intent
 from ..planning.plan import Means, Plan
 from ..planning.planner import make_plan
+from ..settings import Settings
 from ..transport.base import redirected
 from ..transport.lookups import Lookups, Unavailable
 from ..transport.reply import Reply
@@ -25,7 +26,6 @@ from .questions import Compute, Count, Decode, FindPrompt, Question, Spell
 from .reader import Observer
 from .recording import RecordingPipeline
 from .relay import Relay
-from .runtime import Runtime
 from .sources import Job, UpstreamRequest, request_for
 from .sources.refusals import kind_of_request, may_be_our_doing
 
@@ -64,10 +64,16 @@ class Turn:
     _first_request: UpstreamRequest
 
     def __init__(
-        self, runtime: Runtime, intent: Intent, headers: Headers, query: bytes = b"", verbatim: Verbatim | None = None
+        self,
+        settings: Settings,
+        upstreams: Upstreams,
+        intent: Intent,
+        headers: Headers,
+        query: bytes = b"",
+        verbatim: Verbatim | None = None,
     ) -> None:
-        self._runtime, self.intent, self._headers, self._verbatim = runtime, intent, headers, verbatim
-        self._upstreams = runtime.upstreams  # a reload leaves this turn with what it began with
+        self._settings, self._upstreams = settings, upstreams  # a reload leaves this turn with what it began with
+        self.intent, self._headers, self._verbatim = intent, headers, verbatim
         #: The servers that list the model and have not been found down. The first is the one in use.
         self._servers: list[Upstream] = []
         self._query = b"?" + query if query else b""
@@ -102,7 +108,7 @@ class Turn:
         self.lookups, self.model_name = lookups.under(self.model.facts.prefix), self.model.name
         if intent_for:
             self.intent = await intent_for(self.model)
-        self.plan = await make_plan(self.intent, self.model, self.lookups, self._runtime.settings, self._ruled_out)
+        self.plan = await make_plan(self.intent, self.model, self.lookups, self._settings, self._ruled_out)
         self.adapter = self.model.adapter
         return self.plan
 
@@ -118,7 +124,7 @@ class Turn:
         return await self.prepare(intent_for)
 
     def pipeline_for(self, encoder: Encoder, observer: Observer | None = None) -> Pipeline:
-        settings, adapter = self._runtime.settings, self.adapter
+        settings, adapter = self._settings, self.adapter
         if settings.capture is None:
             return Pipeline(self.plan, adapter.spelling.texts, encoder, observer)
         # Half of a capture is left for the request, and for the reply to grow as JSON.

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ...captures.reports import NoCapture, explain, recent
 from ...errors import ApiError
-from ...generation.runtime import Runtime
 from ...jsonio import Json, dumps
 from ...settings import is_loopback
 from ..access import is_operator, owner_of
+from ..runtime import Runtime
 
 _LISTED = 50
 _SHOWN = ("id", "api", "model", "server", "status", "error", "request", "prompt", "readings", "decisions", "choices")

@@ -15,7 +15,6 @@ from ...errors import ApiError, as_api_error
 from ...generation.events import Encoder, Event, Update
 from ...generation.pipeline import Pipeline
 from ...generation.reader import Observer
-from ...generation.runtime import Runtime
 from ...jsonio import Json, dig
 from ...models.model import Model
 from ...models.prompt import Prompt
@@ -23,6 +22,7 @@ from ...transport.sse import named_event
 from ..chat.reply import Chat
 from ..client_request import ClientRequest
 from ..exchange import turn_for
+from ..runtime import Runtime
 
 _FAREWELL_SECONDS = 1.0  # at shutdown, sse-starlette would cut the stream before its last event
 

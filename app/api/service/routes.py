@@ -9,9 +9,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import Lifespan
 
 from ...errors import ApiError, Headers
-from ...generation.runtime import Runtime
 from ..access import key_needed, may_enter, may_scrape
 from ..admission import Admission
+from ..runtime import Runtime
 from .captures import capture_routes
 
 PREFIX = "/thinkproxy"

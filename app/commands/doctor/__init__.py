@@ -12,7 +12,7 @@ import httpx
 
 from ...adapters import Ability
 from ...adapters.llama_server import deletes_end_marker
-from ...generation.runtime import Runtime
+from ...api.runtime import Runtime
 from ...jsonio import Json
 from ...logs import log
 from ...models.catalog import Catalog

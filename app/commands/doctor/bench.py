@@ -8,7 +8,7 @@ import httpx
 
 from ....templates.request import ChatRequest
 from ...adapters.fields import max_tokens_of
-from ...generation.runtime import Runtime
+from ...api.runtime import Runtime
 from ...models.model import Model
 from ...transport.lookups import Lookups
 from ..asking import Seen, ask

@@ -53,7 +53,7 @@ async def _whole_prompt(bench: Bench, request: ChatRequest) -> str | None:
     """The prompt for what the proxy would make of `request`."""
     runtime, adapter = bench.runtime, bench.model.adapter
     intent = read_intent(request, runtime.config, runtime.settings)
-    plan = await Turn(runtime, intent, bench.lookups.credentials).make_plan()
+    plan = await Turn(runtime.settings, runtime.upstreams, intent, bench.lookups.credentials).make_plan()
     sent = sketch(plan.body, shorten=False)
     if adapter.renders:
         return await adapter.render(bench.lookups, sent)

@@ -3,10 +3,10 @@
 A client's `usage` is exact or missing. Here an estimate is better than nothing.
 """
 
+from ..generation.choice import Choice
+from ..generation.pipeline import Pipeline
+from ..generation.usage import usage_in
 from ..jsonio import Json, dig
-from .choice import Choice
-from .pipeline import Pipeline
-from .usage import usage_in
 
 
 def tokens_spent(pipeline: Pipeline) -> dict[str, int]:

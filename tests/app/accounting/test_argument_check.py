@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.rigs import standin
-from thinkproxy.app.generation.argument_check import ArgumentCheck
+from thinkproxy.app.accounting.argument_check import ArgumentCheck
 
 ELSEWHERE = {"$ref": "other.json"}
 TREE = {"type": "object", "properties": {"n": {"type": "integer"}, "kids": {"items": {"$ref": "#/$defs/tree"}}}}

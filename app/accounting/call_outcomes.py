@@ -4,12 +4,12 @@ from enum import StrEnum
 
 from ...parsers.tool_calls import CallSplitter
 from ...parsers.tool_calls.schema import Tools
+from ..generation.choice import Choice
+from ..generation.sources.text import ENDED_BY_MODEL
+from ..generation.stages.record import MadeCall
 from ..jsonio import object_in
 from ..planning.plan import Plan
 from .argument_check import ArgumentCheck
-from .choice import Choice
-from .sources.text import ENDED_BY_MODEL
-from .stages.record import MadeCall
 
 
 class Outcome(StrEnum):

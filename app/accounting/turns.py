@@ -3,15 +3,15 @@
 import time
 from collections import Counter
 
+from ..generation.choice import Choice
+from ..generation.pipeline import Pipeline
+from ..generation.stages.misreads import SIGNS
+from ..generation.turn import Turn
 from ..jsonio import Json
 from ..metrics import Metrics
 from ..models.model import Model
 from .call_outcomes import Outcome, outcomes_of
-from .choice import Choice
-from .pipeline import Pipeline
 from .spending import tokens_spent
-from .stages.misreads import SIGNS
-from .turn import Turn
 
 _CURE = "If this is common, the server renders another prompt: see `thinkproxy doctor` and --template-kwargs"
 _USUAL_FINISHES = ("stop", "tool_calls", "length", "content_filter")
