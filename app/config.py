@@ -213,7 +213,8 @@ def _step(part: str | int) -> str:
 def _explain(problem: Mapping[str, Any]) -> str:
     place = problem["loc"]
     key = "".join(map(_step, place[:4])).removeprefix(".")
-    if place == ("upstreams",) or (place[:1] == ("upstreams",) and problem["type"] == "model_type"):
+    is_of_wrong_shape = len(place) == 1 or problem["type"] == "model_type"
+    if place[:1] == ("upstreams",) and is_of_wrong_shape:
         return 'upstreams: give each server a table of its own, as [[upstreams]] and then url = "http://..."'
     if place[:1] == ("callers",) and problem["type"] in ("dict_type", "model_type"):
         return 'callers: give each a table of its own, as [callers.NAME] and then keys = ["..."]'

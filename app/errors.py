@@ -61,7 +61,8 @@ class ContextOverflow(ApiError):
     def sizes(self) -> tuple[int, int] | None:
         """The tokens that were asked for and those that fit, where the server's message gives both exactly."""
         text = self.message[:_MAX_QUOTED]
-        if not (window := _WINDOW.search(text)) or "characters" in text or "at least" in text:
+        is_inexact = "characters" in text or "at least" in text
+        if is_inexact or not (window := _WINDOW.search(text)):
             return None
         wanted = max(map(int, re.findall(r"\d{1,9}", text)))
         return (wanted, int(window[1])) if wanted > int(window[1]) else None

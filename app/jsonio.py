@@ -129,7 +129,8 @@ class Verbatim:
     def extended_to(self, value: Mapping[str, object]) -> tuple[bytes | memoryview, ...] | None:
         """`value` as parts of JSON, if it has only gained members. That spares writing a long conversation again."""
         data, members = self._data, self._members
-        if not (members and data.startswith(b"{")) or any(value.get(k, self) is not v for k, v in members.items()):
+        is_extensible = members and data.startswith(b"{")
+        if not is_extensible or any(value.get(k, self) is not v for k, v in members.items()):
             return None
         added = {key: value[key] for key in value if key not in members}
         return (memoryview(data)[: data.rindex(b"}")], b"," + dumps(added)[1:]) if added else (data,)
@@ -145,8 +146,8 @@ def dig(value: Any, *path: str | int) -> Any:
     for step in path:
         if isinstance(value, dict):
             value = value.get(step)
-        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
-            value = value[step]
+        elif isinstance(value, list) and isinstance(step, int):
+            value = value[step] if -len(value) <= step < len(value) else None
         else:
             return None
     return value

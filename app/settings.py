@@ -183,9 +183,11 @@ def root_url(text: str) -> str:
     url = urlsplit(text.strip())
     if re.search(r"[\s,]", url.netloc) or re.search(r"/(v1/?)?[\s,]", url.path):
         raise ValueError("give each server a whole URL, such as http://127.0.0.1:8000")
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+    is_http = url.scheme in ("http", "https") and url.hostname
+    if not is_http or url.port == 0:
         raise ValueError("give a URL such as http://127.0.0.1:8000")
-    if url.query or url.fragment or url.username is not None:
+    has_tail = url.query or url.fragment
+    if has_tail or url.username is not None:
         raise ValueError("leave out the query and any password; clients send their own keys")
     if not re.fullmatch("[!-~]+", url.geturl()):
         raise ValueError("percent-encode spaces and non-ASCII characters")

@@ -116,6 +116,11 @@ def string_at(value: object, key: str) -> str | None:
     return text if isinstance(value, dict) and isinstance(text := value.get(key), str) else None
 
 
+def object_at(value: object, key: str) -> dict[str, object]:
+    """Such as a format's `json_schema`. What is no object has no fields."""
+    return inner if isinstance(value, dict) and isinstance(inner := value.get(key), dict) else {}
+
+
 def type_of(value: object) -> object:
     """The `type` of a part, a tool choice or a response format."""
     return value.get("type") if isinstance(value, dict) else None

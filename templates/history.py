@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from ..parsers import Dialect
 from .chat import Message, text_part, with_field
-from .messages import Json
 from .probes import ANSWER, FOLLOW_UP, THOUGHT, Prober, assistant, tool_turn, user
 
 PART, INLINE = "thinking part", "inline"
@@ -103,7 +103,7 @@ def _forms(prober: Prober) -> list[str]:
     return [*_FIELDS, PART, *others]
 
 
-def _conversations(answering: Message, calling: Message) -> Iterator[tuple[list[Message], Json]]:
+def _conversations(answering: Message, calling: Message) -> Iterator[tuple[list[Message], dict[str, Any]]]:
     yield [user(), answering, user(FOLLOW_UP)], {}
     yield [user(), answering], {"add_generation_prompt": False}
     yield [user(), *tool_turn(answering)], {}

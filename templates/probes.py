@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from .chat import Message, tool_call
-from .messages import Json
-from .request import ChatRequest, extended
+from .request import ChatRequest, Kwargs, extended
 
 #: Renders a chat request; None if the template refuses it.
 Render = Callable[[ChatRequest], str | None]
@@ -121,10 +120,10 @@ class Prober:
         return found
 
     @property
-    def settings(self) -> list[Json]:
+    def settings(self) -> list[Kwargs]:
         """One set of kwargs for each distinct prompt, the default first."""
-        tried: list[Json] = [{name: value} for name, values in self.kwargs.items() for value in values]
-        distinct: dict[str | None, Json] = {}
+        tried: list[Kwargs] = [{name: value} for name, values in self.kwargs.items() for value in values]
+        distinct: dict[str | None, Kwargs] = {}
         for kwargs in [{}, *tried]:
             distinct.setdefault(self.prompt(kwargs), kwargs)
         return list(distinct.values())

@@ -10,9 +10,8 @@ from . import turns
 from .chat import with_field
 from .history import history_form, refuses_text_beside, required_field, respelled_inline, sight_thought
 from .markers import MarkerFinding, find_markers
-from .messages import Json
 from .probes import EFFORTS, Clues, Prober, Render, system
-from .request import ChatRequest
+from .request import ChatRequest, Kwargs
 from .spacing import find_spacing
 from .switches import Setting, Switch, SwitchFinder
 from .tool_calls import find_calls
@@ -26,7 +25,7 @@ class Profile:
     found_by: str = ""
     default: PromptState = PromptState.UNDECIDED
     switch: Switch | None = None
-    efforts: Mapping[str, Json] = field(default_factory=dict)
+    efforts: Mapping[str, Kwargs] = field(default_factory=dict)
     #: Where the template reads past reasoning: a field's name, `PART`, `INLINE`, or nowhere.
     history: str | None = None
     history_excludes_text: bool = False
@@ -77,7 +76,17 @@ class Profile:
         sides = (self.switch.on, self.switch.off) if self.switch else ()
         return next((setting for setting in (*sides, Setting(self.default)) if setting.state is state), None)
 
-    def effort(self, level: str) -> Json:
+    @property
+    def has_channels(self) -> bool:
+        """Whether the model writes messages with headers, as gpt-oss does."""
+        return bool(self.dialect and self.dialect.channels)
+
+    @property
+    def marker_pair(self) -> Dialect | None:
+        """The dialect, if it is one of plain start and end markers."""
+        return None if self.has_channels else self.dialect
+
+    def effort(self, level: str) -> Kwargs:
         """The kwargs for the accepted level nearest to `level`."""
         return self.efforts[nearest] if (nearest := nearest_effort(level, self.efforts)) else {}
 

@@ -9,10 +9,13 @@ from typing import TypedDict, cast
 
 from .chat import Message
 
+#: A template's own arguments, which pass through.
+Kwargs = dict[str, object]
+
 
 class ChatRequest(TypedDict, total=False):
     messages: list[Message]
-    chat_template_kwargs: dict[str, object] | None
+    chat_template_kwargs: Kwargs | None
     stream_options: dict[str, object] | None
 
     # OpenAI's
@@ -86,5 +89,5 @@ def only(request: ChatRequest, names: Container[str]) -> ChatRequest:
     return cast(ChatRequest, {name: value for name, value in request.items() if name in names and value is not None})
 
 
-def kwargs_of(request: ChatRequest) -> dict[str, object]:
+def kwargs_of(request: ChatRequest) -> Kwargs:
     return request.get("chat_template_kwargs") or {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..parsers import Dialect, PromptState, read_prompt
 from .chat import Message
-from .messages import Json, sketch
+from .messages import sketch
 from .probes import (
     ABOUT_THINKING,
     EFFORTS,
@@ -20,6 +20,7 @@ from .probes import (
     tool_turn,
     user,
 )
+from .request import Kwargs
 
 _OPENNESS = {PromptState.CLOSED: 0, PromptState.UNDECIDED: 1, PromptState.OPEN: 2}
 _EFFORT_KWARGS = ("reasoning_effort", "thinking_effort", "reasoning_strength")
@@ -63,7 +64,7 @@ class SwitchFinder:
         best = next((s for s in switches if all(self._overrides(s, other) for other in switches)), switches[0])
         return Switch(best.on, best.off, frozenset().union(*(switch.names for switch in switches)))
 
-    def efforts(self, switch: Switch | None) -> dict[str, Json]:
+    def efforts(self, switch: Switch | None) -> dict[str, Kwargs]:
         """The kwargs for each effort level that the template accepts and that leaves thinking on."""
         on = dict(switch.on.kwargs) if switch else {}
         clues = self._prober.clues

@@ -8,8 +8,8 @@ from ..parsers import Dialect
 from ..parsers.dialects import candidates
 from . import tags
 from .chat import Message
-from .messages import Json
 from .probes import ANSWER, FOLLOW_UP, QUESTION, RESULT, TOOL, Prober, assistant, system, tool_turn, user
+from .request import Kwargs
 
 #: How a conversation can begin with no user's message after the system's.
 Opening = Literal["system alone", "no user", "late user"]
@@ -89,7 +89,7 @@ def _keeps_both_rules(prompt: str | None) -> bool:
     return all(rule in (prompt or "") for rule in (_RULE, _SECOND_RULE))
 
 
-def _past_turn(prober: Prober, kwargs: Json | None = None) -> str:
+def _past_turn(prober: Prober, kwargs: Kwargs | None = None) -> str:
     return prober.render([user(), assistant(), user(FOLLOW_UP)], kwargs) or ""
 
 

@@ -8,8 +8,8 @@ from importlib.util import resolve_name
 from support import ROOT
 
 # A folder imports only from those after it. What is not listed is a module that all may use.
-LAYERS = ["commands", "api", "accounting", "captures", "generation", "planning", "memory", "models", "adapters", "transport"]
-LAYERS += ["templates", "parsers"]
+LAYERS = ["commands", "api", "accounting", "captures", "generation", "planning", "memory", "models", "adapters"]
+LAYERS += ["transport", "templates", "parsers"]
 
 
 def name_of(path):

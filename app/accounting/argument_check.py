@@ -136,7 +136,8 @@ class _Copier:
 
     def _add(self, copied: Json, keyword: str, value: Any, ancestors: tuple[int, ...]) -> None:
         gaps_before = self._gaps
-        if keyword in _UNSUPPORTED or (keyword == "uniqueItems" and not self._is_short):
+        is_too_slow = keyword == "uniqueItems" and not self._is_short
+        if is_too_slow or keyword in _UNSUPPORTED:
             raise _Gap
         if self.weight > _MAX_WEIGHT or len(ancestors) > _MAX_DEPTH:
             raise _Gap

@@ -35,7 +35,8 @@ def _of_choice(choice: Choice, tools: Tools, check: ArgumentCheck) -> list[Outco
         return []
     if lost:  # a long call that broke while it was streamed has been delivered all the same
         lost -= sum(not _is_whole(call) for call in calls)
-    if calls and choice.finish not in ENDED_BY_MODEL and not _is_whole(calls[-1]):
+    may_be_cut_off = calls and choice.finish not in ENDED_BY_MODEL
+    if may_be_cut_off and not _is_whole(calls[-1]):
         calls.pop()
     return [_of_call(call, tools, check) for call in calls if call.name] + [Outcome.UNREADABLE] * lost
 

@@ -24,10 +24,11 @@ def tokens_spent(pipeline: Pipeline) -> dict[str, int]:
     thinkers = [choice for choice in choices if choice.record.thought_at]
     if not (thinkers or pipeline.usage):
         spent.pop("reasoning", None)  # the server's parser has taken the answer for a thought
-    elif thinkers and chunks and not spent.get("reasoning"):
-        spent["reasoning"] = _thought_tokens(thinkers, spent.get("completion", 0), chunks)
-    elif thinkers and "completion" in spent and not spent.get("reasoning"):
-        spent["reasoning"] = _share_by_length(choices, spent["completion"])
+    elif thinkers and not spent.get("reasoning"):
+        if chunks:
+            spent["reasoning"] = _thought_tokens(thinkers, spent.get("completion", 0), chunks)
+        elif "completion" in spent:
+            spent["reasoning"] = _share_by_length(choices, spent["completion"])
     return spent
 
 

@@ -1,13 +1,11 @@
 """The request fields that put the output under a grammar."""
 
-from typing import Any
-
 from ...parsers.dialects import WELL_KNOWN
 from ...parsers.splitter import Constraint
 from ...parsers.tool_calls.grammars import ANY_OBJECT, Binding
-from ...templates.chat import type_of
+from ...templates.chat import object_at, type_of
 from ...templates.request import ChatRequest, only
-from ..jsonio import dig, dumps, object_in
+from ..jsonio import dumps, object_in
 
 GUIDED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 _JSON_FIELDS = ("guided_json", "json_schema")
@@ -23,20 +21,22 @@ def constraint_of(body: ChatRequest) -> Constraint | None:
     """The grammar that the whole answer is under, if there is one."""
     if body.keys().isdisjoint(FIELDS):
         return None
-    kind, structured = type_of(body.get("response_format")), body.get("structured_outputs")
+    kind, structured = type_of(body.get("response_format")), object_at(body, "structured_outputs")
     if kind in ("json_object", "json_schema", "json") or any(body.get(name) is not None for name in _JSON_FIELDS):
         return "json"
-    if dig(structured, "json") is not None or dig(structured, "json_object"):
+    if structured.get("json") is not None or structured.get("json_object"):
         return "json"
     if kind in ("regex", "ebnf") or any(body.get(name) for name in _OTHER_FIELDS):
         return "other"
-    if any(dig(structured, name) for name in ("regex", "choice", "grammar")):
+    if any(map(structured.get, ("regex", "choice", "grammar"))):
         return "other"
     return _constraint_of_tag(tag) if (tag := _structural_tag(body)) else None
 
 
 def has_grammar(body: ChatRequest) -> bool:
     """Unlike `constraint_of`, this counts a structural tag that leaves text free."""
+    if body.keys().isdisjoint(FIELDS):
+        return False
     return bool(constraint_of(body) or _structural_tag(body))
 
 
@@ -63,16 +63,16 @@ def as_binding(body: ChatRequest) -> Binding | None:
     return None
 
 
-def _structural_tag(body: ChatRequest) -> Any:
+def _structural_tag(body: ChatRequest) -> object:
     if type_of(body.get("response_format")) == "structural_tag":
         return body["response_format"]
-    if isinstance(text := dig(body, "structured_outputs", "structural_tag"), str):
+    if isinstance(text := object_at(body, "structured_outputs").get("structural_tag"), str):
         return object_in(text) or text
     return text
 
 
-def _constraint_of_tag(tag: Any) -> Constraint | None:
-    if dig(tag, "format", "type") == "json_schema":
+def _constraint_of_tag(tag: object) -> Constraint | None:
+    if type_of(object_at(tag, "format")) == "json_schema":
         return "json"
     written = dumps(tag)
     return None if any(sign in written for sign in _SIGNS_OF_FREE_TEXT + _END_MARKERS) else "other"

@@ -1,7 +1,6 @@
 """llama-server, alone or as a router."""
 
 import json
-from typing import Any
 from urllib.parse import quote
 
 from ...parsers import PromptState
@@ -9,7 +8,7 @@ from ...parsers.rejoin import ServerSplit
 from ...parsers.tool_calls import write_calls
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
-from ...templates.chat import Message, function_of, items_of, string_at, type_of
+from ...templates.chat import Message, function_of, items_of, object_at, string_at, type_of
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, without
@@ -66,8 +65,8 @@ async def _parses_calls(adapter: Adapter, lookups: Lookups) -> bool:
         return False
     if not await lookups.generate(tool_parser.with_tools(adapter)):
         return False
-    eos = await adapter.tokenize(lookups, string_at(props, "eos_token") or "")
-    if not (profile.calls and eos and len(eos) == 1):
+    eos = await adapter.tokenize(lookups, string_at(props, "eos_token") or "") or []
+    if profile.calls is None or len(eos) != 1:
         return True
     request = adapter.probe(profile.setting_for(PromptState.CLOSED), tools=samples.TOOLS) | _forcing(eos[0])
     request["messages"].append(probes.assistant(write_calls(profile.calls, samples.CALLS[:1])))
@@ -86,8 +85,8 @@ async def _continues(adapter: Adapter, lookups: Lookups) -> Findings:
 
 async def deletes_end_marker(adapter: Adapter, lookups: Lookups) -> bool:
     """A CONTROL token survives only if the server found it in the template. So force the token out, and look."""
-    profile, dialect = adapter.profile, adapter.profile.dialect
-    if not (isinstance(adapter, LlamaServer) and dialect) or dialect.channels:
+    profile, dialect = adapter.profile, adapter.profile.marker_pair
+    if not (isinstance(adapter, LlamaServer) and dialect):
         return False
     if len(tokens := await adapter.tokenize(lookups, dialect.end) or []) != 1:
         return False
@@ -155,7 +154,8 @@ class LlamaServer(Adapter):
         return ServerSplit(splits_open=bool(self.facts.parses))
 
     def as_completion(self, body: ChatRequest) -> ChatRequest | None:
-        if any(map(body.get, _READ_BY_CHAT_ALONE)) or fields.ends_with_assistant(body) or has_media(body["messages"]):
+        needs_chat = any(map(body.get, _READ_BY_CHAT_ALONE)) or fields.ends_with_assistant(body)
+        if needs_chat or has_media(body["messages"]):
             return None
         completion = without(body, _ONLY_FOR_CHAT)
         if limit := body.get("max_completion_tokens"):
@@ -205,8 +205,7 @@ class LlamaServer(Adapter):
 
     def budget_fields(self, body: ChatRequest, tokens: int) -> ChatRequest:
         """It counts only between markers that it has recognised, not in a channel format, and a prefill too."""
-        dialect = self.profile.dialect
-        if dialect is None or dialect.channels:
+        if (dialect := self.profile.marker_pair) is None:
             return {}
         if not self.facts.parses or fields.ends_with_assistant(body):
             return {}
@@ -218,16 +217,15 @@ class LlamaServer(Adapter):
 
     def _raw_is_safe(self, body: ChatRequest) -> bool:
         """In raw mode a schema gets 400, a call drafted in the thought 500, and channel formats lose a header."""
-        dialect = self.profile.dialect
-        if dialect and dialect.channels:
+        if self.profile.has_channels:
             return False
         return not fields.offers_tools(body) and _schema_of(body) is None
 
 
-def _schema_of(body: ChatRequest) -> Any:
-    wanted = body.get("response_format")
+def _schema_of(body: ChatRequest) -> object:
+    wanted = object_at(body, "response_format")
     if type_of(wanted) == "json_schema":
-        return dig(wanted, "json_schema", "schema") or {}
+        return object_at(wanted, "json_schema").get("schema") or {}
     if body.get("json_schema") is not None:
         return body["json_schema"]
-    return dig(wanted, "schema") or ({"type": "object"} if type_of(wanted) == "json_object" else None)
+    return wanted.get("schema") or ({"type": "object"} if type_of(wanted) == "json_object" else None)

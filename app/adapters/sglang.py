@@ -97,7 +97,8 @@ class SGLang(Adapter):
         if not facts.may(Ability.GIVES_RAW_TEXT):
             return None
         always_parses = facts.can(Ability.PARSES_CALLS_ALWAYS)
-        if not (always_parses or (fields.offers_tools(body) and facts.may(Ability.PARSES_CALLS))):
+        parses_offered_tools = fields.offers_tools(body) and facts.may(Ability.PARSES_CALLS)
+        if not (always_parses or parses_offered_tools):
             return raw
         # Tools that may not be called would be left out of the prompt, unless that is rendered already.
         if not reads_all_calls or not (tokens := body.get("input_ids") or await self._input_ids(lookups, body)):
@@ -115,7 +116,8 @@ class SGLang(Adapter):
     async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """After a closed thought a grammar must bind at once. Only a prompt in token ids lets us say so."""
         has_grammar = constraints.has_grammar(body) or fields.forces_call(body)
-        if not (has_grammar and prefill.closed and self.facts.parses):
+        would_wait_in_vain = prefill.closed and self.facts.parses
+        if not (has_grammar and would_wait_in_vain):
             return None
         request = await continuation.as_message(self, lookups, body, prefill)
         if not (request and (tokens := await self._input_ids(lookups, request))):
@@ -132,7 +134,8 @@ class SGLang(Adapter):
 
     def note_thinking(self, body: ChatRequest, *, thinks: bool, is_in_prompt: bool) -> None:
         """It makes a grammar wait for an end marker unless these say that no thought will come."""
-        if self.facts.parses and is_in_prompt and not thinks:
+        is_switched_off = is_in_prompt and not thinks
+        if is_switched_off and self.facts.parses:
             body["chat_template_kwargs"] = _THINKING_OFF | kwargs_of(body)
 
     async def _input_ids(self, lookups: Lookups, body: ChatRequest) -> list[int] | None:

@@ -6,7 +6,7 @@ from typing import cast
 
 from ...parsers import PromptState
 from ...parsers.rejoin import ServerSplit
-from ...templates.chat import Message, type_of
+from ...templates.chat import Message, object_at, type_of
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, only
@@ -72,10 +72,11 @@ async def _renders_alike(adapter: Adapter, lookups: Lookups) -> Findings:
 
 
 async def _is_servers_template(adapter: Adapter, lookups: Lookups) -> bool:
-    if _is_harmony(adapter) or not (adapter.template and adapter.template.checkpoint.whole_prompt):
+    if _is_harmony(adapter) or adapter.template is None:
         return False
-    in_use = await adapter.identity(lookups)
-    source = json.dumps(adapter.template.checkpoint.template, ensure_ascii=False)
+    if not (checkpoint := adapter.template.checkpoint).whole_prompt:
+        return False
+    in_use, source = await adapter.identity(lookups), json.dumps(checkpoint.template, ensure_ascii=False)
     if in_use and in_use != hashlib.sha256(source.encode()).hexdigest():
         return False
     # Equal templates may still be handed different messages.
@@ -164,6 +165,6 @@ def as_the_server_reads_it(request: ChatRequest) -> ChatRequest:
         for message in request["messages"]
     ]
     tools = request.get("tools")
-    if isinstance(tools, list) and all(isinstance(dig(tool, "function"), dict) for tool in tools):
-        tools = [{"type": "function", "function": _TOOL_FIELDS | tool["function"]} for tool in tools]
+    if isinstance(tools, list) and all(functions := [object_at(tool, "function") for tool in tools]):
+        tools = [{"type": "function", "function": _TOOL_FIELDS | function} for function in functions]
     return request | {"messages": messages, "tools": tools}

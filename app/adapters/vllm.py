@@ -23,6 +23,7 @@ from .spelling import SEPARATOR, separated, split_runs
 # Some tokenizers tidy the spaces before punctuation when they decode, which a stream's text must not.
 _SAMPLE = "Isn 't it , they ask ?\n\n  Yes ."
 _MAX_ECHOED = 1024  # tokens
+_RENDERS_ANEW = ("echo", "return_prompt_text", "kv_transfer_params")
 
 
 async def _reply_fields(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -158,8 +159,8 @@ class Vllm(Adapter):
 
     async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """Templates close a final message's thought, so the exact way is to hand over the prompt's token ids."""
-        renders_anew = any(map(body.get, ("echo", "return_prompt_text", "kv_transfer_params")))
-        if renders_anew or has_media(body["messages"]) or not self.facts.can(Ability.TAKES_TOKEN_IDS):
+        needs_messages = any(map(body.get, _RENDERS_ANEW)) or has_media(body["messages"])
+        if needs_messages or not self.facts.can(Ability.TAKES_TOKEN_IDS):
             return None
         tokens = await self.prompt_tokens(lookups, body)
         if not tokens or (prompt := await self._detokenize(lookups, tokens)) is None:

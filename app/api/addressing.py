@@ -36,11 +36,13 @@ async def address(runtime: Runtime, client: ClientRequest) -> Parcel:
     """Raises ApiError where the request is for a model or an id that no server is known to have."""
     upstreams, aliases = runtime.upstreams, runtime.config.aliases
     headers, body = client.forwarded_headers(same_body=True), await client.body()
-    if not (upstreams.several or aliases or runtime.settings.default_model):
+    may_rename = aliases or runtime.settings.default_model
+    if not (upstreams.several or may_rename):
         return Parcel(upstreams.all, headers, body)
     given, renamed = _named_model(client, body)
     name, for_lookups = given, client.forwarded_headers(same_body=False)
-    if body and given is not None and _USES_A_MODEL.fullmatch(client.path):
+    uses_a_model = body and _USES_A_MODEL.fullmatch(client.path)
+    if uses_a_model and given is not None:
         name = str(await upstreams.or_default(given, for_lookups))
     if not name:
         return _without_a_model(runtime, client, headers, body, is_readable=given is not None)
@@ -59,7 +61,8 @@ def _without_a_model(
         message = "With several upstreams, `model` picks the server. Send it as a string, in valid, uncompressed JSON."
         raise ApiError(400, message, param="model")
     response = _OF_A_RESPONSE.match(client.path)
-    if response and is_own_id(response[1]) and "responses" not in runtime.settings.pass_through:
+    names_own_response = response and is_own_id(response[1])
+    if names_own_response and "responses" not in runtime.settings.pass_through:
         raise ApiError(
             404, "The response is not stored for this key, and no upstream is known to have it.", "not_found"
         )

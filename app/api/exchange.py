@@ -110,7 +110,8 @@ class Exchange:
             await turn.run(pipeline, revision.keeping_thoughts(pipeline, self))
         except ApiError as error:
             was_refused = pipeline is not None and not pipeline.choices
-            if not (turn.fall_back(error) or (was_refused and revision.should_retry(error, turn.model))):
+            has_another_way = turn.fall_back(error) or (was_refused and revision.should_retry(error, turn.model))
+            if not has_another_way:
                 raise
             await self._run_turn(encoder)
         finally:

@@ -23,7 +23,8 @@ _LATEST_TIME = 1 << 32  # a server that counts in milliseconds names no usable d
 def is_merged(runtime: Runtime, client: ClientRequest) -> bool:
     """Whether the request is for a list or an entry that no one server has."""
     base, route, name = client.path.partition("/models")
-    if client.method != "GET" or base not in ("/v1", "") or not route:
+    is_models_route = route and base in ("/v1", "")
+    if client.method != "GET" or not is_models_route:
         return False
     if _speaks_messages(client):
         return True

@@ -76,7 +76,8 @@ def _through_the_proxy(location: bytes, upstream_url: str, client: ClientRequest
         ports = {None if url.port in (80, 443) else url.port for url in (root, place)}
     except ValueError:
         return location
-    if place.hostname != root.hostname or len(ports) > 1 or not f"{place.path}/".startswith(f"{root.path}/"):
+    is_same_server = place.hostname == root.hostname and len(ports) == 1
+    if not (is_same_server and f"{place.path}/".startswith(f"{root.path}/")):
         return location
     if place.scheme != root.scheme and (place.path, place.query) == (asked.path, asked.query):
         return location  # a move to https, which would go round in circles here
@@ -91,7 +92,8 @@ async def _relay_unless_unrouted(client: ClientRequest, response: httpx.Response
     except ValueError:
         raise Unserved from None
     message = dig(body, "error", "message") or dig(body, "message") or dig(body, "detail") or dig(body, "error")
-    if response.status_code != 404 or not isinstance(message, str) or _NO_SUCH_ROUTE.fullmatch(message):
+    is_routes_own = isinstance(message, str) and not _NO_SUCH_ROUTE.fullmatch(message)
+    if response.status_code != 404 or not is_routes_own:
         raise Unserved
     await client.respond(404, body, reply_headers(headers_of(response), same_body=False))
 

@@ -41,7 +41,8 @@ async def reload(runtime: Runtime) -> Upstreams:
 def _read_files(runtime: Runtime, models: list[str]) -> tuple[Config, Upstreams]:
     settings = runtime.settings
     config = load_config(settings.config)
-    if runtime.needs_key and not (settings.api_key or config.callers):
+    will_need_key = settings.api_key or config.callers
+    if runtime.needs_key and not will_need_key:
         raise SetupError(f"{settings.config} has no caller left, which would open the proxy to all. To do so, restart")
     # The folder's templates are otherwise read only when a model is studied, which is too late to refuse one.
     try:

@@ -89,7 +89,8 @@ def about_turn(capture: Json, replay: Replay) -> Iterator[str]:
         sent = f"Request {number} goes to {trip['route']}"
         status = trip.get("status", 200)
         yield f"{sent}{f' with {changes}' if changes else ''}, and gets {f'status {status}' if status else 'no reply'}."
-        if trip["reply"] and (status != 200 or not replay.pipeline.choices):
+        was_read = status == 200 and replay.pipeline.choices
+        if trip["reply"] and not was_read:
             yield f"Its reply has no choice that can be read: {_excerpt(trip['reply'])}"
     for reader in replay.pipeline.readers:
         if reader.prompt:

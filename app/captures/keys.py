@@ -38,10 +38,11 @@ def keys_within(value: Any, name: str = "") -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from keys_within(item, name)
-    elif isinstance(value, str) and _CREDENTIAL_FIELD.fullmatch(name):
-        yield _SCHEME.sub("", value)
-    elif isinstance(value, str) and name.endswith("url") and (url := _URL.match(value)):
-        yield from filter(None, url.groups())
+    elif isinstance(value, str):
+        if _CREDENTIAL_FIELD.fullmatch(name):
+            yield _SCHEME.sub("", value)
+        elif name.endswith("url") and (url := _URL.match(value)):
+            yield from filter(None, url.groups())
 
 
 class Redactor:

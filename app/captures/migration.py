@@ -78,7 +78,8 @@ def _with_todays_source(trip: Json, capture: Json, *, by_fields: bool = False) -
 
 def _from_fields(trip: Json, capture: Json, *, was_split: bool) -> Json:
     body, reading = trip["body"], trip["reading"]
-    if trip.get("whole") and reading["prefill"] and KINDS[capture["server"]].traits.repeats_prefill:
+    was_continued_whole = trip.get("whole") and reading["prefill"]
+    if was_continued_whole and KINDS[capture["server"]].traits.repeats_prefill:
         trip = _rewritten(trip, _without(body["messages"][-1]))
     # A count of tokens told it that the server's "reasoning" had never been closed.
     if reading["split"].get("splits_open") and _was_repaired(capture, "unclosed_thought"):

@@ -5,6 +5,7 @@ that holds the key, and never the key.
 """
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -40,7 +41,7 @@ class Target:
 def connect(client: str, url: str, model: str | None, window: int | None, key: str | None) -> None:
     if client not in _CLIENTS:
         raise SetupError(f"there is no set-up for {client!r}; the clients are {', '.join(_CLIENTS)}")
-    if key and not (key.isascii() and key.isprintable()):
+    if key and not re.fullmatch("[ -~]+", key):
         raise SetupError("--api-key must be printable ASCII")
     url = url.rstrip("/").removesuffix("/v1")
     with httpx.Client(

@@ -52,7 +52,8 @@ def _show_fields(fields: Json, remark: str) -> None:
         value = fields.get(key)
         if key == "tool_calls" and value:
             value = "\n".join(f"{call['name']} {call['arguments']}" for call in value)
-        if value or (remark and key in fields):
+        is_compared = remark and key in fields
+        if value or is_compared:
             _section(key.replace("_", " ").capitalize() + remark, value or "(none)")
 
 

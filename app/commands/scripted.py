@@ -149,8 +149,9 @@ def _file(tokens: list[str], model: ScriptedModel, dialect: Dialect) -> list[dic
     """Put each token in the field that the server's parser would. A marker that it reads leaves an empty delta."""
     inside, deltas = model.parser == "inside", list[dict[str, str]]()
     for token in tokens:
-        if (token == dialect.start and model.parser == "anywhere") or (token == dialect.end and inside):
-            inside = token == dialect.start
+        opens, closes = token == dialect.start and model.parser == "anywhere", token == dialect.end and inside
+        if opens or closes:
+            inside = opens
             deltas.append({})
         else:
             deltas.append({"reasoning_content" if inside else "content": token})

@@ -51,7 +51,8 @@ def serve(settings: Settings) -> None:
     for warning in setup_warnings(settings):
         log.warning("%s", warning)
     lends_keys = any(upstream.api_key for upstream in proxy.runtime.config.upstreams)
-    if lends_keys and not proxy.runtime.needs_key and not is_loopback(settings.host):
+    is_guarded = proxy.runtime.needs_key or is_loopback(settings.host)
+    if lends_keys and not is_guarded:
         log.warning("anyone who reaches the proxy can use the servers that have an `api_key`. Guard it with --api-key")
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again at the end, but we are done by then
     options: dict[str, Any] = _UVICORN | {

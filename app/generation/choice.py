@@ -134,7 +134,7 @@ def _interventions(plan: Plan, reading: Reading, decoder: Decoder) -> list[Stage
         stages.append(Budget(plan.budget, decoder.held_thought, plan.last_words))
     if plan.breaks_loops:
         stages.append(LoopBreaker(decoder.held_thought, plan.last_words))
-    if plan.calls and (plan.awaits_call or plan.call_opening):
+    if plan.calls and plan.enforces_call:
         stages.append(DeferredAnswer("forced_call", plan.calls.only))
     elif plan.answer_constraint:
         stages.append(DeferredAnswer("thought_before_schema"))

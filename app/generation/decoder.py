@@ -89,10 +89,10 @@ class Decoder:
 
     def _lone_end_marker(self, delta: Delta) -> Dialect | None:
         """Where nobody has seen the prompt, a whole reply is the better witness."""
-        is_unsplit_whole = delta.is_whole and not delta.was_split
-        if not (is_unsplit_whole and self._prompt.may_be_open) or self._reading.grammar:
-            return None
-        return lone_end_marker("".join(delta.text), self._prompt.dialect)
+        is_as_written = delta.is_whole and not (delta.was_split or self._reading.grammar)
+        if is_as_written and self._prompt.may_be_open:
+            return lone_end_marker("".join(delta.text), self._prompt.dialect)
+        return None
 
     def _new_rejoiner(self, dialect: Dialect | None, state: PromptState) -> Rejoiner:
         plan, reading, prefill = self._plan, self._reading, self._reading.prefill
@@ -112,7 +112,8 @@ class Decoder:
             )
         else:
             splitter = Splitter(dialect, state, constraint=constraint, promote=promote)
-        if reading.has_format or (reading.grammar and not calls):
+        is_bound_throughout = reading.grammar and not calls
+        if reading.has_format or is_bound_throughout:
             splitter.constrain()
         if prefill and prefill.is_midway:
             splitter.resume(prefill.reasoning, prefill.answer)

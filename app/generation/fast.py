@@ -55,8 +55,9 @@ class FastPath:
         if (shape := self._shape) is None:
             return None
         if not (event.startswith(shape.head) and event.endswith(shape.tail)):
-            shape = self._silent
-            if shape is None or not (event.startswith(shape.head) and event.endswith(shape.tail)):
+            if (shape := self._silent) is None:
+                return None
+            if not (event.startswith(shape.head) and event.endswith(shape.tail)):
                 return None
         quoted, numbers = event[shape.inside], b""
         if shape.middle:
@@ -90,9 +91,7 @@ class FastPath:
         """An event has gone the full way, which may have changed anything."""
         self._shape = self._silent = self._write = None
         self._misses += 1
-        # Where each event has a shape of its own, as with logprobs, the tries grow rarer.
-        is_due = self._misses <= _USUAL_MISSES or self._misses.bit_count() == 1
-        if payload and is_due and not self._knows(payload) and (shape := shape_of(payload, self._reader)):
+        if payload and (shape := self._new_shape(payload)):
             self._known[shape.has_string] = shape
         if shape := self._known.get(True) or self._known.get(False):
             self._open_to(shape)
@@ -101,10 +100,12 @@ class FastPath:
     def _is_metered(self) -> bool:
         return self._reader.reading.counts_key is not None
 
-    def _knows(self, payload: bytes) -> bool:
-        if self._misses >= _USUAL_MISSES:  # as when the time in the events has moved on
-            return False
-        return any(shape.begins(payload) for shape in self._known.values())
+    def _new_shape(self, payload: bytes) -> Shape | None:
+        if self._misses < _USUAL_MISSES:  # after more, the time in the events may have moved on
+            is_due = not any(shape.begins(payload) for shape in self._known.values())
+        else:  # where each event has a shape of its own, as with logprobs, the tries grow rarer
+            is_due = self._misses.bit_count() == 1
+        return shape_of(payload, self._reader) if is_due else None
 
     def _open_to(self, shape: Shape) -> None:
         choice, decoder = shape.choice, shape.choice.decoder
@@ -116,7 +117,7 @@ class FastPath:
         self._allowance, self._is_notable, self._spelling = allowance, _search(notable), choice.reader.spelling
         self._pass = in_call.defer if (in_call := decoder.in_call) else decoder.splitter.pass_plain
         self._shape, silent = shape, self._known.get(False)
-        if silent and silent.choice is choice and (silent.envelope, silent.entry) == (shape.envelope, shape.entry):
+        if silent and (silent.choice, silent.envelope, silent.entry) == (choice, shape.envelope, shape.entry):
             self._silent = silent
 
     def _begin_writing(self, shape: Shape) -> PlainWriter:
@@ -124,8 +125,9 @@ class FastPath:
         self._reader.envelope, self._misses = envelope, 0
         if self._hides:
             hide_fields(envelope, entry)
+        is_hidden = self._hides and self._kind is REASONING
         # The splitter reads an argument's words later, so the client gets none of them yet.
-        if not (shape.choice.decoder.in_call or (self._hides and self._kind is REASONING)):
+        if not (shape.choice.decoder.in_call or is_hidden):
             self._write = self._encoder.plain_writer(envelope, entry, self._kind)
         elif has_news(envelope, entry):
             self._write = lambda _: self._encoder.encode([Update(envelope, entry, {}, [])])

@@ -21,7 +21,7 @@ from .events import IDENTITY, Aside, Encoder, Event
 from .fast import FastPath
 from .prompt_echo import KEPT, parse_abridged
 from .questions import Asking, Question
-from .reader import Observer, ReplyReader
+from .reader import Observer, ReplyReader, reports_error
 from .sources import UpstreamRequest
 from .stages.hiding import hide_fields
 from .usage import turn_usage
@@ -188,7 +188,7 @@ class Pipeline:
 
     def _read_whole(self, data: bytes) -> Asking[None]:
         reader, chunk = self.readers[-1], self._abridged(data) or _parse(data, "a reply")
-        if not (chunk.get("choices") or chunk.get("error") or chunk.get("object") == "error"):
+        if not (chunk.get("choices") or reports_error(chunk)):
             raise broken_reply("sent a reply without choices")
         yield from reader.read(chunk, self._events)
         self.over = True

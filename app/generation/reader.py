@@ -20,6 +20,10 @@ _LONG_TEXT = 1 << 13  # dense markup takes microseconds a character
 _ending_of = attrgetter("ending")
 
 
+def reports_error(chunk: Json) -> bool:
+    return bool(chunk.get("error")) or (chunk.get("object") == "error" and not chunk.get("choices"))
+
+
 class Observer:
     """Is shown what the upstream sent, before the proxy changes it."""
 
@@ -71,8 +75,8 @@ class ReplyReader:
             raise broken_reply("sent an event that is not a JSON object")
         if self._observer:
             self._observer.see_chunk(chunk)
-        entries = chunk.pop("choices", None)
-        if chunk.get("error") or (entries is None and chunk.get("object") == "error"):
+        is_error, entries = reports_error(chunk), chunk.pop("choices", None)
+        if is_error:
             raise upstream_error(None, chunk)
         if self.prompt is None and entries:
             self.prompt = self._prompt_in(chunk) or (yield FindPrompt())

@@ -24,7 +24,8 @@ class Relay:
 
     def _consume(self, parts: list[bytes]) -> bool:
         """Servers write each event as an HTTP chunk of its own, so a single part is nearly always one event."""
-        if len(parts) > 1 or self._fast_path is None or (out := self._fast_path.take(parts[0])) is None:
+        out = self._fast_path.take(parts[0]) if self._fast_path and len(parts) == 1 else None
+        if out is None:
             out, self._fast_path = self._pipeline.feed(b"".join(parts)), self._pipeline.fast_path
             if not self._pipeline.is_routine:
                 self._unsent = out

@@ -58,15 +58,16 @@ def shape_of(payload: bytes, reader: ReplyReader) -> Shape | None:
     except (AttributeError, LookupError, TypeError, ValueError):
         return None
     says_more = entry.pop("finish_reason", None) or entry.get("logprobs") or envelope.get("error")
-    if says_more or delta.is_whole or any(value not in EMPTY for value in delta.others.values()):
+    says_more = says_more or any(value not in EMPTY for value in delta.others.values())
+    if says_more or delta.is_whole:
         return None
     numbers = []
     if choice.reader.spelling is None:
         if delta.calls or [*delta.text, *filter(None, [delta.reasoning])] != [HOLE]:
             return None
     else:
-        token = _TOKEN_ID.search(after)
-        if not (token and "token_ids" in reader.private and entry.get("token_ids") == [int(token[1])]):
+        token = _TOKEN_ID.search(after) if "token_ids" in reader.private else None
+        if not (token and entry.get("token_ids") == [int(token[1])]):
             return None
         numbers.append(token.span(1))
     if reader.meter.drop_counts(envelope):
@@ -77,7 +78,8 @@ def shape_of(payload: bytes, reader: ReplyReader) -> Shape | None:
     reader.drop_private(envelope)
     reader.drop_private(entry)
     entry["index"] = choice.index
-    if envelope.get("usage") or b'"index"' in after[start:end] or dumps(HOLE) in dumps([envelope, entry]):
+    is_miscut = b'"index"' in after[start:end] or dumps(HOLE) in dumps([envelope, entry])
+    if is_miscut or envelope.get("usage"):
         return None
     head, tail = b"data: " + before, after[end:] + b"\n\n"
     return Shape(

@@ -225,7 +225,8 @@ class Turn:
 
     def _note_refusals(self, job: Job, taken: UpstreamRequest, refused: list[str]) -> None:
         refusals = self.model.refusals
-        if refusals and taken.body is not job.body and taken.route not in refused:
+        took_additions = taken.body is not job.body and taken.route not in refused
+        if refusals and took_additions:
             refusals.forget(kind_of_request(job), taken.route)
         while self._refused:
             if refusals.note(*self._refused.pop()):

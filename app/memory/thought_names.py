@@ -9,10 +9,10 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
-from ...templates.chat import Message, type_of
+from ...templates.chat import Message, items_of, object_at, type_of
 from ...templates.messages import text_of
 from ...templates.request import ChatRequest
-from ..jsonio import dig, dumps
+from ..jsonio import dumps
 
 # Any other field may reach the model, as tools and template arguments do.
 _UNSEEN_IN_REQUEST = (
@@ -114,11 +114,12 @@ def _digests_of_rest(request: ChatRequest) -> list[str]:
 
 
 def calls_in(message: Message) -> list[PastCall]:
-    calls = message.get("tool_calls")
-    return [
-        PastCall(dig(call, "id"), dig(call, "function", "name"), dig(call, "function", "arguments"))
-        for call in (calls if isinstance(calls, list) else ())
-    ]
+    return list(map(_past_call, items_of(message.get("tool_calls"))))
+
+
+def _past_call(call: object) -> PastCall:
+    function = object_at(call, "function")
+    return PastCall(call.get("id") if isinstance(call, dict) else None, function.get("name"), function.get("arguments"))
 
 
 def _canonical_content(content: Any) -> list[Any]:

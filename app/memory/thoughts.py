@@ -6,10 +6,11 @@ from typing import Any
 
 from ...parsers import Dialect
 from ...parsers.dialects import THINK
-from ...templates.chat import Message
+from ...templates.chat import Message, items_of, type_of
 from ...templates.messages import text_of
 from ...templates.request import ChatRequest
-from ..jsonio import dig, values_at
+from ..adapters.fields import ends_with_assistant
+from ..jsonio import values_at
 from ..offload import offloaded
 from .locker import Locker
 from .store import Shelf, StoreDown
@@ -24,7 +25,7 @@ class Thoughts:
 
     def __init__(self, locker: Locker, model: Any, request: ChatRequest) -> None:
         self._locker, self._names = locker, ThoughtNames(locker.end_user, model, request)
-        self._messages: list[Message] = request["messages"]
+        self._request, self._messages = request, request["messages"]
 
     async def restored(self, dialect: Dialect | None) -> list[Message] | None:
         """The messages with the thoughts that they lack, or None if none was found."""
@@ -49,7 +50,7 @@ class Thoughts:
         items = place + sum(len(call.arguments) for call in calls) // _CHARACTERS_PER_ITEM
         name = await offloaded(lambda: self._names.exact(place, calls), items=items)
         entries = {name: thought.encode(errors="surrogatepass")}
-        if dig(self._messages, -1, "role") != "assistant":  # no later request shows how much of its turn was given
+        if not ends_with_assistant(self._request):  # no later request shows how much of its turn was given
             entries[await offloaded(lambda: self._names.alias(place, calls), items=items)] = name.encode()
         self._locker.kept_thoughts.append(name)
         with contextlib.suppress(StoreDown):
@@ -79,11 +80,11 @@ class Thoughts:
 
 
 def _lacks_thought(message: Message, starts: tuple[str, ...]) -> bool:
-    calls = message.get("tool_calls")
-    if not (calls and isinstance(calls, list) and message.get("role") == "assistant"):
+    if message.get("role") != "assistant" or not items_of(message.get("tool_calls")):
         return False
-    for name in _THOUGHT_FIELDS:
-        if (given := message.get(name)) and not (isinstance(given, str) and given.isspace()):
+    for given in filter(None, map(message.get, _THOUGHT_FIELDS)):
+        if not (isinstance(given, str) and given.isspace()):
             return False
     content = message.get("content")
-    return dig(content, 0, "type") != "thinking" and not text_of(content).lstrip().startswith(starts)
+    begins_with_thought = "thinking" in map(type_of, items_of(content)[:1])
+    return not (begins_with_thought or text_of(content).lstrip().startswith(starts))

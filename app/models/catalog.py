@@ -39,6 +39,20 @@ class _Entry:
     #: A look at whether the server is still the same, which all requests wait for.
     check: "asyncio.Task[None] | None" = None
 
+    @property
+    def needs_study(self) -> bool:
+        return self.stale or _is_quick_to_retry(self.model.files_failure)
+
+    def note_failed_study(self, failure: Unavailable) -> bool:
+        """Whether its model is still the better one."""
+        if _is_quick_to_retry(failure):
+            return self.model.files_failure is None  # old knowledge beats none
+        self.backoff.failed()
+        if _is_quick_to_retry(self.model.files_failure):
+            return False
+        self.stale = False
+        return True  # with what its probes have shown meanwhile
+
 
 class _Occupancy:
     """Counts those who are inside it."""
@@ -77,6 +91,11 @@ class Catalog:
         """As of the last look at its model list."""
         return self.problem is not None and not 400 <= self.problem.status < 500
 
+    @property
+    def is_locked(self) -> bool:
+        """It has refused to name its models."""
+        return bool(self.problem and self.problem.needs_key and not self.cards)
+
     def inherit(self, earlier: "Catalog", *, is_same_kind: bool) -> None:
         """Begin with what was known before a reload."""
         self.cards, self.problem, self.health = earlier.cards, earlier.problem, earlier.health
@@ -86,7 +105,7 @@ class Catalog:
     async def model(self, name: object, lookups: Lookups) -> Model:
         """The model that a request names. Look-ups that it needs are made with the client's own `lookups`."""
         name = name if isinstance(name, str) else ""
-        if not self.cards or (name not in self.cards and len(self.cards) > 1):
+        if name not in self.cards and len(self.cards) != 1:  # a sole model answers to any name
             await self._refresh_now(lookups)  # the request itself is about to disturb the server as much
         key, _ = self._resolve(name)
         if entry := self._entries.get(key):
@@ -102,7 +121,8 @@ class Catalog:
 
     async def _refresh_now(self, lookups: Lookups) -> None:
         # A refusal is quick to ask about again, and the next request should not be served blind.
-        if time.monotonic() - self._listed_at > _FRESH or (self.problem and not self.problem.slow):
+        was_refused = self.problem and not self.problem.slow
+        if was_refused or time.monotonic() - self._listed_at > _FRESH:
             await asyncio.shield(self._shared(("list", lookups.key), lambda: self._list(lookups)))
 
     async def is_up(self) -> bool:
@@ -115,30 +135,38 @@ class Catalog:
             return str(self.problem)
         if not await self._is_healthy():
             return "The upstream says on /health that it is not well."
-        if self.problem or len(self.cards) != 1 or self.kind.traits.loads_on_demand or self._must_keep_quiet:
-            return None
-        [card] = self.cards.values()
-        if card.on_demand or (self._lacks_key and card.id in self._entries):
+        if (card := self._card_to_study()) is None:
             return None
         model = await self._known(card.id, self.background)
         problem, entry = model.files_failure or model.study.problem, self._entries.get(card.id)
         self._lacks_key = bool(problem and problem.needs_key)
-        if self._or_predecessor(card.id, model) is not model and problem and problem.status == 429:
-            return None  # it is only busy, and the model is known
+        was_known = self._or_predecessor(card.id, model) is not model
+        if problem is None or problem.needs_key:
+            return None
+        is_only_busy = was_known and problem.status == 429
         is_lasting = model.study.backoff.is_lasting or (entry and entry.backoff.is_lasting)
-        return str(problem) if problem and not (problem.needs_key or is_lasting) else None
+        return None if is_only_busy or is_lasting else str(problem)
+
+    def _card_to_study(self) -> Card | None:
+        if self.problem or len(self.cards) != 1:
+            return None
+        [card] = self.cards.values()
+        would_disturb = card.on_demand or self.kind.traits.loads_on_demand or self._must_keep_quiet
+        awaits_a_clients_key = self._lacks_key and card.id in self._entries
+        return None if would_disturb or awaits_a_clients_key else card
 
     async def watch(self) -> None:
         """Notice the upstream coming and going, also while no requests do."""
         while True:
             problem = await self.readiness()
-            if self.problem and self.problem.needs_key and not self.cards:
+            if self.is_locked:
                 status = "needs a key to list its models. Give it --lookup-api-key, unless it is the only upstream"
             elif problem:
                 status = f"is not ready. {problem}"
             else:
                 status = f"is {self.kind.traits.name}, with {len(self.cards)} listed"
-            if problem or self.problem or len(self._entries) != 1 or "upstream" in self._said:
+            models_line_says_all = len(self._entries) == 1 and not (problem or self.problem)
+            if "upstream" in self._said or not models_line_says_all:
                 self._say("upstream", f"{self._settings.upstream} {status}")
             await asyncio.sleep(_POLL_DOWN if problem else _POLL_UP)
 
@@ -192,7 +220,7 @@ class Catalog:
         if entry and entry.stale:
             await self.refresh(lookups)
             key, card = self._resolve(name)
-        if entry is None or entry.stale or _is_quick_to_retry(entry.model.files_failure):
+        if entry is None or entry.needs_study:
             model = await asyncio.shield(
                 self._shared(("study", key, lookups.key), lambda: self._study(key, card, lookups))
             )
@@ -210,7 +238,8 @@ class Catalog:
         failure = model.failure
         is_another = model.files_failure is None and model.identity != predecessor.identity
         is_for_good = failure and failure.status in _LASTING and model.study.backoff.is_lasting
-        if failure and not (is_another or is_for_good):
+        is_outdated = is_another or is_for_good
+        if failure and not is_outdated:
             return predecessor
         del self._predecessors[key]
         return model
@@ -222,24 +251,26 @@ class Catalog:
         except Exception:  # templates and servers come in more shapes than we know; their requests are still served
             log.exception("a model could not be studied, so only well-known markers are split")
             model = Model(card.id if listed else "(unlisted)", self.kind(Facts(card)))
-        if self.problem and not self.cards and self.problem.status not in _LASTING:
-            # A key may be good for chat alone. With a template at hand, the probes will show whether it is.
-            can_do_without = self.problem.needs_key and model.profile.rendered
-            model.files_failure = model.files_failure or (None if can_do_without else self.problem)
-        elif self.problem and self.problem.status == _BAD_GATEWAY:
-            model.files_failure = self.problem  # the gateway's answers say nothing of the model
+        if self.problem:
+            self._note_missing_list(model, self.problem)
         before, failure = self._entries.get(key), model.files_failure
-        if failure and before and not _is_quick_to_retry(failure):
-            before.backoff.failed()
-            if not _is_quick_to_retry(before.model.files_failure):
-                before.stale = False
-                return before.model  # with what its probes have shown meanwhile
-        elif failure and before and before.model.files_failure is None:
-            return before.model  # old knowledge beats none
-        self._keep(key, _Entry(model, before.backoff if before and failure else Backoff()))
+        entry = _Entry(model)
+        if before and failure:
+            if before.note_failed_study(failure):
+                return before.model
+            entry.backoff = before.backoff
+        self._keep(key, entry)
         if failure is None:
             self._say(key, model.summary)
         return model
+
+    def _note_missing_list(self, model: Model, problem: Unavailable) -> None:
+        if not self.cards and problem.status not in _LASTING:
+            # A key may be good for chat alone. With a template at hand, the probes will show whether it is.
+            can_do_without = problem.needs_key and model.profile.rendered
+            model.files_failure = model.files_failure or (None if can_do_without else problem)
+        elif problem.status == _BAD_GATEWAY:
+            model.files_failure = problem  # the gateway's answers say nothing of the model
 
     def _keep(self, key: str, entry: _Entry) -> None:
         if (before := self._entries.get(key)) and before.model.failure is None:

@@ -89,7 +89,8 @@ class Discovery:
             given = await self._read(model, asyncio.to_thread(_from_folder, self._settings.templates, cards))
         checkpoint, files, template, vocabulary = given or own, None, None, None
         model.template_is_servers = given is None and model.adapter.renders
-        if places and not (checkpoint and checkpoint.tokenizer_file):
+        has_tokenizer = checkpoint and checkpoint.tokenizer_file
+        if places and not has_tokenizer:
             files = await self._read(model, asyncio.to_thread(_from_listing, places, use_hub=checkpoint is None))
         special = None
         if checkpoint := checkpoint or files:
@@ -188,9 +189,9 @@ def _from_folder(folder: Path, cards: list[Card]) -> Checkpoint | None:
 
 def _from_listing(places: list[str], *, use_hub: bool) -> Checkpoint | None:
     failure = None
-    for place in dict.fromkeys(places):
+    for place in dict.fromkeys(place for place in places if use_hub or Path(place).is_absolute()):
         try:
-            if (use_hub or Path(place).is_absolute()) and (found := sources.load_listed(place)):
+            if found := sources.load_listed(place):
                 return found
         except SourceError as error:
             failure = failure or error

@@ -52,10 +52,11 @@ class Inquiry:
             self._task, self._party = asyncio.create_task(self._run(lookups)), lookups.key
             if self._deadline is None or goes_first:
                 self._deadline = time.monotonic() + PATIENCE
-        if self._task and self._deadline and (left := self._deadline - time.monotonic()) > 0:
+        if self._task and (left := (self._deadline or 0) - time.monotonic()) > 0:
             was_anothers = self._party != lookups.key
             await asyncio.wait([self._task], timeout=left)
-            if was_anothers and self.problem and self.problem.needs_key:
+            lacked_key = self.problem and self.problem.needs_key
+            if was_anothers and lacked_key:
                 await self.wait(lookups, goes_first=goes_first)
 
     def cancel(self) -> None:

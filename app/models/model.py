@@ -7,13 +7,12 @@ from typing import Literal
 from ...parsers import Dialect, PromptState
 from ...templates.messages import has_media, sketch
 from ...templates.profile import Profile
-from ...templates.request import ChatRequest
+from ...templates.request import ChatRequest, Kwargs
 from ..adapters import Ability, Adapter, Facts
 from ..adapters.base import Probe
 from ..adapters.facts import ShownState
 from ..adapters.probes import prompt_state
 from ..adapters.probes.prompt_state import PromptSetting
-from ..jsonio import Json
 from ..logs import log
 from ..transport.lookups import Lookups, Unavailable
 from .inquiry import Inquiry
@@ -29,7 +28,7 @@ class Model:
     name: str
     #: Replaced whole whenever something is learned.
     adapter: Adapter
-    default_kwargs: Json = field(default_factory=dict)
+    default_kwargs: Kwargs = field(default_factory=dict)
     tool_calls: Literal["auto", "server"] = "auto"
     strict_tools: bool = False
     #: Where the knowledge of its template comes from.

@@ -54,13 +54,8 @@ class Upstream:
         return self.catalog.problem is not None and not self.names
 
     @property
-    def is_locked(self) -> bool:
-        """It has refused to name its models."""
-        return bool(self.catalog.problem and self.catalog.problem.needs_key and not self.names)
-
-    @property
     def wants_key(self) -> bool:
-        return bool(self.settings.lookup_api_key) or self.is_locked
+        return bool(self.settings.lookup_api_key) or self.catalog.is_locked
 
     @property
     def is_set_aside(self) -> bool:
@@ -137,7 +132,9 @@ class Upstreams:
 
     async def serving(self, name: object, headers: Headers) -> list[Upstream]:
         """The servers to try in turn for a model. Raises ApiError if none is known to have it."""
-        if self.several and name and isinstance(name, str):
+        if not self.several:
+            return self.all
+        if name and isinstance(name, str):
             if found := self.listing(name) or await self._search(name, headers, self.all):
                 return found
             raise self._unknown(name)
@@ -154,10 +151,12 @@ class Upstreams:
             asyncio.create_task(u.catalog.refresh(u.catalog.background if self.several else u.lookups_for(headers)))
             for u in among
         }
-        deadline = asyncio.get_running_loop().time() + LIST_SECONDS
         try:
-            while asking and not self.listing(name) and (left := deadline - asyncio.get_running_loop().time()) > 0:
-                _, asking = await asyncio.wait(asking, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            async with asyncio.timeout(LIST_SECONDS):
+                while asking and not self.listing(name):
+                    _, asking = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
+        except TimeoutError:
+            pass
         finally:
             for task in asking:
                 task.cancel()
@@ -165,7 +164,9 @@ class Upstreams:
 
     async def or_default(self, name: object, headers: Headers) -> object:
         """`name`, or the default model in place of one that is neither listed nor an alias."""
-        if self._default is None or not isinstance(name, str | None) or name in self._aliases or self.listing(name):
+        if self._default is None or not isinstance(name, str | None):
+            return name
+        if name in self._aliases or self.listing(name):
             return name
         unlisted = [upstream for upstream in self.all if not upstream.names]
         if name and await self._search(name, headers, unlisted):
@@ -177,7 +178,7 @@ class Upstreams:
         known = list(dict.fromkeys([*self.names, *self._aliases]))
         named = ", ".join(known[:_MAX_NAMED]) + (", and more" if len(known) > _MAX_NAMED else "")
         message = f"No upstream lists the model `{name[:200]}`. The models are: {named or 'none so far'}."
-        if any(upstream.is_locked for upstream in self.all):
+        if any(upstream.catalog.is_locked for upstream in self.all):
             message += f" A server that will not list its models may have it. Give the proxy its key: {_LOOKUP_KEY}."
         elif any(upstream.may_have_any_model for upstream in self.all):
             message += " A server that has not been reached yet may have it. If not, make it an alias in --config."
@@ -247,7 +248,8 @@ def _described(settings: Settings, config: Config) -> Iterator[tuple[Settings, s
     }
     if not entries and not config.upstreams:
         raise SetupError(f"{settings.config} lists no server, so {UPSTREAM_NEEDED}")
-    if not entries and (settings.lookup_api_key or settings.backend != "auto"):
+    describes_servers = settings.lookup_api_key or settings.backend != "auto"
+    if describes_servers and not entries:
         name = "lookup_api_key" if settings.lookup_api_key else "backend"
         raise SetupError(f"{flag(name)} describes the servers of --upstream. In {settings.config}, give each `{name}`")
     for entry in (entries | {entry.url: entry for entry in config.upstreams}).values():

@@ -6,10 +6,10 @@ Servers are lenient about these, so the proxy is too. A value that it cannot rea
 from dataclasses import dataclass, field
 
 from ...templates.probes import EFFORTS
-from ...templates.request import ChatRequest
+from ...templates.request import ChatRequest, Kwargs
 from ..config import Alias
 from ..errors import ApiError, bad_field
-from ..jsonio import Json, dig
+from ..jsonio import dig
 
 #: The proxy's own spellings. No server knows them.
 OWN_FIELDS = ("thinking_forced_off", "thinking_forced_open", "include_reasoning", "continue_final_message")
@@ -36,7 +36,7 @@ class Controls:
     budget_field: str = ""
     hide: bool | None = None
     resume: bool = False
-    preset_kwargs: Json = field(default_factory=dict)
+    preset_kwargs: Kwargs = field(default_factory=dict)
     #: The fields whose values mean nothing to the proxy.
     unreadable: list[str] = field(default_factory=list)
 
@@ -61,7 +61,7 @@ class Controls:
             self.budget = alias.thinking_budget
         self.switch(alias.thinking)
         self.level(alias.reasoning_effort)
-        self.preset_kwargs = alias.template_kwargs
+        self.preset_kwargs = dict(alias.template_kwargs)
         self.hide = alias.hide_reasoning if self.hide is None else self.hide
 
 

@@ -7,9 +7,8 @@ from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Binding
 from ...templates.chat import Message
 from ...templates.prefill import Prefill
-from ...templates.request import ChatRequest, kwargs_of
+from ...templates.request import ChatRequest, Kwargs, kwargs_of
 from ..adapters import Ability, Adapter, fields
-from ..jsonio import Json
 from ..models.model import Model
 from ..models.prompt import Prompt
 from ..settings import Settings
@@ -26,7 +25,7 @@ class Draft:
         self.controls, self.profile = intent.controls, model.profile
         self.body = intent.request.copy()
         self.drop(CONTROL_FIELDS.intersection(self.body).difference(self.controls.unreadable))
-        self.own_kwargs: Json = kwargs_of(self.body)
+        self.own_kwargs = kwargs_of(self.body)
         self.default_kwargs = model.default_kwargs | intent.controls.preset_kwargs
         if self.default_kwargs:
             self.body["chat_template_kwargs"] = self.default_kwargs | self.own_kwargs
@@ -77,7 +76,7 @@ class Draft:
             wish, wish
         )
 
-    def is_switched_by(self, kwargs: Json) -> bool:
+    def is_switched_by(self, kwargs: Kwargs) -> bool:
         return bool(self.profile.switch and self.profile.switch.names & kwargs.keys())
 
     def drop(self, names: Iterable[str]) -> ChatRequest:
@@ -88,7 +87,7 @@ class Draft:
     def set_messages(self, messages: list[Message]) -> None:
         self.body["messages"], self._prompt = messages, None
 
-    async def add_kwargs(self, kwargs: Json) -> bool:
+    async def add_kwargs(self, kwargs: Kwargs) -> bool:
         """False if the server takes none."""
         if not await self.model.can(self.lookups, Ability.TAKES_KWARGS):
             return False
@@ -105,9 +104,9 @@ class Draft:
     async def can_cut_in(self) -> bool:
         """Whether the proxy could stop the generation, and have the model go on from text of the proxy's."""
         server_continues_turn = fields.ends_with_assistant(self.body)
-        if server_continues_turn or Means.PREFILL in self.ruled_out or not self.adapter.can_stream(self.body):
+        if server_continues_turn or Means.PREFILL in self.ruled_out:
             return False
-        return await self.model.can_continue(self.lookups, self.body)
+        return self.adapter.can_stream(self.body) and await self.model.can_continue(self.lookups, self.body)
 
     async def can_close_thought(self) -> bool:
         return self.profile.dialect is not None and await self.can_cut_in()

@@ -49,9 +49,10 @@ def _fitted_call(call: Any) -> Any:
     value = _parsed(written)
     if isinstance(value, dict):
         return call
+    is_empty = value is None or (isinstance(value, str) and not value.strip())
     if isinstance(value, str) and isinstance(_parsed(value), dict):  # encoded twice
         arguments = value
-    elif value is None or (isinstance(value, str) and not value.strip()):
+    elif is_empty:
         arguments = "{}"
     else:  # the model sees what it wrote, beside the error that it got for it
         arguments = dumps(unparsed(written)).decode()

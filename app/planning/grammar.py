@@ -24,7 +24,8 @@ async def bind(draft: Draft) -> None:
 
 async def name_unbound_tools(draft: Draft) -> None:
     body, model = draft.body, draft.model
-    if draft.binding or not (draft.calls or fields.offers_tools(body)):
+    may_call = draft.calls or fields.offers_tools(body)
+    if draft.binding or not may_call:
         return
     if model.strict_tools and not model.facts.can(Ability.BINDS_EVERY_CALL):
         model.warn_once("strict", "--strict-tools cannot bind some of its requests. `thinkproxy doctor` says why")
@@ -70,10 +71,10 @@ async def _can_bind(draft: Draft, binding: Binding) -> bool:
     if Means.GRAMMAR in draft.ruled_out or server_continues_turn:
         return False
     has_begun_answer = draft.prefill and draft.prefill.answer
-    if has_begun_answer and (binding.must_call or binding.has_format):
+    binds_its_start = binding.must_call or binding.has_format
+    if has_begun_answer and binds_its_start:
         return False
-    dialect = draft.profile.dialect
-    if draft.adapter.delays_own_grammar and dialect and dialect.channels:
+    if draft.adapter.delays_own_grammar and draft.profile.has_channels:
         return False  # it would begin somewhere between two messages
     return await draft.model.can(draft.lookups, Ability.ENFORCES_GRAMMARS)
 
@@ -91,7 +92,8 @@ async def _adopt(draft: Draft, binding: Binding) -> None:
         draft.calls = replace(draft.calls, needs_server=False)
     draft.binding = replace(binding, engine=adapter.traits.grammar_engine, dialect=draft.profile.dialect)
     is_rendered_anyway = adapter.renders and adapter.as_completion(body) is not None
-    if not (draft.prefill or adapter.delays_own_grammar or is_rendered_anyway):
+    has_known_start = draft.prefill or adapter.delays_own_grammar
+    if not (has_known_start or is_rendered_anyway):
         await draft.prompt_state()  # the grammar begins where the prompt ends
 
 

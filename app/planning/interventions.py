@@ -1,22 +1,22 @@
 """What may make the proxy cut a generation short: a budget, a loop, a constraint that has to wait, stop strings."""
 
 from ...parsers import PromptState
-from ...templates.request import kwargs_of
+from ...templates.request import Kwargs, kwargs_of
 from ..adapters import Ability, constraints
 from ..adapters.fields import max_tokens_of
-from ..jsonio import Json
 from .draft import Draft
 
 _MAX_STOP = 4096  # longer stop strings are left to the server
-_USUAL_SWITCHES: Json = {"enable_thinking": True, "thinking": True}  # clients send them to any template
+_USUAL_SWITCHES: Kwargs = {"enable_thinking": True, "thinking": True}  # clients send them to any template
 
 
 def wanted_budget(draft: Draft) -> int | None:
     """The client's own, lowered to leave the operator's reserve for the answer."""
     budget, reserve = draft.controls.budget, draft.settings.answer_reserve
-    if reserve and draft.profile.reasons and (limit := max_tokens_of(draft.body)):
-        return min(max(0, limit - reserve), limit if budget is None else budget)
-    return budget
+    if not (reserve and draft.profile.reasons):
+        return budget
+    limit = max_tokens_of(draft.body)
+    return min(max(0, limit - reserve), limit if budget is None else budget) if limit else budget
 
 
 async def limit_thought(draft: Draft) -> None:
@@ -53,11 +53,11 @@ async def drop_unread_constraints(draft: Draft) -> None:
 
 async def format_forbids_thought(draft: Draft) -> bool:
     """A server without a reasoning parser applies a format from the first token, and leaves no room to think."""
-    if not (draft.profile.dialect and constraints.constraint_of(draft.body) and _wants_thought(draft)):
+    if not (draft.profile.dialect and constraints.constraint_of(draft.body)):
         return False
     if _surely_closed(draft) or draft.adapter.delays_grammar(draft.body):
         return False
-    return await _may_hold_thought(draft)
+    return _wants_thought(draft) and await _may_hold_thought(draft)
 
 
 async def defer_constraint(draft: Draft) -> None:
@@ -83,7 +83,8 @@ async def take_over_stops(draft: Draft) -> None:
         return  # the server will say what it makes of them
     must_name_match = draft.intent.translated and draft.adapter.traits.hides_stop_string  # as Messages does
     would_cut_a_call = draft.calls and draft.calls.stops_at_call
-    if must_name_match or would_cut_a_call or await _may_hold_thought(draft):
+    is_ours_anyway = must_name_match or would_cut_a_call
+    if is_ours_anyway or await _may_hold_thought(draft):
         draft.stops = tuple(stops)
         del draft.body["stop"]
 

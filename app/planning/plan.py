@@ -105,7 +105,12 @@ class Plan(NamedTuple):
     @property
     def defers_answer(self) -> bool:
         """The first request is for the thought alone."""
-        return bool(self.answer_constraint or self.awaits_call or self.call_opening)
+        return bool(self.answer_constraint) or self.enforces_call
+
+    @property
+    def enforces_call(self) -> bool:
+        """A second request brings the required call, unless the first does."""
+        return self.awaits_call or bool(self.call_opening)
 
     def prefill_after(self, thought: str) -> Prefill:
         """Where a choice goes on from, once the proxy has paused it after `thought`."""

@@ -23,7 +23,8 @@ async def choose_prefill(draft: Draft) -> None:
     paused, dialect = draft.paused, draft.profile.dialect
     is_possible = Means.PREFILL not in draft.ruled_out
     if paused and paused != _NOTHING_WRITTEN:
-        if is_possible and (paused.closed or dialect):
+        can_be_written = paused.closed or dialect
+        if is_possible and can_be_written:
             draft.prefill = replace(paused, closed=True) if draft.think is False else paused
     elif (wanted := _forced_state(draft)) and await draft.prompt_state() is not wanted.state:
         if is_possible and dialect:
@@ -37,7 +38,8 @@ async def choose_prefill(draft: Draft) -> None:
 def _forced_state(draft: Draft) -> Prefill | None:
     if draft.think:
         return Prefill() if draft.controls.force_open else None
-    if draft.think is None or draft.profile.dialect is None or draft.adapter.has_own_switch:
+    could_close = draft.profile.dialect and not draft.adapter.has_own_switch
+    if draft.think is None or not could_close:
         return None
     has_no_switch = draft.profile.switch is None or draft.is_switched_by(draft.own_kwargs)
     return Prefill(closed=True) if has_no_switch else None
@@ -45,7 +47,8 @@ def _forced_state(draft: Draft) -> Prefill | None:
 
 def leave_continuation_to_server(draft: Draft) -> None:
     """Where the proxy has found no exact way, send the final message as it came."""
-    if draft.prefill or not draft.controls.resume or draft.paused == _NOTHING_WRITTEN:
+    is_to_go_on = draft.controls.resume and draft.paused != _NOTHING_WRITTEN
+    if draft.prefill or not is_to_go_on:
         return
     if draft.paused:
         draft.set_messages([*draft.body["messages"], draft.intent.request["messages"][-1]])

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax, call_opening
 from ...parsers.tool_calls.call import can_name_all
 from ...templates.chat import Message, function_of
+from ...templates.profile import Profile
 from ...templates.tags import tags_in
 from ..adapters import Ability, constraints, fields
 from ..adapters.special_tokens import call_syntaxes
@@ -38,7 +38,7 @@ async def read_calls(draft: Draft) -> None:
         only=named or "",
         just_one=body.get("parallel_tool_calls") in (False, "false") or stops_at_call,
         stops_at_call=stops_at_call,
-        stop_before_call=_opener_among(stops, syntaxes[0], profile.dialect),
+        stop_before_call=_opener_among(stops, syntaxes[0], profile),
         earlier=_count_calls(body["messages"]) if profile.calls and profile.calls.id_form else 0,
     )
     if draft.calls.only and all(function_of(tool).name != named for tool in body["tools"]):
@@ -53,8 +53,10 @@ async def read_calls(draft: Draft) -> None:
 
 async def force_call(draft: Draft) -> None:
     """Without the proxy's grammar: by the server if it can, else by writing the call's opening after the thought."""
+    if draft.binding:
+        return
     calls, body, adapter = draft.calls, draft.body, draft.adapter
-    if draft.binding or not (calls and calls.is_forced):
+    if not (calls and calls.is_forced):
         return
     ability = Ability.FORCES_NAMED_CALL if calls.only else Ability.FORCES_A_CALL
     if fields.forces_call(body) and await draft.model.can(draft.lookups, ability):
@@ -64,8 +66,9 @@ async def force_call(draft: Draft) -> None:
     asked = body.get("tool_choice")
     if fields.forces_call(body):
         adapter.leave_calls_in_text(body)
-    is_new_answer = not (draft.paused and draft.paused.answer)
-    if calls.covers_tools and is_new_answer and await draft.can_cut_in():
+    has_begun_answer = draft.paused and draft.paused.answer
+    can_open_call = calls.covers_tools and not has_begun_answer
+    if can_open_call and await draft.can_cut_in():
         draft.call_opening = call_opening(calls.syntaxes[0], calls.only or _sole_name(calls.tools))
         draft.drop(constraints.FIELDS)  # they are about an answer, and there will be none
         return
@@ -79,8 +82,8 @@ def _tools_in(messages: list[Message]) -> list[object]:
     return [tool for message in messages if isinstance(tools := message.get("tools"), list) for tool in tools]
 
 
-def _opener_among(stops: list[str], syntax: CallSyntax, dialect: Dialect | None) -> str:
-    if not stops or (dialect and dialect.channels):  # there a call opens as any message does
+def _opener_among(stops: list[str], syntax: CallSyntax, profile: Profile) -> str:
+    if not stops or profile.has_channels:  # there a call opens as any message does
         return ""
     first_tag = tags_in(syntax.section_start + syntax.call_start)[:1]
     return next((stop for stop in stops if stop.strip() in first_tag), "")

@@ -77,11 +77,9 @@ class Reply(asyncio.Protocol):
 
     async def _read_arrived(self) -> bytes:
         while True:
-            if self._inflater and (self._parts or self._inflater.unconsumed_tail):
-                if data := self._inflate(self._inflater):
+            if self._parts or self._left_to_inflate:
+                if data := self._inflate(self._inflater) if self._inflater else self._take():
                     return data
-            elif self._parts:
-                return self._take()
             elif self._complete:
                 return b""
             elif self._overdue:
@@ -91,7 +89,9 @@ class Reply(asyncio.Protocol):
 
     async def hand_over(self, consume: Consumer) -> None:
         """Give what arrives straight to `consume`, until that returns False or there is something for `read`."""
-        if self._parts or self._backlog or self._complete or self._overdue or self._error or self._inflater:
+        has_bytes_to_read = self._parts or self._backlog or self._inflater
+        is_ending = self._complete or self._overdue or self._error
+        if has_bytes_to_read or is_ending:
             return
         self._consume, self._unread = consume, 0
         try:
@@ -117,11 +117,13 @@ class Reply(asyncio.Protocol):
         if (transport := self._transport) is None:
             return
         self._timer.cancel()
-        if reuse and not self._complete and not self._paused:  # the body's last bytes are on their way
+        reuse = reuse and not self._paused
+        if reuse and not self._complete:  # the body's last bytes are on their way
             self._released, self._timer = True, self._loop.call_later(IDLE_SECONDS, self.close)
             return
         self._transport = self._parser = None
-        if reuse and self._reusable and not self._paused and not transport.get_write_buffer_size():
+        is_spent = not self._reusable or transport.get_write_buffer_size()
+        if reuse and not is_spent:
             self._keep(transport)
         else:
             transport.abort()
@@ -160,8 +162,10 @@ class Reply(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._transport is None:
             return
-        if not exc and self.status and not (self.header(b"content-length") or self.header(b"transfer-encoding")):
-            self._complete = True  # such a body ends with the connection
+        is_framed = self.header(b"content-length") or self.header(b"transfer-encoding")
+        ends_with_connection = self.status and not is_framed
+        if ends_with_connection and not exc:
+            self._complete = True
         self.fail(broken_reply("closed the connection before its reply was complete"))
 
     # The parser's callbacks
@@ -187,14 +191,24 @@ class Reply(asyncio.Protocol):
     def _hold(self, size: int) -> None:
         """`size` bytes have arrived, and are left for `read`."""
         self._unread += size
-        if self._released and (self._complete or self._unread > _HIGH_WATER):
+        needs_no_more = self._complete or self._unread > _HIGH_WATER
+        if self._released and needs_no_more:
             return self.close(reuse=self._complete)
         if not self.status and self._unread > _MAX_HEAD:
             return self.fail(broken_reply("sent headers without end"))
-        if self._unread > _HIGH_WATER and self._parts and self._transport and not (self._paused or self._complete):
+        if self._unread > _HIGH_WATER and self._parts:
+            self._pause()
+        return self._wake()
+
+    def _pause(self) -> None:
+        is_reading = not (self._paused or self._complete)
+        if is_reading and self._transport:
             self._paused = True
             self._transport.pause_reading()
-        return self._wake()
+
+    @property
+    def _left_to_inflate(self) -> bytes:
+        return self._inflater.unconsumed_tail if self._inflater else b""
 
     def _take(self) -> bytes:
         data, self._unread = b"".join(self._parts), 0

@@ -22,7 +22,8 @@ class EventReader:
         self.is_between_events = True
 
     def feed(self, data: bytes) -> list[bytes]:
-        if self.is_between_events and len(data) <= self._limit and (plain := _plain_events(data)):
+        may_be_plain = self.is_between_events and len(data) <= self._limit
+        if may_be_plain and (plain := _plain_events(data)):
             return plain
         if self._after_return and data:
             data, self._after_return = data.removeprefix(b"\n"), False
@@ -65,7 +66,8 @@ class EventReader:
 
 def _plain_events(data: bytes) -> list[bytes] | None:
     """The data of whole events that are one line each, as in nearly all reads. That is quicker than line by line."""
-    if not (data.startswith(b"data: ") and data.endswith(b"\n\n")) or b"\r" in data:
+    is_whole = data.startswith(b"data: ") and data.endswith(b"\n\n")
+    if b"\r" in data or not is_whole:
         return None
     events = data[6:-2].split(b"\n\ndata: ")
     return None if b"\n" in b"".join(events) else events

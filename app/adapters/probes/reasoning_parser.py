@@ -13,10 +13,11 @@ async def sample(adapter: Adapter, lookups: Lookups) -> Findings:
     facts = adapter.facts
     if not has_known_markers(adapter):
         return {}
+    usable = [setting for setting in adapter.profile.settings if adapter.takes_kwargs or not setting.kwargs]
     cases: dict[tuple[PromptState, bool], ChatRequest] = {
         (setting.state, bool(setting.kwargs)): adapter.probe(setting, max_tokens=1)
-        for setting in reversed(adapter.profile.settings)
-        if setting.state is not PromptState.UNDECIDED and (adapter.takes_kwargs or not setting.kwargs)
+        for setting in reversed(usable)
+        if setting.state is not PromptState.UNDECIDED
     }
     for known in facts.parser_samples:
         cases.pop((known.state, known.with_kwargs), None)

@@ -43,6 +43,4 @@ async def prompt_length(lookups: Lookups, request: ChatRequest) -> object:
 async def generate_all(adapter: Adapter, lookups: Lookups, requests: list[ChatRequest]) -> list[ProbeReply | None]:
     if adapter.traits.serves_one_at_a_time:
         return [await generate(lookups, request) for request in requests]
-    return list(
-        await asyncio.gather(*(generate(lookups, each) for each in requests))
-    )  # on a busy server, each has to queue
+    return await asyncio.gather(*(generate(lookups, each) for each in requests))  # on a busy server, each has to queue

@@ -30,9 +30,10 @@ def capture_routes(runtime: Runtime) -> APIRouter:
         """It reads files, so it is not async, and runs in a thread."""
         if (folder := settings.capture) is None:
             return _reply(404, ApiError(404, _NOT_CAPTURING, "no_capture").body)
+        is_on_this_machine = is_loopback(settings.host) and _is_local(request)
         if is_operator(request.headers.raw, settings):
             owner = None
-        elif runtime.needs_key or (is_loopback(settings.host) and _is_local(request)):
+        elif runtime.needs_key or is_on_this_machine:
             owner = owner_of(request.headers.raw, runtime)
         else:
             return _reply(403, ApiError(403, _ONLY_LOCAL, "not_local").body)

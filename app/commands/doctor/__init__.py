@@ -97,9 +97,11 @@ async def _find_model(runtime: Runtime, name: str | None) -> tuple[Upstream, Mod
     listing = upstreams.listing(name)
     upstream = listing[0] if listing else upstreams.first
     catalog, names = upstream.catalog, [known for upstream in upstreams.all for known in upstream.names]
-    if catalog.problem and not (name and names):
+    may_be_elsewhere = name and names
+    if catalog.problem and not may_be_elsewhere:
         raise catalog.problem
-    if name is None and len(catalog.cards) > 1 and not catalog.kind.traits.loads_on_demand:
+    has_several_loaded = len(catalog.cards) > 1 and not catalog.kind.traits.loads_on_demand
+    if name is None and has_several_loaded:
         name = next((card.id for card in catalog.cards.values() if not card.on_demand), None)  # load none for our sake
     has_choice = len(catalog.cards) > 1 or (upstreams.several and name is not None)
     if has_choice and not upstreams.listing(name):

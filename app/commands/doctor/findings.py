@@ -48,7 +48,8 @@ class Diagnosis:
         """Judged on ordinary replies, since a quoted marker trips even the right parser of many a model."""
         ordinary = [result for result in self.results if result.trial.wanted is not Wanted.JSON]
         files_reasoning = any(result.alone.reasoning for result in ordinary)
-        if not (files_reasoning or (self.model.facts.parses and not self.model.adapter.traits.parser_is_optional)):
+        is_always_on = self.model.facts.parses and not self.model.adapter.traits.parser_is_optional
+        if not (files_reasoning or is_always_on):
             return "wrong" if any(result.alone.reasoning for result in self.results) else "off"
         if any(result.alone_verdict.is_wrong_split and not result.defies_prompt for result in ordinary):
             return "wrong"
@@ -57,7 +58,8 @@ class Diagnosis:
 
     @property
     def template_disagrees(self) -> bool | None:
-        if self.differing is None or not (self.model.adapter.renders or self._misread):
+        has_evidence = self.model.adapter.renders or self._misread
+        if self.differing is None or not has_evidence:
             return None
         return bool(self.differing or self._misread)
 
@@ -154,7 +156,8 @@ class Diagnosis:
         """A server of unknown make is not asked, and may well enforce `strict` itself."""
         model, problem = self.model, "The proxy cannot hold calls to their schemas"
         has_failed_probe = not model.facts.may(Ability.ENFORCES_GRAMMARS)
-        if has_failed_probe or (model.strict_tools and not model.facts.can(Ability.ENFORCES_GRAMMARS)):
+        is_asked_in_vain = model.strict_tools and not model.facts.can(Ability.ENFORCES_GRAMMARS)
+        if has_failed_probe or is_asked_in_vain:
             yield Finding(f"{problem}: the server enforces no grammar.", model.adapter.traits.advice.grammars_on)
         elif model.strict_tools and model.profile.calls is None:
             cure = "give its template with --template, or its call_syntax in the config file"

@@ -100,7 +100,7 @@ class Result:
         content, reasoning = seen.content.strip(), seen.reasoning.strip()
         if any(text.endswith(self.profile.turn_ends) or _SPECIAL_TOKEN.search(text) for text in (content, reasoning)):
             return Verdict.END_TOKEN
-        if reasoning and not (content or seen.calls) and seen.finish == "length":
+        if _has_only_thought(seen) and seen.finish == "length":
             return Verdict.UNFINISHED
         if wanted is Wanted.CALL:
             return _judge_call(seen, other, self.profile.calls)
@@ -114,25 +114,30 @@ class Result:
             return True
         if seen.reasoning.strip() or not content:
             return False
-        if thought and other.content.strip() not in ("", thought) and content.startswith(thought):
+        other_has_split = thought and other.content.strip() not in ("", thought)
+        if other_has_split and content.startswith(thought):
             return True
         # An open thought has been cut off before its end marker. A grammar may have forbidden it, though.
         was_thinking = self.prompt.state is PromptState.OPEN and (bool(thought) or self.trial.wanted is not Wanted.JSON)
         return was_thinking and seen.finish == "length"
 
     def _misfiles(self, seen: Seen, other: Seen) -> bool:
-        reasoning = seen.reasoning.strip()
-        if not reasoning or seen.content.strip() or seen.calls:
+        if not _has_only_thought(seen):
             return False
         if seen.finish == "stop":
             return self.prompt.state is not PromptState.OPEN
-        return self.prompt.state is PromptState.CLOSED and other.content.strip() == reasoning
+        return self.prompt.state is PromptState.CLOSED and other.content.strip() == seen.reasoning.strip()
+
+
+def _has_only_thought(seen: Seen) -> bool:
+    return bool(seen.reasoning.strip()) and not (seen.content.strip() or seen.calls)
 
 
 def _judge_call(seen: Seen, other: Seen, own: CallSyntax | None) -> Verdict:
     if seen.calls:
         return Verdict.CLEAN
-    if seen.finish == "stop" and other.calls and not seen.content.strip():
+    ends_in_silence = seen.finish == "stop" and not seen.content.strip()
+    if ends_in_silence and other.calls:
         return Verdict.LOST
     # It is right to leave as text a call that the model shows in a code fence, or writes in another model's syntax.
     foreign = [start for start in map(_start_of, WELL_KNOWN_CALLS) if own and start not in _start_of(own)]

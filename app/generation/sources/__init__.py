@@ -33,7 +33,9 @@ async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamReques
     if job.prefill or job.plan.binding:  # both depend on how the prompt ends, and our own prompt is sure of that
         if request := await _first(job, own_prompt):
             return request
-        if (job.plan.binding and CHAT in refused) or (body := await _for_chat_route(job)) is None:
+        if job.plan.binding and CHAT in refused:
+            return None
+        if (body := await _for_chat_route(job)) is None:
             return None
         job, own_prompt = job._replace(body=body), []
     if CHAT in refused:

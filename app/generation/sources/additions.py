@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from ....templates.chat import object_at
 from ....templates.request import ChatRequest
 from ...adapters import Ability, fields
-from ...jsonio import Json, dig
+from ...jsonio import Json
 from ...models.prompt import Prompt
 from ...transport.lookups import CHAT
 from .request import Job, Source, UpstreamRequest, reading_for
@@ -36,8 +37,8 @@ def _needs_stream(job: Job, source: Source) -> bool:
     plan, adapter, body = job.plan, job.adapter, job.body
     if adapter.traits.repeats_prefill and fields.ends_with_assistant(body):
         is_needed = bool(job.prefill or plan.resumes)  # only a stream leaves the message out
-    elif source is Source.FIELDS and plan.calls and adapter.loses_order(body):
-        is_needed = True
+    elif source is Source.FIELDS and plan.calls:
+        is_needed = plan.intervenes or adapter.loses_order(body)
     else:
         is_needed = plan.intervenes
     return is_needed and adapter.can_stream(body)
@@ -74,7 +75,7 @@ def _ask_for_total(job: Job, body: ChatRequest) -> Json:
 
 
 def _ask_for_prompt(job: Job, body: ChatRequest, reading: Json) -> None:
-    if not (job.prefill or dig(body, "kv_transfer_params", "prompt_token_ids")):
+    if not (job.prefill or object_at(body, "kv_transfer_params").get("prompt_token_ids")):
         reading["prompt_key"] = "prompt_text"
         if not body.get("return_prompt_text"):
             reading["private"] = (*reading.get("private", ()), "prompt_text")

@@ -25,13 +25,15 @@ _LIKE_AN_END = re.compile(r"[<\[].{2,}|", re.S).fullmatch  # as every end-of-tur
 
 
 async def build(job: Job) -> UpstreamRequest | None:
-    facts, body, dialect = job.adapter.facts, job.body, job.adapter.profile.dialect
+    facts, body = job.adapter.facts, job.body
     if not (facts.can(Ability.GIVES_TOKEN_IDS) and job.reads_all_calls):
         return None
-    if body.get("echo") or (body.get("stop") and body.get("min_tokens")):
+    delays_stops = body.get("stop") and body.get("min_tokens")
+    if delays_stops or body.get("echo"):
         return None  # the server's text is not that of its tokens then
-    parses_channels = dialect and dialect.channels and facts.parses
-    if parses_channels and (job.plan.calls is None or fields.offers_tools(body)):
+    parses_channels = job.adapter.profile.has_channels and facts.parses
+    leaves_calls_in_text = job.plan.calls and not fields.offers_tools(body)
+    if parses_channels and not leaves_calls_in_text:
         return None  # its parser also knows the recipients that are no tools
     if not await job.adapter.spelling.can_look_up(partial(job.adapter.decode, job.lookups)):
         return None
@@ -61,7 +63,8 @@ class TokenReader(TextReader):
         if finish := entry.pop("finish_reason", None):
             is_cut_off = finish == "tool_calls" and self._was_cut_off(entry, ids)  # older releases hide that
             self._end(delta, entry, "length" if is_cut_off else finish)
-            if delta.finish in ENDED_BY_MODEL and delta.stop_string is None and not self._keeps_stop:
+            ends_with_stop_token = delta.finish in ENDED_BY_MODEL and delta.stop_string is None
+            if ends_with_stop_token and not self._keeps_stop:
                 ids = ids[:-1]
         servers_thought, delta.reasoning, delta.calls = delta.reasoning, "", []
         delta.text = self._before_stop((yield from self._spelled(ids, is_last=delta.is_last)), is_last=delta.is_last)
@@ -75,7 +78,8 @@ class TokenReader(TextReader):
 
     @property
     def notable(self) -> str | None:
-        if self._run or self._may_begin_inside or not self._count:
+        has_begun = self._count and not self._may_begin_inside
+        if self._run or not has_begun:
             return None
         if (stops := self._stops.notable if self._stops else "") is None:
             return None
@@ -103,7 +107,8 @@ class TokenReader(TextReader):
     def _spelled(self, ids: list[int], *, is_last: bool) -> Asking[list[str]]:
         ids, self._run = self._run + ids, []
         groups = [(is_partial, list(group)) for is_partial, group in groupby(ids, self._is_partial)]
-        if groups and groups[-1][0] and not is_last:
+        ends_partway = groups and groups[-1][0]
+        if ends_partway and not is_last:
             self._run = groups.pop()[1]
         runs = [group for is_partial, group in groups if is_partial]
         decoded = iter((yield from _decoded(runs)) if runs else ())

@@ -20,6 +20,7 @@ class Calls(Stage):
 
     def __init__(self, plan: CallPlan | None = None) -> None:
         self._plan = plan
+        self._stops_at_call = plan and plan.stops_at_call
         self._delivered = 0
         self._read_one = self._is_unfinished = False
         #: By the server's index: our number or None if it is dropped, and the id.
@@ -36,7 +37,7 @@ class Calls(Stage):
         if CALL in [piece.kind for piece in update.pieces]:
             pieces = (self._numbered(piece.call) if piece.kind is CALL else piece for piece in update.pieces)
             update.pieces = [piece for piece in pieces if piece]
-            if self._plan and self._plan.stops_at_call and self._has_read_whole_call:
+            if self._stops_at_call and self._has_read_whole_call:
                 self._stop_after_call(update)
 
     def flush(self, update: Update) -> None:
@@ -79,7 +80,8 @@ class Calls(Stage):
         key = index if type(index) is int else -1
         known = self._parsed.get(key)
         has_new_id = known and call_id not in (None, "", known[1])
-        if known is None or (name and (key < 0 or has_new_id)):
+        begins_another = name and (key < 0 or has_new_id)
+        if known is None or begins_another:
             number = None if self._was_read(call) else self._next_number(None)
             self._parsed[key] = number, call_id
             if number is None or _MEANINGFUL_ID.fullmatch(str(call_id)):
@@ -97,17 +99,18 @@ class Calls(Stage):
         name, arguments = function_of(call).name, object_in(function_of(call).arguments)
         for read in self._unreported:
             ours = object_in(read.arguments)
-            if read.name == name and (ours == arguments or None in (ours, arguments)):
+            may_be_equal = ours == arguments or None in (ours, arguments)
+            if read.name == name and may_be_equal:
                 self._unreported.remove(read)
                 return True
         return False
 
     def _next_number(self, name: str | None) -> int | None:
         """None for a call that the client has ruled out."""
-        plan = self._plan
-        if plan and plan.just_one and self._delivered:
-            return None
-        if plan and name and plan.only not in ("", name):
-            return None
+        if plan := self._plan:
+            is_one_too_many = plan.just_one and self._delivered
+            is_of_another_tool = name and plan.only not in ("", name)
+            if is_one_too_many or is_of_another_tool:
+                return None
         self._delivered += 1
         return self._delivered - 1

@@ -39,9 +39,11 @@ class Misreads(Stage):
             self.sign = "never_closed"
 
     def passed(self, kind: Kind, text: str) -> None:
+        if self._answer is None:
+            return
         if kind is REASONING:
             self._answer = None
-        elif kind is ANSWER and self._answer is not None and self._answer.size < _MAX_SEARCHED:
+        elif kind is ANSWER and self._answer.size < _MAX_SEARCHED:
             self._answer.add(text)
 
     def _ended_in_thought(self, update: Update) -> bool:
