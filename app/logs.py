@@ -69,10 +69,12 @@ class _Lines(logging.Handler):
 
 def _as_text(value: object) -> str:
     """In quotes where it could pass for another field, as a client's name for a model might."""
+    if type(value) is str and value.isidentifier():  # as most are
+        return value
     if isinstance(value, dict):
         value = [f"{name}:{count}" for name, count in value.items()]
     text = ",".join(value) if isinstance(value, list) else str(value)
-    return text if text.isalnum() or _ONE_WORD.fullmatch(text) else json.dumps(text, ensure_ascii=False)
+    return text if _ONE_WORD.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
 @lru_cache(maxsize=1)

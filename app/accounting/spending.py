@@ -3,22 +3,28 @@
 A client's `usage` is exact or missing. Here an estimate is better than nothing.
 """
 
+from collections.abc import Collection
+from operator import attrgetter
+
+from ...templates.chat import object_at
 from ..generation.choice import Choice
 from ..generation.pipeline import Pipeline
 from ..generation.usage import usage_in
-from ..jsonio import Json, dig
+from ..jsonio import Json
+
+_chunks_of = attrgetter("chunks")
 
 
 def tokens_spent(pipeline: Pipeline) -> dict[str, int]:
     """By kind. A kind that is not known is left out."""
     usage = pipeline.usage or _usage_unasked(pipeline) or {}
     choices = pipeline.choices
-    chunks = sum(choice.chunks for choice in choices)
+    chunks = sum(map(_chunks_of, choices))
     counts = {
         "prompt": usage.get("prompt_tokens"),
-        "cached": dig(usage, "prompt_tokens_details", "cached_tokens"),
+        "cached": object_at(usage, "prompt_tokens_details").get("cached_tokens"),
         "completion": usage.get("completion_tokens") if usage else chunks or None,
-        "reasoning": dig(usage, "completion_tokens_details", "reasoning_tokens"),
+        "reasoning": object_at(usage, "completion_tokens_details").get("reasoning_tokens"),
     }
     spent = {kind: count for kind, count in counts.items() if type(count) is int and 0 <= count < 1 << 53}
     thinkers = [choice for choice in choices if choice.record.thought_at]
@@ -53,9 +59,9 @@ def _thought_tokens(thinkers: list[Choice], completion: int, chunks: int) -> int
     return completion * sum(choice.thought_chunks for choice in thinkers) // chunks
 
 
-def _share_by_length(choices: list[Choice], completion: int) -> int:
+def _share_by_length(choices: Collection[Choice], completion: int) -> int:
     """For the thought of a whole reply, where nobody can tokenize it."""
-    records = [choice.record for choice in choices]
-    thought = sum(record.thought_length for record in records)
-    arguments = sum(len(part) for record in records for call in record.calls.values() for part in call.arguments)
-    return completion * thought // max(1, thought + arguments + sum(record.answer_length for record in records))
+    thought = rest = 0
+    for choice in choices:
+        thought, rest = thought + choice.record.thought_length, rest + choice.record.answer_length
+    return completion * thought // max(1, thought + rest)

@@ -1,10 +1,11 @@
 """Fields that servers add to OpenAI's. A gateway can hide which server it is, so these count for all."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ...templates.chat import function_of, type_of
 from ...templates.request import ChatRequest
-from ..jsonio import Json, dig
+from ..jsonio import dig
 
 #: A request's limits on its length, the one that wins first.
 LIMITS = ("n_predict", "max_completion_tokens", "max_tokens")
@@ -63,7 +64,7 @@ def ends_with_assistant(body: ChatRequest) -> bool:
     return any(last.get("role") == "assistant" for last in body.get("messages", [])[-1:])
 
 
-def bytes_of(logprob: Json) -> bytes:
+def bytes_of(logprob: Any) -> bytes:
     """The token of one entry of a choice's logprobs."""
     try:
         return bytes(logprob["bytes"])

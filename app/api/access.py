@@ -31,6 +31,8 @@ def is_operator(headers: Headers, settings: Settings) -> bool:
 
 def guard(client: ClientRequest, runtime: Runtime) -> None:
     """Name the caller, refuse one that lacks the proxy's key, and keep the proxy's keys from the upstream."""
+    if not runtime.has_own_keys:
+        return
     admitting = _with_own_key(client.headers, runtime)
     client.withheld = admitting + _holding(client.headers, [runtime.settings.metrics_key])
     for _, value in admitting:

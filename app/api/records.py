@@ -12,6 +12,7 @@ from ..captures.capture import Generation
 from ..captures.keeper import Keeper
 from ..captures.keys import keys_in
 from ..errors import CLIENT_LEFT, ApiError
+from ..generation.turn import Turn
 from ..jsonio import Json
 from ..logs import log_request
 from .access import owner_of
@@ -44,29 +45,24 @@ class Records:
         turn, caller, seconds = client.turn, client.caller, monotonic() - client.arrived
         model = turn.model_name if turn else ""
         metrics.requests(api, model, caller, str(status)).inc()
-        if client.left:
-            error = None
-        if error:
+        fields: Json = {"status": status, "ms": round(seconds * 1000)}
+        if error := None if client.left else error:
             metrics.errors(api, model, error.cause).inc()
-        # An error's message may quote the request, so only its cause is logged.
-        fields: Json = {"status": status, "ms": round(seconds * 1000), "error": error and error.cause}
-        fields["caller"] = caller or None
+            fields["error"] = error.cause  # its message may quote the request
+        if caller:
+            fields["caller"] = caller
         if turn:
-            name, alias = turn.intent.request.get("model"), turn.intent.alias
-            fields |= {"model": name[:_MAX_NAME] if isinstance(name, str) else None, "alias": alias}
-            fields |= account(metrics, turn, caller=caller, arrived=client.arrived, client_left=client.left)
-            fields["ignored"] = client.ignored
-            if turn.upstream and self._runtime.upstreams.several:
-                fields["upstream"] = turn.upstream.address
-        fields["upstream_request_id"] = client.upstreams_id
-        fields["trace_id"] = trace_id_in(client.header(b"traceparent"))
-        known = {name: value for name, value in fields.items() if value not in (None, [])}
+            self._add_turn(fields, client, turn)
+        if client.upstreams_id is not None:
+            fields["upstream_request_id"] = client.upstreams_id
+        if trace_id := trace_id_in(client.header(b"traceparent")):
+            fields["trace_id"] = trace_id
         level = logging.WARNING if error and error.status >= 500 else logging.INFO
         path = client.path[:_MAX_NAME].replace(" ", "%20")  # after a space, it could pass for a field
-        log_request(level, f"{client.method} {path}", known)
+        log_request(level, f"{client.method} {path}", fields)
         if self._tracer and (span := self._spans.pop(client, None)):
             reply_id = client.form and client.form.reply_id
-            span.end(turn, known | {"api": api, "request_id": client.id, "reply_id": reply_id})
+            span.end(turn, fields | {"api": api, "request_id": client.id, "reply_id": reply_id})
         if self._keeper and client.kept_body:
             self._keeper.offer(self._generation(client, api, error, fields), owner_of(client.headers, self._runtime))
 
@@ -76,9 +72,22 @@ class Records:
         if self._tracer:
             await asyncio.to_thread(self._tracer.close)
 
+    def _add_turn(self, fields: Json, client: ClientRequest, turn: Turn) -> None:
+        if isinstance(name := turn.intent.request.get("model"), str):
+            fields["model"] = name[:_MAX_NAME]
+        if turn.intent.alias is not None:
+            fields["alias"] = turn.intent.alias
+        runtime = self._runtime
+        fields |= account(runtime.metrics, turn, caller=client.caller, arrived=client.arrived, client_left=client.left)
+        if client.ignored:
+            fields["ignored"] = client.ignored
+        if runtime.upstreams.several and turn.upstream:
+            fields["upstream"] = turn.upstream.address
+
     def _generation(self, client: ClientRequest, api: str, error: ApiError | None, fields: Json) -> Generation:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        summary: Json = {"id": client.id, "time": time, "api": api, "model": None, "repairs": []} | fields
+        summary: Json = {"id": client.id, "time": time, "api": api}
+        summary |= {"model": None, "error": None, "repairs": [], "ignored": []} | fields
         if client.form and isinstance(reply_id := client.form.reply_id, str):
             summary["reply_id"] = reply_id[:_MAX_NAME]
         for name in "upstream", "caller":  # a capture may be handed to strangers

@@ -23,6 +23,10 @@ class Runtime:
         return bool(self.settings.api_key or self.config.callers)
 
     @property
+    def has_own_keys(self) -> bool:
+        return self.needs_key or bool(self.settings.admin_key or self.settings.metrics_key)
+
+    @property
     def keys(self) -> list[str]:
         """All those that the operator has given."""
         keys = [*self.settings.api_key, self.settings.admin_key, self.settings.lookup_api_key, self.settings.secret]

@@ -8,6 +8,7 @@ It gives the same bytes as the full way, or declines having changed nothing. The
 """
 
 import re
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
@@ -78,6 +79,14 @@ class FastPath:
         self._allowance, self._latest = allowance, event
         self._passed.append(text)
         return (self._write or self._begin_writing(shape))(text)
+
+    def take_from(self, payloads: deque[bytes | None]) -> list[bytes]:
+        """`take` each event's data off the front, up to the first that is declined."""
+        out = []
+        while payloads and (data := self.take(b"data: %b\n\n" % (payloads[0] or b""))) is not None:
+            out.append(data)
+            payloads.popleft()
+        return out
 
     def catch_up(self) -> None:
         """Show the choice what has gone by. Call it before anything else looks at the choice."""

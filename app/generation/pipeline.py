@@ -7,7 +7,7 @@ When a call leaves a `question`, nothing more is read until the caller has looke
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..adapters import fields
@@ -36,6 +36,8 @@ class Pipeline:
         """`spelling` has the text of each token id, as far as that has been looked up."""
         self._plan, self._spelling, self._encoder, self._observer = plan, spelling, encoder, observer
         self.readers: list[ReplyReader] = []
+        #: Those of the first reply, as far as they have come.
+        self.choices: Collection[Choice] = ()
         self.question: Question | None = None
         self.error: ApiError | None = None
         #: What the client was told, if it asked.
@@ -49,10 +51,6 @@ class Pipeline:
         self._payloads: deque[bytes | None] = deque()  # None is the end of the reply's bytes
         self._waiting: Asking[None] | None = None
         self._events: list[Event] = []
-
-    @property
-    def choices(self) -> list[Choice]:
-        return list(self.readers[0].choices.values()) if self.readers else []
 
     @property
     def prompt(self) -> Prompt | None:
@@ -78,6 +76,7 @@ class Pipeline:
         """Expect the reply to `request`. Without a `prompt`, the reply is expected to bring it."""
         reader = ReplyReader(self._plan, request.reading, prompt, self._spelling, continued, self._observer)
         self.readers.append(reader)
+        self.choices = self.readers[0].choices.values()
         self.over, self._sse = False, EventReader()
         self._payloads.clear()
         self.is_routine, self._is_open_to_fast_path = True, False
@@ -126,23 +125,27 @@ class Pipeline:
         return self._run(self._sum_up()) if self._plan.wants_usage else b""
 
     def _read_on(self) -> bytes:
-        payloads, fast_path, reader, out = self._payloads, self._fast_path, self.readers[-1], []
-        while payloads and not (self.over or self.question):
-            payload = payloads.popleft()
-            if not payload or payload == DONE:
-                out.append(self._run(self._read_unusual(payload)))
+        payloads, reader, out = self._payloads, self.readers[-1], []
+        is_stopped = self.over or self.question
+        while payloads and not is_stopped:
             # The first event may repeat the whole prompt, so it is not copied for a fast path that knows no shape.
-            elif fast_path and reader.choices and (data := fast_path.take(b"data: %b\n\n" % payload)) is not None:
-                out.append(data)
-            else:
-                try:
-                    work = reader.read(self._abridged(payload) or loads_strictly(payload), self._events)
-                except ValueError:
-                    work = self._read_unusual(payload)
-                out.append(self._run(work, payload=payload))
-        self.is_routine = not (self.over or self.question or reader.any_ended)
+            if self._fast_path and reader.choices:
+                out += self._fast_path.take_from(payloads)
+            if payloads:
+                out.append(self._read_in_full(payloads.popleft()))
+                is_stopped = self.over or self.question
+        self.is_routine = not (is_stopped or reader.any_ended)
         self._is_open_to_fast_path = self.is_routine and self._sse.is_between_events
         return b"".join(out)
+
+    def _read_in_full(self, payload: bytes | None) -> bytes:
+        if not payload or payload == DONE:
+            return self._run(self._read_unusual(payload))
+        try:
+            work = self.readers[-1].read(self._abridged(payload) or loads_strictly(payload), self._events)
+        except ValueError:
+            work = self._read_unusual(payload)
+        return self._run(work, payload=payload)
 
     def _run(self, work: Asking[None], answer: Any = None, payload: bytes | None = None) -> bytes:
         """Do `work` until it is done or has a question, and encode the events that it has left."""

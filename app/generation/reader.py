@@ -105,8 +105,11 @@ class ReplyReader:
 
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""
-        envelope = {key: value for key, value in self.envelope.items() if key not in ("usage", "choices")}
-        return [choice.end(dict(envelope)) for choice in self.choices.values() if not choice.ending]
+        return [
+            choice.end({key: value for key, value in self.envelope.items() if key not in ("usage", "choices")})
+            for choice in self.choices.values()
+            if not choice.ending
+        ]
 
     def drop_private(self, part: Json) -> None:
         for key in self.private:

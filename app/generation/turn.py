@@ -61,7 +61,7 @@ class Turn:
     plan: Plan
     #: The model's adapter as it was when the plan was made. Requests are prepared and read by the same facts.
     adapter: Adapter
-    _first_request: UpstreamRequest
+    _first: tuple[Job, UpstreamRequest]
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class Turn:
         plan = await self.make_plan(intent_for)
         job = self._job(plan.body, plan.prefill)
         if request := await self._request_for(job):
-            self._first_request = request
+            self._first = job, request
             return plan
         unbound = job._replace(plan=plan._replace(binding=None))
         self._ruled_out |= Means.GRAMMAR if plan.binding and await self._request_for(unbound) else Means.PREFILL
@@ -147,9 +147,9 @@ class Turn:
 
     async def run(self, pipeline: Pipeline, sink: Sink) -> None:
         """Raises ApiError, after the sink has had all the text that arrived."""
-        plan, self.pipeline = self.plan, pipeline
+        self.pipeline = pipeline
         with self._servers[0].catalog.generating:
-            await self._generate(pipeline, sink, self._job(plan.body, plan.prefill), self._first_request)
+            await self._generate(pipeline, sink, *self._first)
             for choice in pipeline.choices:
                 if choice.ending is Ending.PAUSED:
                     await self._go_on_to_answer(pipeline, sink, choice)

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from ..jsonio import Json, dig
+from ...templates.chat import object_at, string_at
+from ..jsonio import Json
 from .choice import Choice
 from .events import Ending
 from .questions import Asking, Count
@@ -34,7 +35,7 @@ class Meter:
         if reading.counts_key == "timings":
             self.timings = chunk.get("timings")
             running = usage_in(self.timings)
-            if not any(dig(entry, "finish_reason") for entry in entries):  # the last chunk always has them
+            if not any(string_at(entry, "finish_reason") for entry in entries):  # the last chunk always has them
                 self.drop_counts(chunk)
         elif reading.counts_key:
             running = chunk["usage"] if _made(chunk.get("usage")) is not None else None
@@ -80,7 +81,7 @@ def usage_in(timings: object) -> Json | None:
 
 
 def _made(usage: object) -> int | None:
-    made = dig(usage, "completion_tokens")
+    made = usage.get("completion_tokens") if isinstance(usage, dict) else None
     return made if isinstance(made, int) else None
 
 
@@ -93,10 +94,8 @@ def turn_usage(first: Meter, choices: Collection[Choice], *, continued: bool) ->
     if not isinstance(usage, dict):
         return None
     if (tokens := (yield from _reasoning_tokens(first, choices, usage))) is not None:
-        details = usage.get("completion_tokens_details")
-        usage["completion_tokens_details"] = (details if isinstance(details, dict) else {}) | {
-            "reasoning_tokens": tokens
-        }
+        details = object_at(usage, "completion_tokens_details")
+        usage["completion_tokens_details"] = details | {"reasoning_tokens": tokens}
         if "reasoning_tokens" in usage:  # some servers say it twice
             usage["reasoning_tokens"] = tokens
     return usage
@@ -114,7 +113,7 @@ def _counted(first: Meter, choices: Collection[Choice]) -> Json | None:
 
 def _reasoning_tokens(first: Meter, choices: Collection[Choice], usage: Json) -> Asking[int | None]:
     """None leaves the server's count, or the lack of one."""
-    servers = dig(usage, "completion_tokens_details", "reasoning_tokens")
+    servers = object_at(usage, "completion_tokens_details").get("reasoning_tokens")
     thinkers = [choice for choice in choices if choice.record.thought]
     if not thinkers:
         knew_markers = any(choice.decoder.server_split or choice.decoder.splitter.dialect for choice in choices)

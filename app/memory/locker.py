@@ -4,8 +4,9 @@ import base64
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
+from ...templates.chat import object_at
 from ..errors import Headers
-from ..jsonio import Json, dig, dumps
+from ..jsonio import Json, dumps
 from ..offload import offloaded
 from ..transport.base import KEY_HEADERS, key_in
 from .sealing import Sealer
@@ -78,5 +79,5 @@ class Locker:
 
 def end_user_of(body: Json) -> bytes:
     """The end user that a request names, the same in whichever API's field. Empty if it names none."""
-    named = body.get("user"), body.get("safety_identifier"), dig(body, "metadata", "user_id")
+    named = body.get("user"), body.get("safety_identifier"), object_at(body, "metadata").get("user_id")
     return b"\n".join(sorted({dumps(name) for name in named if name not in (None, "")}))

@@ -22,9 +22,22 @@ class EventReader:
         self.is_between_events = True
 
     def feed(self, data: bytes) -> list[bytes]:
-        may_be_plain = self.is_between_events and len(data) <= self._limit
-        if may_be_plain and (plain := _plain_events(data)):
-            return plain
+        # A read may begin and end in the middle of an event. Those between are whole.
+        head, blank, rest = (b"", b"", data) if self.is_between_events else data.partition(b"\n\n")
+        middle, _, tail = rest.rpartition(b"\n\n")
+        if plain := _plain_events(middle):
+            events = self._by_line(head + blank) + plain + self._by_line(tail) if blank or tail else plain
+        else:
+            events = self._by_line(data)
+        if not events and self._size + len(self._line) > self._limit:
+            raise broken_reply(f"sent an event of more than {self._limit} bytes")
+        return events
+
+    def flush(self) -> list[bytes]:
+        """The last event, where the stream ended without the blank line after it."""
+        return self.feed(b"\n\n\n")
+
+    def _by_line(self, data: bytes) -> list[bytes]:
         if self._after_return and data:
             data, self._after_return = data.removeprefix(b"\n"), False
         if not data:
@@ -47,13 +60,7 @@ class EventReader:
             else:
                 self._rare_line(line)
         self.is_between_events = not (self._line or self._data or self._after_return)
-        if self._size + len(self._line) > self._limit and not events:
-            raise broken_reply(f"sent an event of more than {self._limit} bytes")
         return events
-
-    def flush(self) -> list[bytes]:
-        """The last event, where the stream ended without the blank line after it."""
-        return self.feed(b"\n\n\n")
 
     def _rare_line(self, line: bytes) -> None:
         name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
@@ -66,10 +73,9 @@ class EventReader:
 
 def _plain_events(data: bytes) -> list[bytes] | None:
     """The data of whole events that are one line each, as in nearly all reads. That is quicker than line by line."""
-    is_whole = data.startswith(b"data: ") and data.endswith(b"\n\n")
-    if b"\r" in data or not is_whole:
+    if not data.startswith(b"data: ") or b"\r" in data:
         return None
-    events = data[6:-2].split(b"\n\ndata: ")
+    events = data[6:].split(b"\n\ndata: ")
     return None if b"\n" in b"".join(events) else events
 
 

@@ -8,7 +8,6 @@ import orjson
 from ....parsers import Kind, Piece
 from ....parsers.dialects import THINK
 from ....parsers.splitter import ANSWER, CALL, REASONING
-from ....templates.prefill import Prefill
 from ...adapters.constraints import constraint_of
 from ...errors import ApiError
 from ...generation.completion import Completion, WholeChoice
@@ -48,8 +47,8 @@ class Chat(Format):
         self._alias, self._hidden = intent.alias, intent.hidden
 
     def note_plan(self, plan: Plan) -> None:
-        prefill = plan.prefill or Prefill()
-        self._resumes_thought = bool(prefill.reasoning) and not prefill.closed
+        prefill = plan.prefill
+        self._resumes_thought = bool(prefill and prefill.reasoning and not prefill.closed)
 
     def whole(self, completion: Completion) -> Json:
         envelope = completion.envelope

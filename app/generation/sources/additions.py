@@ -22,9 +22,8 @@ def with_additions(
         reading |= _ask_for_counts(job, body)
     elif body.get("stream") is True and job.adapter.traits.running_counts == "usage":
         reading |= _ask_for_total(job, body)
-    if job.needs_special_tokens:
-        body["skip_special_tokens"] = False
-        reading["noise"] = job.noise
+    if (noise := job.noise_to_drop) is not None:
+        body["skip_special_tokens"], reading["noise"] = False, noise
     if job.adapter.facts.can(Ability.RETURNS_PROMPT):
         _ask_for_prompt(job, body, reading)
     if job.adapter.traits.spaces_special_tokens and body.get("skip_special_tokens") is False:

@@ -7,8 +7,7 @@ from .request import Job, Source, UpstreamRequest
 
 async def build(job: Job) -> UpstreamRequest | None:
     adapter = job.adapter
-    gets_noise = job.needs_special_tokens and job.noise
-    if gets_noise and adapter.facts.can(Ability.GIVES_TOKEN_IDS):
+    if adapter.facts.can(Ability.GIVES_TOKEN_IDS) and job.noise_to_drop:
         return None  # only ids tell a special token from the same text, spelled out by the model
     if (body := await adapter.raw_request(job.lookups, job.body, reads_all_calls=job.reads_all_calls)) is None:
         return None

@@ -66,9 +66,10 @@ class Job(NamedTuple):
         return self.adapter.noise[self.plan.calls is not None]
 
     @property
-    def needs_special_tokens(self) -> bool:
-        """Whether the markers are, or may be, among those that the server would leave out."""
-        return self.adapter.traits.skips_special_tokens and not markers_are_ordinary(self.adapter.facts, self.noise)
+    def noise_to_drop(self) -> Noise | None:
+        """`noise`, where special tokens must be asked for since the markers are, or may be, among them. Else None."""
+        noise, adapter = self.noise, self.adapter
+        return noise if adapter.traits.skips_special_tokens and not markers_are_ordinary(adapter.facts, noise) else None
 
 
 class Reading(NamedTuple):

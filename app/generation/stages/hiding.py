@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from ....parsers.splitter import ANSWER, CALL, REASONING
+from ....templates.chat import items_of, object_at
 from ...adapters import fields
-from ...jsonio import Json, dig
+from ...jsonio import Json
 from ..events import Update
 from .base import Stage
 
@@ -24,7 +25,7 @@ class Hiding(Stage):
     def __init__(self, end_markers: Iterable[str]) -> None:
         self._ends = [marker.encode() for marker in end_markers]
         self._saw_thought = self._saw_call = False
-        self._waiting: list[Json] = []  # logprobs whose text may be held back as the beginning of the answer
+        self._waiting: list[object] = []  # logprobs whose text may be held back as the beginning of the answer
 
     def feed(self, update: Update) -> None:
         kinds = [piece.kind for piece in update.pieces]
@@ -41,14 +42,13 @@ class Hiding(Stage):
             self._keep_answers_logprobs(update.choice, "".join(piece.text for piece in update.pieces))
 
     def _keep_answers_logprobs(self, choice: Json, answer: str) -> None:
-        entries = dig(choice, "logprobs", "content")
-        entries, self._waiting = self._waiting + (entries if isinstance(entries, list) else []), []
+        entries, self._waiting = self._waiting + items_of(object_at(choice, "logprobs").get("content")), []
         if not answer:
             self._waiting = entries[-_MAX_WAITING:]
         kept = self._of_answer(entries, answer.encode(errors="replace")) if answer else []
         choice["logprobs"] = {"content": kept} if kept else None
 
-    def _of_answer(self, entries: list[Json], answer: bytes) -> list[Json]:
+    def _of_answer(self, entries: list[object], answer: bytes) -> list[object]:
         tokens = [fields.bytes_of(entry) for entry in entries]
         written = b"".join(tokens)
         start = written.rfind(answer)

@@ -22,12 +22,14 @@ class MadeCall:
     arguments: list[str] = field(default_factory=list)
     repairs: tuple[str, ...] = ()
 
-    def add(self, part: CallPart) -> None:
+    def add(self, part: CallPart) -> int:
+        """Gives the length of what it adds to the arguments."""
         name, arguments, _ = function_of(part.fields)
         self.id, self.name, self.repairs = self.id or part.fields.get("id"), self.name or name, part.repairs
-        if arguments:
-            text = arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode()
-            self.arguments.append(text)
+        if not arguments:
+            return 0
+        self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode())
+        return len(self.arguments[-1])
 
 
 class Record(Stage):
@@ -39,7 +41,7 @@ class Record(Stage):
         self.calls: defaultdict[int, MadeCall] = defaultdict(MadeCall)
         #: When the first of each came, or 0.
         self.thought_at = self.answer_at = 0.0
-        #: In characters, of what has not gone the fast way.
+        #: In characters, of what has not gone the fast way. A call's arguments count as answer.
         self.thought_length = self.answer_length = 0
         self._ended_thinking = False
 
@@ -60,9 +62,7 @@ class Record(Stage):
                 self.thought_length -= len(text)
             else:
                 self.answer_at = self.answer_at or time.monotonic()
-                self.answer_length += len(text)
-                if kind is CALL:
-                    self.calls[call.number].add(call)
+                self.answer_length += self.calls[call.number].add(call) if kind is CALL else len(text)
 
     def flush(self, update: Update) -> None:
         self._ended_thinking |= update.thinking or update.ending is Ending.PAUSED
