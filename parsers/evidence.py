@@ -9,7 +9,8 @@ def lone_end_marker(output: str, dialect: Dialect | None = None) -> Dialect | No
     """The dialect in which the output closes a thought that it has not opened. So the prompt had opened it."""
     for candidate in candidates(dialect):
         before, end, _ = output.partition(candidate.end)
-        if not end or candidate.channels or any(start in before for start in candidate.starts):
+        is_lone = end and not any(start in before for start in candidate.starts)
+        if candidate.channels or not is_lone:
             continue
         splitter = Splitter(candidate, PromptState.OPEN, promote=False)
         splitter.feed(output)

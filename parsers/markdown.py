@@ -83,7 +83,8 @@ class Markdown:
         None if more text must tell. Then ask again about the same markup.
         """
         if (scout := self._scout) is None:
-            if not (self._open or self._unsure or blank.strip("\n")):  # as for nearly every end marker
+            may_open_code = self._unsure or blank.strip("\n")
+            if not (self._open or may_open_code):  # as for nearly every end marker
                 return False
             scout = self._after(blank)
             if not scout._open:
@@ -174,7 +175,8 @@ class Markdown:
         """A line that is neither blank nor in a fence."""
         lists = tuple(indent for indent in self._list_indents if indent <= self._indent)
         is_indented = self._indent >= max(lists, default=0) + _CODE_INDENT
-        if self._open and self._open[0].kind == "block quote" and not is_quote:
+        was_quote = self._open and self._open[0].kind == "block quote"
+        if was_quote and not is_quote:
             self._end_paragraph()
             self._close(ends=True)
         if self._is_in("indented") and not is_indented:
@@ -184,10 +186,11 @@ class Markdown:
             if not self._is_in("indented"):
                 self._begin("indented")
             return
-        if is_quote and not (self._open and self._open[0].kind == "block quote"):
+        if is_quote and not was_quote:
             self._end_paragraph()
             self._begin("block quote")
-        if not is_indented and (bullet or self._in_heading):
+        interrupts_paragraph = bullet or self._in_heading
+        if interrupts_paragraph and not is_indented:
             self._end_paragraph()
         if not self._in_paragraph:
             self._indent += bullet
@@ -200,16 +203,20 @@ class Markdown:
             return
         if self._is_in("fence"):
             self._take_run_in_fence(run, following, ends_line=ends_line and following.isspace())
-        elif self._is_in("span") and run == self._open[-1].run and not (self._line_is_blank and len(run) >= 3):
+            return
+        in_span = self._is_in("span")
+        may_open_code = run[0] == "`" and not in_span
+        opens_fence = len(run) >= 3 if self._line_is_blank else (ends_line and may_open_code)
+        if opens_fence:
+            self._end_paragraph()
+            self._list_indents = tuple(indent for indent in self._list_indents if indent <= self._indent)
+            self._begin("fence", run)
+        elif in_span and run == self._open[-1].run:
             begins_word = self._begins_word(following)
             self._close(ends=not begins_word)
             if begins_word:
                 self._begin("span", run)
-        elif len(run) >= 3 and (self._line_is_blank or (ends_line and run[0] == "`" and not self._is_in("span"))):
-            self._end_paragraph()
-            self._list_indents = tuple(indent for indent in self._list_indents if indent <= self._indent)
-            self._begin("fence", run)
-        elif run[0] == "`" and not self._is_in("span") and self._last != "\\":
+        elif may_open_code and self._last != "\\":
             self._begin("span", run, is_loose=following.isspace())
 
     def _take_run_in_fence(self, run: str, following: str, *, ends_line: bool) -> None:

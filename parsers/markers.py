@@ -35,7 +35,8 @@ class Markers:
         return self._whole.search(text) is None
 
     def at(self, text: str, position: int, final: bool) -> str | None:
-        if not final and len(text) - position < self._longest and text[position:] in self._beginnings:
+        may_be_incomplete = not final and len(text) - position < self._longest
+        if may_be_incomplete and text[position:] in self._beginnings:
             return ""
         match = self._whole.match(text, position)
         return match[0] if match else None

@@ -88,7 +88,9 @@ class NoiseFinder:
             if turn_ended and self._noise.may_be(tag[0]):
                 self._held = ""
                 return [*parts, text[position : tag.start()], tag[0], ""]
-        elif tag and (tag[0][-1] not in ">]" or self._noise.may_be(tag[0])):
-            found = min(found, tag.start())
+        elif tag:
+            is_unfinished = tag[0][-1] not in ">]"
+            if is_unfinished or self._noise.may_be(tag[0]):
+                found = min(found, tag.start())
         self._held = text[found:]
         return [*parts, text[position:found]]

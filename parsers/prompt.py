@@ -33,11 +33,8 @@ def prefill_of(prompt: str, dialect: Dialect | None = None) -> str:
         return ""
     start = max(ending.rfind(marker) for marker in dialect.starts)
     if state is PromptState.OPEN:
-        return (
-            ending[start:]
-            if start >= 0 and (dialect.leads_in_after or ending.rstrip().endswith(dialect.starts))
-            else ""
-        )
+        is_prefilled = dialect.leads_in_after or ending.rstrip().endswith(dialect.starts)
+        return ending[start:] if start >= 0 and is_prefilled else ""
     if start >= 0 and ending.count(dialect.end, start) == 1:
         return ending[start:]
     return ending[max(ending.rfind(marker) for marker in dialect.ends + dialect.answer_starts) :]

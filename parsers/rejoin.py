@@ -50,12 +50,9 @@ class Rejoiner:
 
     def feed_whole(self, reasoning: str, content: str) -> list[Piece]:
         """Like `feed`, for a whole response, whose fields have no order."""
-        dialect = self.splitter.dialect
-        if self._json_expected and dialect and reasoning and content and not _parses(content):
-            joined = content + dialect.start + reasoning
-            if _parses(joined):
-                self.overruled, self._inside = True, False
-                return self.splitter.feed(joined)
+        if self._json_expected and (joined := self._rejoined_json(reasoning, content)):
+            self.overruled, self._inside = True, False
+            return self.splitter.feed(joined)
         return self.feed(reasoning, content)
 
     def call(self, call: Any) -> list[Piece]:
@@ -66,14 +63,25 @@ class Rejoiner:
         # A parser that is inside the thought swallows a final end marker without a trace.
         return self.splitter.finish(complete=complete, markers_visible=not self._inside)
 
+    def _rejoined_json(self, reasoning: str, content: str) -> str:
+        """The document, if the server has cut it in two at a start marker that it holds."""
+        dialect, is_split = self.splitter.dialect, reasoning and content
+        if dialect is None or not is_split:
+            return ""
+        joined = content + dialect.start + reasoning
+        return joined if not _parses(content) and _parses(joined) else ""
+
     def _reasoning(self, text: str) -> list[Piece]:
         pieces, dialect = [], self.splitter.dialect
-        if dialect is None or (dialect.channels and not self._misfiled):
+        is_channel_thought = dialect and dialect.channels and not self._misfiled
+        if dialect is None or is_channel_thought:
             pieces = self.splitter.finish(complete=False)
             self.splitter, dialect, self._inside = self.splitter.successor(_UNSPELLED), _UNSPELLED, False
-        if not self._began and self._misfiled and (self._resumed or not self.splitter.answering):
+        comes_first = not self._began and (self._resumed or not self.splitter.answering)
+        continues_field = self._inside and self._began
+        if self._misfiled and comes_first:
             self.overruled = True
-        elif not (self.splitter.thinking or (self._inside and self._began)):
+        elif not (self.splitter.thinking or continues_field):
             self.overruled |= self.splitter.answering and not dialect.reopens
             text = dialect.start + text
         self._inside = self._began = True

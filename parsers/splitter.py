@@ -121,7 +121,9 @@ class Splitter:
         This runs for each token, so it calls no other function of ours.
         """
         notable = self._notable
-        if notable is None or not text or notable(text):
+        if notable is None or not text:
+            return None
+        if notable(text):
             return None
         if not self._open:
             return ANSWER
@@ -162,14 +164,16 @@ class Splitter:
         had the model written one, would have been fed.
         """
         self._read("", final=True)
-        provisional, blank, self._held = self._provisional, self._held, ""
+        blank, self._held = self._held, ""
+        provisional = self._provisional if markers_visible else None  # or else an end marker may have come unseen
         called = bool(self._drafts.calls)
-        if provisional and markers_visible and provisional.is_answer(complete=complete, called=called):
+        if provisional and provisional.is_answer(complete=complete, called=called):
             self._retract(provisional, blank)
         else:
             self._settle()
             self._out += self._drafts.finish(complete=complete)
-            if blank and not complete and self._step == self._thought:
+            is_cut_off_in_thought = not complete and self._step == self._thought
+            if blank and is_cut_off_in_thought:
                 self._out.append(Piece(REASONING, blank))  # whoever continues the thought needs it
         return self._drain()
 
@@ -196,10 +200,10 @@ class Splitter:
             return None
         if self._step == self._answer:
             return self._in_answer.initials + (_ENDS_BLANK if self._watched.closers else "")
+        if self._step != self._thought or not self._markdown.at_rest:
+            return None
         waiting = self._drafts.waiting or (self._provisional and self._provisional.deferring)
-        if self._step == self._thought and self._markdown.at_rest and not waiting:
-            return f"{self._watched.thought.initials}|{NOTABLE}"
-        return None
+        return None if waiting else f"{self._watched.thought.initials}|{NOTABLE}"
 
     def _hold(self, text: str, position: int) -> int:
         self._held = text[position:]
@@ -215,20 +219,26 @@ class Splitter:
         if marker:
             self._take(marker)
             return body + len(marker)
-        if self._untouched and self.dialect and not (self._open or self._constrained):
+        may_start_bare = self._untouched and not (self._open or self._constrained)
+        if may_start_bare and self.dialect:
             bare = self._watched.bare_starts.at(text, body, final)
-            after = skip_blank(text, body + len(bare)) if bare else body
-            if bare == "" or (bare and after == len(text) and not final):
+            if bare == "":
                 return self._hold(text, position)
             if bare:
+                after = skip_blank(text, body + len(bare))
+                if after == len(text) and not final:
+                    return self._hold(text, position)
                 self._open = True
                 self._begin_thought(Provisional(Provisional.UNOPENED, lead=text[position:after]))
                 return after
         if self._after_marker:
-            if body == len(text) or (self._open and text[body] in BLANK):
+            if body == len(text):
+                return body
+            if self._open and text[body] in BLANK:  # more whitespace than is skipped at once
                 return body
             position = max(position, text.rfind("\n", position, body) + 1)
-        if self._open and not (self._constraint and text[body] in "{["):
+        begins_document = self._constraint and text.startswith(("{", "["), body)
+        if self._open and not begins_document:
             self._begin_thought(
                 Provisional(Provisional.UNCLOSED, lead=text[position:body]) if self._promotable else None
             )
@@ -280,7 +290,8 @@ class Splitter:
         if not marker:
             return self._hold(text, stop)
         after = found + len(marker)
-        if not is_closer or (dialect.channels and not self._constrained):
+        message_may_follow = dialect.channels and not self._constrained
+        if not is_closer or message_may_follow:
             self._step, self._joints[ANSWER] = self._between, "\n" if dialect.channels else ""
             return after if is_closer else found
         if self._only_closers(text, found, final):
