@@ -48,7 +48,8 @@ class Call:
     def set_name(self, name: str) -> None:
         offered = self._tools.meant_by(name)
         if offered is None:
-            if self._must_be_offered or not (self._tools.parameters and _NAME.fullmatch(name)):
+            may_be_made_up_tool = self._tools.parameters and _NAME.fullmatch(name)
+            if self._must_be_offered or not may_be_made_up_tool:
                 raise NoCall
         elif offered != name:
             self.repairs.add("name")

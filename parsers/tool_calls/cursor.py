@@ -39,6 +39,11 @@ class Cursor:
         """How much has been passed since the last `cut`."""
         return self._earlier.size + self.position - self._start
 
+    @property
+    def is_cut_off(self) -> bool:
+        """A limit or a fault has ended the text."""
+        return self.final and not self.complete
+
     def extend(self, text: str) -> None:
         self._earlier.add(self.text[self._start : self.position])
         self.text, self.position, self._start = self.text[self.position :] + text, 0, 0

@@ -65,6 +65,11 @@ class Start(NamedTuple):
         """Ordinary text is unlikely to hold its opener."""
         return len(self.opener) > _COMMON_OPENER
 
+    @property
+    def is_marked(self) -> bool:
+        """Its opener is a marker, which shows by itself that a call is meant."""
+        return self.is_distinct and not self.is_bare
+
 
 class Delimiters:
     def __init__(self, syntax: CallSyntax) -> None:
@@ -73,13 +78,15 @@ class Delimiters:
         empty_calls = [syntax.empty_call] if syntax.empty_call else []
         if syntax.shape == "tagged" and call.endswith(('">', "={name}>")):  # XML's short form
             empty_calls.append(call[:-1] + "/>")
-        if syntax.shape == "name-json" and len(lead(call)) > _COMMON_OPENER and syntax.call_end.strip():
+        has_distinct_opener = len(lead(call)) > _COMMON_OPENER
+        is_enclosed = has_distinct_opener and syntax.call_end.strip()
+        if syntax.shape == "name-json" and is_enclosed:
             empty_calls.append(f"{call} {syntax.call_end}")
         heads = [*((text, True) for text in empty_calls), (call, False)]  # each with whether it is the whole call
 
         self.starts = [self._start(f"{section} {text}", is_whole) for text, is_whole in heads]
         self.starts += [self._start(text, False, is_own=False) for text in syntax.other_starts]
-        if section and len(lead(call)) > _COMMON_OPENER:  # models forget the section's start, or chat after it
+        if section and has_distinct_opener:  # models forget the section's start, or chat after it
             self.starts += [self._start(text, is_whole)._replace(is_slip=True) for text, is_whole in heads]
             if not syntax.section_per_call:
                 chatty = Pattern(form(section) + _STRAY_WORDS + self._head(call))
@@ -137,7 +144,7 @@ class Delimiters:
         if is_own and (tag := _CALL_TAG.match(opener)):  # a word after it may be missing
             opener = tag[0]
         start = Start(opener, Pattern(self._head(text, is_whole)), Pattern(form(text, captures=True)))
-        if is_whole or start.is_bare or not start.is_distinct:
+        if is_whole or not start.is_marked:
             return start
         heads = self._any_head(opener, "" if is_own else text), self._loose_head(text, captures=True)
         return start._replace(loose=tuple(map(Pattern, heads)))
@@ -150,7 +157,8 @@ class Delimiters:
         if begins := _BODY_BEGINS.get(self.syntax.shape):
             return atoms + (SPACE if atoms else []) + ahead(literal(begins))
         followers = lead(self.syntax.argument_start), lead(self.syntax.call_end)
-        if captures and text.endswith("{name}") and all(followers):  # or else it takes a relative's head for a name
+        ends_in_captured_name = captures and text.endswith("{name}")
+        if ends_in_captured_name and all(followers):  # or else it takes a relative's head for a name
             return atoms + ahead(SPACE + either([*map(literal, followers), END]))
         return atoms
 

@@ -30,12 +30,14 @@ def read_envelope(cursor: Cursor, delimiters: Delimiters, call: Call, *, is_bare
         yield from cursor.take(_GAP)
         if (yield from cursor.take(_END)):
             break
-        if "arguments" in roles and not is_bare and (yield from _is_over(cursor, delimiters)):
+        may_lack_closer = "arguments" in roles and not is_bare
+        if may_lack_closer and (yield from _is_over(cursor, delimiters)):
             if reader.has_foreign_key:
                 raise NoCall
             cursor.repairs.add("missing closer")
             break
-        if roles == {"name"} and not is_bare and (yield from _has_no_wrapper(cursor, syntax, call)):
+        may_lack_wrapper = roles == {"name"} and not is_bare
+        if may_lack_wrapper and (yield from _has_no_wrapper(cursor, syntax, call)):
             yield from reader.members(call.schema, call.write)
             if reader.has_foreign_key:
                 raise NoCall
@@ -43,7 +45,8 @@ def read_envelope(cursor: Cursor, delimiters: Delimiters, call: Call, *, is_bare
             return
         key = yield from reader.key(ANYTHING if is_bare else own_keys)
         role, following = _role(syntax, key, is_bare=is_bare), (yield from reader.blank())
-        if key == "function" and role == "name" and following == "{":  # the API's own form, whose last brace is stray
+        is_api_form = key == "function" and following == "{"
+        if role == "name" and is_api_form:  # its last brace is stray
             cursor.skip()
             cursor.repairs.add("wrapped arguments")
             continue

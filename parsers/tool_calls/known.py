@@ -162,10 +162,11 @@ def with_relatives(syntaxes: tuple[CallSyntax, ...]) -> tuple[CallSyntax, ...]:
         return (*syntaxes, _UNMARKED_OBJECT, _UNMARKED_LIST)
     openers = {opener for syntax in syntaxes for opener in _openers(syntax)}
     relatives = [syntax for syntax in WELL_KNOWN_CALLS if openers & _openers(syntax)]
+    sections = [(syntax.section_start, syntax.section_end) for syntax in syntaxes if syntax.shape == "tagged"]
     relatives += [
-        CallSyntax(shape="json", call_start=syntax.section_start, call_end=syntax.section_end)
-        for syntax in syntaxes
-        if syntax.shape == "tagged" and syntax.section_start.strip() and syntax.section_end.strip()
+        CallSyntax(shape="json", call_start=start, call_end=end)
+        for start, end in sections
+        if start.strip() and end.strip()
     ]
     relatives += [_UNMARKED_LIST for syntax in syntaxes if syntax.shape == "pythonic"]
     relatives += [_respelled(syntax, respell) for syntax in syntaxes for respell in (_in_ascii, _without_prefix)]

@@ -111,7 +111,8 @@ class LiteralReader:
             raise NoCall
         colon = yield from self._run(_COLONS)
         if colon.strip() not in (":", "=" if self._is_python else ":"):
-            if not (colon.strip() or schema.declares(key) or (is_quoted and colon and schema is ANYTHING)):
+            is_clearly_key = (is_quoted and colon) if schema is ANYTHING else schema.declares(key)
+            if not (colon.strip() or is_clearly_key):
                 raise NoCall
             cursor.repairs.add("colon")
         write("".join(parts) + (colon if colon.strip() == ":" else ": "))
@@ -120,9 +121,9 @@ class LiteralReader:
     def _misquoted_key(self, schema: Schema) -> Step[str]:
         """Take a declared key that has a quote too few or too many."""
         word = yield from self._cursor.peek(_WORD_AS_KEY)
-        if not word or word[0] in (word["key"], quoted(word["key"])) or not schema.declares(word["key"]):
+        if not word or word[0] in (word["key"], quoted(word["key"])):
             return ""
-        if any(key.startswith(word["key"] + ":") for key in schema.keys):
+        if not schema.declares(word["key"]) or any(key.startswith(word["key"] + ":") for key in schema.keys):
             return ""
         yield from self._cursor.forgive(_WORD_AS_KEY, "quotes")
         return word["key"]
@@ -162,14 +163,18 @@ class LiteralReader:
         container = stack[-1]
         lacks_comma = container.size > 0 and "," not in gap
         if not container.is_object:
-            if lacks_comma and (container.ends_bare or not (yield from self._strings.begins_with_token())):
+            if lacks_comma and container.ends_bare:
+                raise NoCall
+            if lacks_comma and not (yield from self._strings.begins_with_token()):
                 raise NoCall
             return container.schema.item()
-        if lacks_comma and not self._has_bare_keys and (yield from self._cursor.next_character()) != '"':
+        needs_quote = lacks_comma and not self._has_bare_keys
+        if needs_quote and (yield from self._cursor.next_character()) != '"':
             raise NoCall  # the last string lacks its second quote, and has taken this key's first
         key = yield from self.key(container.schema, write)
         if container.size and not container.schema.declares(key):
-            if lacks_comma or (container.ends_bare and container.schema.keys):  # the string before it may go on
+            comma_may_be_text = container.ends_bare and container.schema.keys
+            if lacks_comma or comma_may_be_text:  # the string before it may go on
                 raise NoCall
             self.has_foreign_key |= len(stack) > 1 or bool(container.schema.keys)
         return container.schema.member(key)
@@ -178,7 +183,8 @@ class LiteralReader:
         """A whole scalar, or the opening of a container."""
         cursor, types = self._cursor, schema.types
         first = yield from cursor.next_character()
-        if first in "{[" or (first == "(" and self._is_python):
+        brackets = "{[(" if self._is_python else "{["
+        if first in brackets:
             if len(stack) == MAX_DEPTH:
                 raise NoCall
             stack.append(_Container(_CLOSERS[cursor.skip()], schema, is_object=first == "{"))
@@ -205,15 +211,16 @@ class LiteralReader:
         """A value without quotes, as JSON."""
         repairs, types = self._cursor.repairs, schema.types
         usual = _usual_scalar(word)
-        if usual and (usual == "null" or types - {"null"} != {"string"}):
+        must_be_string = usual != "null" and types - {"null"} == {"string"}
+        if usual and not must_be_string:
             return usual
         if spelled := _scalar(word, types):
             repairs.add("type")
             return spelled
         may_be_string = "string" in types or (not types and self._has_bare_keys and not self._is_python)
-        if not (may_be_string and stack) or _NO_STRING.search(word):
+        if not (may_be_string and stack):
             raise NoCall
-        if any(f"{key}:" in word for key in stack[-1].schema.keys):
+        if _NO_STRING.search(word) or any(f"{key}:" in word for key in stack[-1].schema.keys):
             raise NoCall
         repairs.add("quotes")
         stack[-1].ends_bare = True
@@ -235,7 +242,8 @@ def typed(text: str, schema: Schema, types: set[str]) -> str:
     if _usual_scalar(word) and (spelled := _scalar(word, types)):
         return spelled
     kind = {"{": "object", "[": "array"}.get(word[:1])
-    if kind and (kind in types or "string" not in types) and (spelled := as_json(word, schema)):
+    may_be_container = kind and (kind in types or "string" not in types)
+    if may_be_container and (spelled := as_json(word, schema)):
         return spelled
     return quoted(text)
 

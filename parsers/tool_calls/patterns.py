@@ -76,12 +76,14 @@ def form(text: str, *, captures: bool = False, types: Iterable[str] = ()) -> Ato
         fixed, placeholder = parts[i], "".join(parts[i + 1 : i + 2])
         namespace = _NAMESPACE.search(fixed) if placeholder == "name" else None
         for j, unit in enumerate(_JOINT.split(fixed[: namespace.start()] if namespace else fixed)):
-            atoms += (SPACE if j or (i and unit.startswith(("<", "["))) else []) + literal(unit)
+            is_tag_after_placeholder = i and unit.startswith(("<", "["))
+            atoms += (SPACE if j or is_tag_after_placeholder else []) + literal(unit)
         if placeholder == "type":
             unknown = [run(_VALUES["word"])] if fixed else []  # right after a key, it would eat the key
             value = either([*map(literal, sorted(types, key=len, reverse=True)), *unknown])
-        elif placeholder == "key" and not (atoms and any(parts[i + 2 :])):
-            value = run(r"[\w.-]{1,128}")  # unless it is delimited on both sides, only a plain word passes for a key
+        elif placeholder == "key":
+            is_enclosed = atoms and any(parts[i + 2 :])  # or else only a plain word passes for a key
+            value = run(_VALUES["key"] if is_enclosed else r"[\w.-]{1,128}")
         elif placeholder:
             value = run(_VALUES[placeholder])
         else:
@@ -117,7 +119,7 @@ def loose_text(text: str) -> Atoms:
     for token in _TOKEN.findall(text.replace(" name=", "=")):
         if token == "=":  # <parameter=city> and <parameter name="city"> are mixed up
             atoms += SPACE + optional(_loose_word("name") + SPACE) + run("[=:]{1,2}")
-        elif token == "<" or token.startswith("```") or text.strip() == token == "[":
+        elif token.startswith(("<", "```")) or text.strip() == token == "[":
             atoms += optional(SPACE + literal(token))
         elif token not in "\"'":
             atoms += SPACE + (_loose_word(token) if len(token) > 1 else literal(token))

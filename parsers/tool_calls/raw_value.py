@@ -55,7 +55,8 @@ class RawValue:
             self._write(escaped(self._last) + '"')
             return
         text = without_entities(str(self)) if self._syntax.strings == "xml" else str(self)
-        if not text.strip() and "string" not in self._types and self._types & {"array", "object"}:
+        expects_container = "string" not in self._types and self._types & {"array", "object"}
+        if expects_container and not text.strip():
             self._write("[]" if "array" in self._types else "{}")
             return
         spelled = typed(text, self.schema, self._types)
@@ -92,7 +93,8 @@ class RawValue:
             self._last = last.removesuffix(indent_of(syntax.argument_end))
         elif indent_of(syntax.argument_end) and "\n" not in str(self).strip():
             self.drop(indent_of(syntax.argument_end))  # the closer's line is left empty
-        if ends_like(last.rstrip(), self._closer) or (size and _CLOSING_TAG.search(last) and not self._opened(last)):
+        has_second_closer = size and _CLOSING_TAG.search(last) and not self._opened(last)
+        if has_second_closer or ends_like(last.rstrip(), self._closer):
             raise NoCall
         return size > 0
 
@@ -100,14 +102,16 @@ class RawValue:
         if tag := _CLOSING_TAG.search(last):
             if self._opened(last):
                 return 0
-            if not (tag[1] == self.key or _CALL_WORD.search(tag[1]) or resembles(tag[0], self._closer)):
+            names_part_of_call = tag[1] == self.key or _CALL_WORD.search(tag[1])
+            if not (names_part_of_call or resembles(tag[0], self._closer)):
                 raise NoCall  # the value's own, or a made-up closer
             return len(tag[0])
         if last[-1:].isalnum() and last[:-1].endswith(self._closer):
             return 0  # that is the next value
         for size in len(self._closer) - 1, len(self._closer), len(self._closer) + 1:
             begins_line = bool(indent_of(self._syntax.argument_end)) and last[-size - 1 : -size] == "\n"
-            if (begins_line or last[-size:].startswith(self._closer[:2])) and resembles(last[-size:], self._closer):
+            begins_like_closer = begins_line or last[-size:].startswith(self._closer[:2])
+            if begins_like_closer and resembles(last[-size:], self._closer):
                 return min(size, len(last))
         return 0
 
@@ -126,7 +130,8 @@ class RawValue:
         before, closer, after = text.partition(self._closer)
         if not closer:
             return self._repeats_delimiter(text)
-        if (self._opener and self._opener in before) or self._count_openers(before):
+        has_opener = self._opener and self._opener in before
+        if has_opener or self._count_openers(before):
             return False  # the text has such tags of its own
         return self._is_broken_markup(after) or self._is_lacking_argument(before, after, arguments, given)
 
@@ -151,7 +156,8 @@ class RawValue:
 
     def _is_lacking_argument(self, before: str, after: str, arguments: Schema, given: set[str]) -> bool:
         is_quoted = before.endswith(_QUOTES) and after.startswith(before[-1])
-        if is_quoted or after.startswith(" ") or not before.endswith(indent_of(self._syntax.argument_end)):
+        is_spaced_like_markup = before.endswith(indent_of(self._syntax.argument_end)) and not after.startswith(" ")
+        if is_quoted or not is_spaced_like_markup:
             return False  # the closer stands in a sentence
         keys, first_line = arguments.keys, after.lstrip()[:_WINDOW].partition("\n")[0]
         if any(re.search(rf"{re.escape(key)}\b[\w ]*[\"'<>\]]", first_line) for key in keys if key not in given):

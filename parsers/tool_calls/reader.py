@@ -61,8 +61,9 @@ class CallReader:
                 self.is_remnant |= bool(cursor.final and start.pattern.unfinished.match(cursor.text, cursor.position))
         for delimiters, start in starts:
             for pattern in start.loose:
-                head = yield from cursor.peek(pattern)
-                if head and ("name" not in head.groupdict() or self._tools.meant_by(head["name"])):
+                if not (head := (yield from cursor.peek(pattern))):
+                    continue
+                if "name" not in head.groupdict() or self._tools.meant_by(head["name"]):
                     yield from cursor.forgive(pattern, "misspelt delimiter")
                     return (yield from self._calls(delimiters, start, head))
         lone_markers = tuple(f"{start.opener}\n" for _, start in starts if start.loose)  # a mention goes on in its line
@@ -86,7 +87,7 @@ class CallReader:
         # Without a marker, or after a quotation mark, only what follows them all tells calls from an example.
         is_vouched_for = self._is_bound or not start.is_bare
         accepts_each = is_vouched_for and not self.closing_marks
-        self.is_marked = start.is_distinct and not start.is_bare
+        self.is_marked = start.is_marked
         while head:
             yield from self._call(delimiters, start, head)
             if accepts_each:
@@ -121,7 +122,7 @@ class CallReader:
 
     def _call(self, delimiters: Delimiters, start: Start, head: re.Match[str]) -> Step[None]:
         cursor, syntax, found = self.cursor, delimiters.syntax, head.groupdict()
-        is_plain = start.is_distinct and not (start.is_bare or cursor.repairs or found.get("name") in _ROLES)
+        is_plain = start.is_marked and not (cursor.repairs or found.get("name") in _ROLES)
         call = Call(self._tools, cursor.repairs, must_be_offered=not is_plain, id=found.get("id") or "")
         if syntax.id_form and found.keys() & {"index", "number"}:
             call.id = fill(syntax.id_form, **found)
@@ -149,8 +150,9 @@ class CallReader:
         if shape != "json":
             reader = LiteralReader(cursor, delimiters)
             yield from reader.arguments(call.schema, call.write)
-            braces = delimiters.call_end if "}" in delimiters.syntax.call_end else None
-            if braces and reader.has_foreign_key and not (yield from cursor.peek(braces)):
+            may_have_taken_brace = reader.has_foreign_key and "}" in delimiters.syntax.call_end
+            braces = delimiters.call_end if may_have_taken_brace else None
+            if braces and not (yield from cursor.peek(braces)):
                 raise NoCall  # the brace that is missing may be one of the arguments'
         else:
             yield from read_envelope(cursor, delimiters, call, is_bare=start.is_bare)
@@ -159,12 +161,11 @@ class CallReader:
 
     def _call_end(self, delimiters: Delimiters, *, is_bare: bool) -> Step[None]:
         cursor, syntax = self.cursor, delimiters.syntax
+        needs_sequel = delimiters.section_end or syntax.shape == "tagged"
         if delimiters.call_end:
             if (yield from cursor.take(delimiters.call_end)):
                 return
-        elif not (delimiters.section_end or syntax.shape == "tagged") or (
-            yield from cursor.peek(delimiters.after_call)
-        ):
+        elif not needs_sequel or (yield from cursor.peek(delimiters.after_call)):
             return
         if is_bare and not delimiters.call_end:
             raise NoCall
@@ -190,5 +191,6 @@ class CallReader:
         if is_empty and (yield from self.cursor.peek(delimiters.argument)):  # it was closed too early
             raise NoCall
         is_flawed = start.is_slip or "missing closer" in call.repairs
-        if is_empty and is_flawed and (not is_offered or self._tools.needs_arguments(call.name)):
+        is_unusable = is_empty and (not is_offered or self._tools.needs_arguments(call.name))
+        if is_flawed and is_unusable:
             raise NoCall

@@ -110,7 +110,10 @@ class CallSplitter(Splitter):
 
     def defer(self, text: str) -> bool:
         """Take `text` if it only makes a value longer, to read it with what follows. On False nothing has changed."""
-        if not (text and self._reader and (cursor := self._reader.cursor).goes_on):
+        if not (text and self._reader):
+            return False
+        cursor = self._reader.cursor
+        if not cursor.goes_on:
             return False
         unread = self._unread + text
         if len(unread) > MAX_UNREAD or not cursor.goes_on(cursor.text[cursor.position :] + unread):
@@ -164,7 +167,9 @@ class CallSplitter(Splitter):
         self._pass(text[position:found])
         if opener is None:
             return text, found
-        if self._is_undecided and not (opener and self._decide_end_marker(text, found, final)):
+        if opener and self._is_undecided:
+            self._decide_end_marker(text, found, final)
+        if self._is_undecided:
             return self._wait(text, found)
         starts = [
             (delimiters, start)
@@ -191,13 +196,12 @@ class CallSplitter(Splitter):
         self._pass(text[position])
         return text, position + 1
 
-    def _decide_end_marker(self, text: str, position: int, final: bool) -> bool:
-        """What an opener means depends on whether the thought has ended. Whether that is known now."""
+    def _decide_end_marker(self, text: str, position: int, final: bool) -> None:
+        """What an opener means depends on whether the thought has ended. The text ahead may tell."""
         ahead = text[position : position + MARKER_REACH]
         self._ahead = self._blank + ahead, final and position + len(ahead) == len(text)
         super()._read("", final=False)
         self._ahead = "", False
-        return not self._is_undecided
 
     def _markup(self, reader: CallReader, final: bool) -> tuple[str, int]:
         cursor = reader.cursor
@@ -257,12 +261,15 @@ class CallSplitter(Splitter):
 
     def _stream(self, reader: CallReader) -> bool:
         """Deliver what there is of a long call. Whether it streams."""
-        if reader.closing_marks or not (self._streams and reader.calls):
+        may_stream = self._streams and not reader.closing_marks
+        if not (may_stream and reader.calls):
             return False
         call = reader.calls[0]
         if not call.announced:
             is_due = self._bound or (call.size or reader.cursor.size) > MAX_HELD
-            if not (is_due and call.name) or call.wrapper:
+            if not is_due:
+                return False
+            if not call.name or call.wrapper:
                 return False
             if self._may_be_between or not self.thinking:
                 super()._read("", final=True)
@@ -276,11 +283,11 @@ class CallSplitter(Splitter):
     def _reject(self, reader: CallReader) -> tuple[str, int]:
         """The markup has broken, so it is text. No call is looked for inside it."""
         cursor = reader.cursor
-        is_cut_off = cursor.final and not cursor.complete
-        self.unreadable_calls += reader.is_marked and not (is_cut_off or self.thinking)
+        self.unreadable_calls += reader.is_marked and not (cursor.is_cut_off or self.thinking)
         if self._stream(reader):
             return cursor.text, cursor.position
-        if reader.is_remnant and is_cut_off and not (self.thinking or reader.closing_marks):
+        is_droppable = reader.is_remnant and not (self.thinking or reader.closing_marks)
+        if cursor.is_cut_off and is_droppable:
             self._set_blank_aside()
             return "", 0
         passed = cursor.cut() or cursor.skip()
@@ -312,7 +319,8 @@ class CallSplitter(Splitter):
         super()._say(text)
 
     def _notable_now(self) -> str | None:
-        if self._reader or self._unsure or self._blank or self._gap is not None or not self._markdown.at_rest:
+        holds_text = self._reader or self._unsure or self._blank or self._gap is not None
+        if holds_text or not self._markdown.at_rest:
             return None
         pattern = super()._notable_now()
         return pattern and f"{pattern}|{self._openers.notable}"

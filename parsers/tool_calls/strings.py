@@ -116,11 +116,12 @@ class Strings:
 
         yield from cursor.forgive(token.doubled_opener, "quotes")
         while (yield from cursor.copy_until(token.stops, add)) != token.text:
-            if (yield from cursor.peek(token.call_end)) and (cursor.complete or not cursor.final):
+            if (yield from cursor.peek(token.call_end)) and not cursor.is_cut_off:
                 text = "".join(parts)
                 has_other_closer = ends_like(text, token.text) or (text.endswith('"') and text.count('"') % 2)
-                if not may_be_last or _MEMBER.search(text) or has_other_closer:
-                    raise NoCall  # the string may have ended earlier
+                may_have_ended_earlier = has_other_closer or _MEMBER.search(text)
+                if may_have_ended_earlier or not may_be_last:
+                    raise NoCall
                 cursor.repairs.add("quotes")
                 return
             add(cursor.skip())
@@ -148,7 +149,8 @@ class Strings:
         cursor = self._cursor
         if escape := (yield from cursor.take(_JSON_ESCAPE)):
             return escape[0]
-        if (self._is_python or quote == "'") and (escape := (yield from cursor.take(_PYTHON_ESCAPE))):
+        is_python_string = self._is_python or quote == "'"
+        if is_python_string and (escape := (yield from cursor.take(_PYTHON_ESCAPE))):
             return escaped(_python_character(escape[0][1:]))
         cursor.skip()
         if not self._is_python:

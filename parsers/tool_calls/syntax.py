@@ -76,15 +76,18 @@ class CallSyntax:
             raise ValueError(f"the shape must be one of {', '.join(get_args(Shape))}, not {self.shape!r}")
         if self.shape != "json" and not all("{name}" in start for start in (self.call_start, *self.other_starts)):
             raise ValueError(f"in the shape {self.shape}, call_start and other_starts must hold {{name}}")
-        if self.shape == "json" and self.name_key and self.arguments_key in ("", self.name_key):
+        needs_arguments_key = self.shape == "json" and self.name_key
+        if needs_arguments_key and self.arguments_key in ("", self.name_key):
             raise ValueError("arguments_key cannot be empty, or the same as name_key")
         if self.shape == "tagged" and "{key}" not in self.argument_start:
             raise ValueError("the shape tagged needs an argument_start that holds {key}")
-        if self.shape == "tagged" and not (self.argument_end or self.quotes_strings):
+        closes_values = self.argument_end or self.quotes_strings
+        if self.shape == "tagged" and not closes_values:
             before_key = (self.argument_separator + self.argument_start).partition("{key}")[0]
             if len(before_key.strip()) < 2 or not self.call_end.strip():
                 raise ValueError("without argument_end, only a marker before {key} and a call_end can end a value")
-        if self.shape != "tagged" and (self.argument_start or self.argument_end):
+        has_argument_tags = self.argument_start or self.argument_end
+        if self.shape != "tagged" and has_argument_tags:
             raise ValueError(f"argument_start and argument_end belong to the shape tagged, not to {self.shape}")
         if ("{type}" in self.argument_start) != ("string" in dict(self.type_names)):
             raise ValueError("{type} in argument_start and a spelling of string in type_names need each other")

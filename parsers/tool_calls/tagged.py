@@ -138,7 +138,8 @@ class TaggedReader:
     def arguments(self, name: str, *, is_bound: bool) -> Step[None]:
         """Up to the call's end, which stays unread. Under a grammar, what looks like flawed markup is a value."""
         cursor, patterns = self._cursor, self._patterns
-        if patterns.quotes_calls and (head := (yield from cursor.peek(patterns.head))) and head["name"] == name:
+        second_head = (yield from cursor.peek(patterns.head)) if patterns.quotes_calls else None
+        if second_head and second_head["name"] == name:
             yield from cursor.forgive(patterns.head, "stray opener")
         self._write("{")
         began_with_closer = yield from cursor.forgive(patterns.stray_closer, "stray closer")
@@ -147,7 +148,8 @@ class TaggedReader:
             self._write(f"{', ' if self._keys else ''}{quoted(key)}: ")
             self._keys.add(key)
             again = (yield from cursor.peek(patterns.opener)) if patterns.is_marked else None
-            if again and again["key"] == key and not self._syntax.item_key:
+            is_doubled = again and again["key"] == key
+            if is_doubled and not self._syntax.item_key:  # where tags nest, that is a child
                 yield from cursor.forgive(patterns.opener, "stray opener")
             if patterns.last_tag_text or not opener[0][-1].isspace():
                 yield from cursor.forgive(patterns.doubled_ending, "stray opener")
@@ -166,6 +168,9 @@ class TaggedReader:
     def _lacks(self, key: str) -> bool:
         return key not in self._keys and self._schema.declares(key)
 
+    def _may_have_children(self, types: set[str]) -> bool:
+        return bool(self._syntax.item_key) and types != {"string"}
+
     def _opener(self) -> Step[re.Match[str] | None]:
         cursor, patterns = self._cursor, self._patterns
         if opener := (yield from cursor.take(patterns.opener)):
@@ -180,13 +185,14 @@ class TaggedReader:
         tags = patterns.last_tag_text, lead(self._syntax.argument_start), lead(self._syntax.call_start)
         has_rest_in_value = lacks_last_tag and following and any(resembles(following[0], tag) for tag in tags)
         is_closed = opener[0].rstrip(" \t").endswith((self._syntax.argument_start.strip()[-1], "\n"))
-        if not (is_closed and self._schema.expects(opener["key"])) or has_rest_in_value:
+        is_whole = is_closed and not has_rest_in_value
+        if not (is_whole and self._schema.expects(opener["key"])):
             raise NoCall
         return opener
 
     def _value(self, opener: re.Match[str], schema: Schema, depth: int = 0) -> Step[None]:
         cursor, patterns, types = self._cursor, self._patterns, self._types(opener, schema)
-        if self._syntax.item_key and types != {"string"} and (child := (yield from cursor.take(patterns.child))):
+        if self._may_have_children(types) and (child := (yield from cursor.take(patterns.child))):
             if depth == _MAX_NESTED_TAGS:
                 raise NoCall
             is_array = child["key"] == self._syntax.item_key and not schema.declares(child["key"])
@@ -254,7 +260,9 @@ class TaggedReader:
             elif quoted_calls and (end := (yield from cursor.take(patterns.quoted_end))):
                 quoted_calls -= 1
                 value.add(end[0])
-            elif not quoted_calls and ((yield from self._closes(value)) or (yield from self._breaks_off(value))):
+            elif quoted_calls:  # nothing ends the value inside a call that it quotes
+                value.add(cursor.skip())
+            elif (yield from self._closes(value)) or (yield from self._breaks_off(value)):
                 return
             else:
                 value.add(cursor.skip())
@@ -263,15 +271,16 @@ class TaggedReader:
     def _closes(self, value: RawValue) -> Step[bool]:
         """Whether the value's closer stands here. Takes it."""
         cursor, patterns = self._cursor, self._patterns
-        closer = yield from cursor.peek(patterns.real_closer)
-        if closer and patterns.is_flat and value.has_open_tag():
-            key = yield from cursor.peek(patterns.next_key)
+        if closer := (yield from cursor.peek(patterns.real_closer)):
+            may_close_own_tag = patterns.is_flat and value.has_open_tag()
+            key = (yield from cursor.peek(patterns.next_key)) if may_close_own_tag else None
             if key and not self._schema.expects(key["key"]):  # the next element of an XML document
                 return False
-        elif not closer and patterns.is_marked:
+        elif patterns.is_marked:
             closer = yield from cursor.peek(patterns.closer_before_flaw)
-            if not closer and (last := (yield from cursor.peek(patterns.closer_before_prose))) and cursor.complete:
-                closer = last
+            if not closer:
+                last = yield from cursor.peek(patterns.closer_before_prose)
+                closer = last if cursor.complete else None
             if closer and value.has_open_tag():  # as in an XML document that has such tags of its own
                 return False
         if not closer or closer.groupdict().get("key", value.key) != value.key:
@@ -285,12 +294,12 @@ class TaggedReader:
         if not patterns.is_marked:
             return False
         if opener := (yield from cursor.peek(patterns.early_opener)):
-            if not self._lacks(opener["key"]) or (value.schema.types != {"string"} and self._syntax.item_key):
+            if not self._lacks(opener["key"]) or self._may_have_children(value.schema.types):
                 return False
         elif opener := (yield from cursor.peek(patterns.early_loose_opener)):
             if not (self._lacks(opener["key"]) and value.ends_with_false_closer()):
                 return False
-        elif not (yield from cursor.peek(patterns.early_end)) or (cursor.final and not cursor.complete):
+        elif not (yield from cursor.peek(patterns.early_end)) or cursor.is_cut_off:
             return False
         cursor.repairs.add("misspelt delimiter" if value.drop_false_closer() else "missing closer")
         return True

@@ -106,8 +106,9 @@ def _value(syntax: CallSyntax, value: Any) -> str:
     if syntax.item_key and isinstance(value, list):
         return _tagged(syntax, [(syntax.item_key, item) for item in value])
     text = value if isinstance(value, str) and not syntax.quotes_strings else _json(value)
-    if syntax.strings == "cdata" and isinstance(value, str) and set(value) & set("<&\n"):
-        return CDATA_START + value + CDATA_END
+    may_need_cdata = syntax.strings == "cdata" and isinstance(value, str)
+    if may_need_cdata and set(text) & set("<&\n"):
+        return CDATA_START + text + CDATA_END
     return html.escape(text) if syntax.strings == "xml" else text
 
 
