@@ -79,7 +79,9 @@ def only_text(text: str) -> Grammar:
 def _build(binding: Binding) -> Grammar | None:
     rules = Rules(binding.engine)
     schemas, tools = Schemas(rules), _tools(binding)
-    if (tools and not binding.syntax) or (binding.must_call and not tools):
+    if tools and not binding.syntax:
+        return None
+    if binding.must_call and not tools:
         return None
     turn = Turn(rules, binding.dialect or THINK, binding.state, binding.syntax)
     answer = NEVER if binding.must_call else _answer(rules, schemas, binding)

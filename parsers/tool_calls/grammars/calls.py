@@ -48,7 +48,8 @@ class Calls:
             further = sequence(BLANK, first)
         more = self._rules.repeat(sequence(form(syntax.separator), further)) if parallel else EMPTY
         end = EMPTY if syntax.section_per_call else form(syntax.section_end)
-        if self._slips and syntax.call_end.strip() and syntax.shape != "tagged":  # some templates forget it
+        call_end_suffices = syntax.call_end.strip() and syntax.shape != "tagged"
+        if self._slips and call_end_suffices:  # some templates forget the section's end
             end = optional(end)
         return self._rules.share(sequence(first, more, end))
 

@@ -167,7 +167,8 @@ class Prose:
             return place._replace(rests=frozenset(), ticks=ticks, is_first=False)
         place = _after_ticks(place)
         code, quotes_marker = place.code, place.quotes_marker
-        if character == "\n" and code == "span" and not quotes_marker:
+        may_stay_unclosed = code == "span" and not quotes_marker
+        if character == "\n" and may_stay_unclosed:
             code = ""
         rests = (self._inside if code else self._outside).step(place.rests, character)
         if rests is None and not code:

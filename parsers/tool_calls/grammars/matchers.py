@@ -64,9 +64,12 @@ class Matcher:
         for state, name in names.items():
             options = [closer if state.is_match else NEVER]
             for target, ranges in table[state].items():
-                if stops and target != state and not target.rests and _weight(ranges) and target in names:
+                if target not in names:
+                    continue
+                may_be_shared = stops and target != state and not target.rests
+                if may_be_shared and _weight(ranges):
                     options.append(shared_move(self._rules, ranges, names[target]))
-                elif target in names:
+                else:
                     options += (sequence(unit, names[target]) for unit, _ in units(ranges))
             self._rules.define(name, choice(options))
         return names[first]
@@ -107,11 +110,12 @@ class Matcher:
     def _reached(self, places: Iterable[int], *, is_at_start: bool = False) -> _State:
         """All places that these lead to without a character."""
         due, seen = [(place, False) for place in places], set()
+        passable = (None, "end", "start") if is_at_start else (None, "end")
         while due:
             if (entry := due.pop()) not in seen:
                 seen.add(entry)
                 (following, needs), has_ended = self.places[entry[0]], entry[1]
-                if needs is None or needs == "end" or (needs == "start" and is_at_start):
+                if needs in passable:
                     due += ((place, has_ended or needs == "end") for place in following)
         self._spend(len(seen))
         if self.free is not None and (self.free, False) in seen:

@@ -58,7 +58,8 @@ class Patterns:
                     max(least, shortest - len(head)),
                     most if longest is None else min(most, longest - len(head)),
                 )
-                if least <= most and (least > _SMALL_COUNT or most <= MAX_COUNT):
+                is_worth_counting = least > _SMALL_COUNT or most <= MAX_COUNT
+                if least <= most and is_worth_counting:
                     return self._counted([*((item, 1, 1) for item in head), (last, least, most)], closer)
                 items[-2] = _REPEATS[0], (least, _parser.MAXREPEAT, [last])
             with contextlib.suppress(Inexpressible):
@@ -104,8 +105,11 @@ class _Places:
             return add(then, needs="start" if str(value) in _STARTS else "end")
         if operation in _CONDITIONS and not self._is_exact:
             return add(then)
-        if operation == "SUBPATTERN" and not (value[1] or value[2]):  # flags of its own
-            return self.before(value[3], then, depth)
+        if operation == "SUBPATTERN":
+            _, flags_on, flags_off, body = value
+            if flags_on or flags_off:
+                raise Inexpressible
+            return self.before(body, then, depth)
         if operation == "BRANCH":
             return add(*(self.before(option, then, depth) for option in value[1]))
         if operation in _REPEATS:
@@ -128,7 +132,8 @@ class _Places:
 
 
 def _parsed(rules: Rules, pattern: str) -> list[_Item]:
-    if len(pattern) > MAX_PATTERN or _SET_IN_A_SET.search(pattern) or rules.room <= 0:
+    is_affordable = len(pattern) <= MAX_PATTERN and rules.room > 0
+    if not is_affordable or _SET_IN_A_SET.search(pattern):
         raise Inexpressible
     rules.room -= _COST * len(pattern)
     parsed = _parser.parse(_NAMED_GROUP.sub("(?P<", pattern))
@@ -142,7 +147,8 @@ def _head_and_run(items: list[_Item]) -> tuple[list[_Item], int, int, _Item] | N
     match items:
         case [("AT", start), *head, (repeat, (least, most, body)), ("AT", end)] if repeat in _REPEATS:
             is_whole = str(start) in _STARTS and str(end) in _ENDS
-            if is_whole and len(body) == 1 and all(kind in _CHARACTERS for kind, _ in head + _named(body)):
+            has_only_classes = len(body) == 1 and all(kind in _CHARACTERS for kind, _ in head + _named(body))
+            if is_whole and has_only_classes:
                 return head, least, most, _named(body)[0]
     return None
 

@@ -124,7 +124,8 @@ class Schemas:
 
     def _expand(self, node: Any, path: tuple[int, ...]) -> list[tuple[_Node, ...]]:
         """Alternatives without references and combinators."""
-        if not (self.afford(bool(path)) and isinstance(node, dict | bool)) or len(path) > MAX_DEPTH:
+        is_within_limits = self.afford(bool(path)) and len(path) <= MAX_DEPTH
+        if not (is_within_limits and isinstance(node, dict | bool)):
             return [(_UNREAD,)]
         if isinstance(node, bool):
             return [()] if node else []
@@ -145,13 +146,16 @@ class Schemas:
 
     def _resolve(self, reference: Any) -> Any:
         """None for one that leads elsewhere. Nothing is fetched."""
-        if not isinstance(reference, str) or len(reference) > _MAX_REFERENCE or reference.partition("/")[0] != "#":
+        if not isinstance(reference, str) or len(reference) > _MAX_REFERENCE:
+            return None
+        document, *steps = reference.split("/")
+        if document != "#":
             return None
         node = self.root
-        for step in reference.split("/")[1:]:
+        for step in steps:
             key = unquote(step).replace("~1", "/").replace("~0", "~")
-            if isinstance(node, list) and key.isdecimal() and int(key) < len(node):
-                node = node[int(key)]
+            if isinstance(node, list) and key.isdecimal():
+                node = node[int(key)] if int(key) < len(node) else None
             else:
                 node = node.get(key) if isinstance(node, dict) else None
         return node
@@ -191,7 +195,8 @@ def _types(nodes: tuple[_Node, ...]) -> list[str]:
         if names := [
             name for name in (node.get("type"), *_list(node, "type")[: len(JSON_TYPES)]) if name in JSON_TYPES
         ]:
-            types = [name for name in types if name in names or (name == "integer" and "number" in names)]
+            allowed = [*names, "integer"] if "number" in names else names
+            types = [name for name in types if name in allowed]
             is_stated = True
     if is_stated or any("enum" in node or "const" in node for node in nodes):
         return types

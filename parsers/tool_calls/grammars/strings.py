@@ -80,14 +80,16 @@ class Strings(ABC):
         if listed := [text for text in branch.values if self.exactly(text) != NEVER]:
             return sequence(self._listed(listed), closer)
         formats = [f"^{_FORMATS[name]}$" for name in branch.all("format", str) if name in _FORMATS]
+        only_forbids_empty = least == 1 and most is None
         # A run cannot end with a character that its closer begins with, as the operator "<" does.
-        not_empty = [r"[\s\S]"] if least == 1 and most is None and self._stops else []
+        not_empty = [r"[\s\S]"] if only_forbids_empty and self._stops else []
         for pattern in branch.all("pattern", str)[:1] + formats[:1] + not_empty:
             if (key := (pattern, least, most, closer)) not in self._patterned:
                 self._patterned[key] = Patterns(self._rules, self.units, self._stops).holding(*key)
             if self._patterned[key] != NEVER:
                 return self._patterned[key]
-        if least or (most is not None and most <= MAX_COUNT):
+        has_countable_limit = most is not None and most <= MAX_COUNT
+        if least or has_countable_limit:
             return self._rules.run(self.units(ANY), least, most, closer)
         return sequence(self.free, closer)
 

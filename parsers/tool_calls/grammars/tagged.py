@@ -75,7 +75,8 @@ class TaggedValues(Values):
         syntax = self._syntax
         before = literal(syntax.argument_start[len(syntax.argument_start.rstrip()) :])
         after = literal(indent_of(syntax.argument_end))
-        if _FREE_STRING in branches and not (syntax.quotes_strings or syntax.item_key):  # any value is such a text
+        has_raw_values = not (syntax.quotes_strings or syntax.item_key)
+        if has_raw_values and _FREE_STRING in branches:  # any value is such a text
             if not self._is_exact:
                 before, after = optional(before), optional(after)
             return sequence(before, self._text(_FREE_STRING, key, sequence(after, closer)))

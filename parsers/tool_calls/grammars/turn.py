@@ -45,7 +45,8 @@ class Turn:
         bare = NEVER if needs_header or is_json else answer  # whitespace before it would break its pattern
         at_once = either(sequence(self._header, after_header), bare)
         after_thought = sequence(self._header, either(after_header, bare))
-        if is_json and self._state is PromptState.OPEN and not dialect.channels:
+        may_skip_thought = self._state is PromptState.OPEN and not dialect.channels
+        if is_json and may_skip_thought:
             # A model that skips the thought could not end its turn otherwise. The first character tells the two apart.
             thought = self._rest_of_thought(not_first=" \t\r\n{[")
             return sequence(BLANK, either(answer, sequence(thought, after_thought)))
