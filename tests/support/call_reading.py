@@ -1,6 +1,9 @@
 """Read tool calls from strings."""
 
 import json
+from dataclasses import replace
+
+import pytest
 
 from support.splitting import (
     CLOSED,
@@ -11,6 +14,7 @@ from thinkproxy.parsers.dialects import THINK
 from thinkproxy.parsers.tool_calls import (
     WELL_KNOWN_CALLS,
     CallSplitter,
+    CallSyntax,
 )
 
 
@@ -35,6 +39,27 @@ TURNS = [
     [("note.add", {"text": AWKWARD, "size": -0.5, "done": False, "owner": None})],
     [("note.add", {"tags": ["a, b", "7"], "at": {"zip": "3000", "floor": 2}, "text": ""})],
 ]
+CALL = '<tool_call>\n{"name": "find", "arguments": {"city": "Bern"}}\n</tool_call>'
+BARE = CallSyntax(shape="json", arguments_key="parameters")
+LIST = CallSyntax(shape="pythonic", section_start="[", call_start="{name}", separator=", ", section_end="]")
+TAGGED = WELL_KNOWN_CALLS[1]
+SYNTAXES = [
+    *WELL_KNOWN_CALLS,
+    BARE,
+    LIST,
+    CallSyntax(shape="json", call_start="<c>", call_end="</c>", name_key=""),
+    replace(TAGGED, strings="xml"),
+    replace(TAGGED, strings="cdata"),
+    replace(TAGGED, strings="json"),
+    replace(TAGGED, argument_end=""),
+    replace(TAGGED, argument_start="<~{key}>", argument_end="<~/{key}>", item_key="li"),
+]
+every_syntax = pytest.mark.parametrize("syntax", SYNTAXES, ids=[f"{i} {s.shape}" for i, s in enumerate(SYNTAXES)])
+
+
+def tagged(*values, name="find"):
+    inside = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values)
+    return f"<tool_call>\n<function={name}>\n{inside}</function>\n</tool_call>"
 
 
 def splitter_for(dialect=THINK, state=CLOSED, syntaxes=WELL_KNOWN_CALLS, tools=TOOLS, **options):
