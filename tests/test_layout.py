@@ -10,6 +10,7 @@ from support import ROOT
 # A folder imports only from those after it. What is not listed is a module that all may use.
 LAYERS = ["commands", "api", "accounting", "captures", "generation", "planning", "memory", "models", "adapters"]
 LAYERS += ["transport", "templates", "parsers"]
+SOURCE = [path for top in ("app", "templates", "parsers") for path in (ROOT / top).rglob("*.py")]
 
 
 def name_of(path):
@@ -30,7 +31,7 @@ def imported_by(path):
 @cache
 def import_graph():
     """Each module of the product, with those that it imports."""
-    paths = {name_of(path): path for top in ("app", "templates", "parsers") for path in (ROOT / top).rglob("*.py")}
+    paths = {name_of(path): path for path in SOURCE}
 
     def module_of(name):
         return name if name in paths else name.rpartition(".")[0]
@@ -69,3 +70,16 @@ def test_the_folders_of_tests_mirror_the_source():
 
 def test_the_top_of_app_stays_small():
     assert len(list((ROOT / "app").glob("*.py"))) <= 12
+
+
+def parts_of(condition):
+    if isinstance(condition, ast.UnaryOp):
+        return parts_of(condition.operand)
+    return sum(map(parts_of, condition.values)) if isinstance(condition, ast.BoolOp) else 1
+
+
+def test_a_condition_with_three_parts_has_a_name():
+    nodes = [(path, node) for path in SOURCE for node in ast.walk(ast.parse(path.read_text()))]
+    branches = [(path, node) for path, node in nodes if isinstance(node, ast.If | ast.IfExp | ast.While)]
+    assert max(parts_of(node.test) for _, node in branches) > 1
+    assert [f"{name_of(path)}:{node.lineno}" for path, node in branches if parts_of(node.test) > 2] == []

@@ -93,7 +93,8 @@ def through_fields(*deltas, finish="stop", model=None, **fields):
     pipeline, heard = heard_from(model or model_of(), {"stream": True} | fields)
     pipeline.feed(b"".join(map(chunk, deltas)) + chunk({}, finish))
     assert pipeline.error is None
-    heard.repairs = pipeline.choices[0].repairs
+    [choice] = pipeline.choices
+    heard.repairs = choice.repairs
     return heard
 
 

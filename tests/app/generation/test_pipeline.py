@@ -262,9 +262,10 @@ def test_a_paused_choice_goes_on_in_another_reply():
     pipeline, _ = pipeline_for(HELLO | {"think": True, "response_format": SCHEMA, "n": 2}, model=model)
     data = pipeline.feed(chunk("A</think>x", index=0) + chunk("B</think>x", index=1))
     assert (pipeline.over, [choice.ending for choice in pipeline.choices]) == (True, [Ending.PAUSED] * 2)
-    data += pipeline.end_paused(pipeline.choices[0], "length")
+    first, second = pipeline.choices
+    data += pipeline.end_paused(first, "length")
     request = UpstreamRequest({}, Reading(prefill=Prefill("B", closed=True)))
-    pipeline.begin(request, Prompt(PromptState.CLOSED, THINK, "prefill"), pipeline.choices[1])
+    pipeline.begin(request, Prompt(PromptState.CLOSED, THINK, "prefill"), second)
     data += b"".join(map(pipeline.feed, [chunk("{"), chunk("1"), chunk("2"), chunk("}", "stop"), DONE]))
     chunks = [event["choices"][0] for event in events_in(data)]
     assert "".join(entry["delta"].get("content", "") for entry in chunks if entry["index"] == 1) == "{12}"
