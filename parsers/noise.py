@@ -1,10 +1,11 @@
 """Special tokens that show in the text only because the proxy asked for the markers among them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from .markers import Markers
+from .markers import NEVER, Markers
 
 _LONGEST = 48
 #: How special tokens tend to look: <|im_end|>, <turn|>, <｜User｜>, [|endofturn|], and a few by name.
@@ -41,6 +42,10 @@ class Noise:
     def in_text(self) -> str:
         """A pattern for text that may hold noise. It is empty where none can."""
         return "|".join(map(re.escape, sorted(self.initials)))
+
+    @cached_property
+    def may_be_in(self) -> Callable[[str], object]:
+        return re.compile(self.in_text or NEVER).search
 
     @cached_property
     def as_token(self) -> str:

@@ -53,7 +53,7 @@ class Choice:
             is_thought = update.thinking or any(piece.kind is REASONING for piece in update.pieces)
             self._count(chunks, request_tokens, is_thought=is_thought)
         self.upstream_is_done = delta.is_last
-        if delta.is_last:
+        if self.upstream_is_done:
             update.finish, update.ending, update.stop_string = delta.finish, Ending.FINISHED, delta.stop_string
             update.pieces += self.decoder.flush(complete=delta.ends_turn)
         return self._through_stages(update)

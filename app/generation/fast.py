@@ -45,7 +45,7 @@ class FastPath:
         self._write: PlainWriter | None = None
         self._allowance = 0
         self._passed: list[str] = []
-        self._latest = b""
+        self._latest = b""  # of those that have passed with numbers
 
         self._reader, self._encoder, self._hides = reader, encoder, hides
         self._known: dict[bool, Shape] = {}  # the latest with a string, and the latest without
@@ -76,7 +76,9 @@ class FastPath:
         allowance = self._allowance - (len(text) if text.isascii() else 4 * len(text))
         if allowance < 0 or not self._pass(text):
             return None
-        self._allowance, self._latest = allowance, event
+        if numbers:
+            self._latest = event
+        self._allowance = allowance
         self._passed.append(text)
         return (self._write or self._begin_writing(shape))(text)
 
@@ -92,7 +94,8 @@ class FastPath:
         """Show the choice what has gone by. Call it before anything else looks at the choice."""
         if not (self._passed and self._shape):
             return
-        tokens = self._reader.meter.take(loads(self._latest.removeprefix(b"data: ")), []) if self._is_metered else None
+        latest, self._latest = self._latest.removeprefix(b"data: "), b""
+        tokens = self._reader.meter.take(loads(latest), []) if latest else None
         self._shape.choice.catch_up(self._kind, "".join(self._passed), len(self._passed), tokens)
         self._passed.clear()
 
@@ -104,10 +107,6 @@ class FastPath:
             self._known[shape.has_string] = shape
         if shape := self._known.get(True) or self._known.get(False):
             self._open_to(shape)
-
-    @property
-    def _is_metered(self) -> bool:
-        return self._reader.reading.counts_key is not None
 
     def _new_shape(self, payload: bytes) -> Shape | None:
         if self._misses < _USUAL_MISSES:  # after more, the time in the events may have moved on

@@ -35,6 +35,7 @@ class Pipeline:
     ) -> None:
         """`spelling` has the text of each token id, as far as that has been looked up."""
         self._plan, self._spelling, self._encoder, self._observer = plan, spelling, encoder, observer
+        self._intervenes = plan.intervenes
         self.readers: list[ReplyReader] = []
         #: Those of the first reply, as far as they have come.
         self.choices: Collection[Choice] = ()
@@ -70,7 +71,7 @@ class Pipeline:
     @property
     def only_usage_is_left(self) -> bool:
         """The proxy has ended every choice itself, and is still reading."""
-        return self._plan.intervenes and not self.over and self.cut_short
+        return self._intervenes and not self.over and self.cut_short
 
     def begin(self, request: UpstreamRequest, prompt: Prompt | None, continued: Choice | None = None) -> None:
         """Expect the reply to `request`. Without a `prompt`, the reply is expected to bring it."""

@@ -49,6 +49,8 @@ def shape_of(payload: bytes, reader: ReplyReader) -> Shape | None:
     if len(payload) > _LARGEST:
         return None
     text = _TEXT.search(payload)
+    if not (text or "token_ids" in reader.private):
+        return None
     before, after = (payload[: text.start(1)], payload[text.end(1) :]) if text else (b"", payload)
     try:
         envelope: Any = loads(before + dumps(HOLE) + after if text else payload)

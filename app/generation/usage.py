@@ -27,7 +27,7 @@ class Meter:
     @property
     def of_sole_choice(self) -> int | None:
         """Its tokens, where the total has come by now."""
-        return _made(self.total) if self._reading.choices == 1 else None
+        return _made(self.total) if self.total and self._reading.choices == 1 else None
 
     def take(self, chunk: Json, entries: list[Any]) -> int | None:
         """Reads a chunk whose choices are `entries`. Returns the tokens that they have used, if it says."""
@@ -38,7 +38,7 @@ class Meter:
             if not any(string_at(entry, "finish_reason") for entry in entries):  # the last chunk always has them
                 self.drop_counts(chunk)
         elif reading.counts_key:
-            running = chunk["usage"] if _made(chunk.get("usage")) is not None else None
+            running = chunk["usage"] if "usage" in chunk and _made(chunk["usage"]) is not None else None
             self.drop_counts(chunk)
         self.running = running or self.running
         if chunk.get("usage"):

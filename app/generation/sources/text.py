@@ -58,6 +58,7 @@ class TextReader:
         self._echo = EchoFilter(prefill_of(prompt.ending, prompt.dialect) if reading.echoes else "")
         self._finders = (NoiseFinder(self._noise), NoiseFinder(self._noise)) if self._noise else ()
         self._checked_tags: set[str] = set()
+        self._is_holding = bool(self._echo)  # a filter has text, or waits for some
 
     def unpack(self, entry: Json) -> Delta:
         """The entry as the server has sent it. This changes nothing in the reader."""
@@ -73,6 +74,8 @@ class TextReader:
         if finish := entry.pop("finish_reason", None):
             is_cut_off = finish == "tool_calls" and self._is_at_limit(tokens)  # older servers hide that
             self._end(delta, entry, "length" if is_cut_off else finish)
+        if self._passes_as_it_is(delta):
+            return delta
         if self._noise.is_incomplete:
             yield from self._check_tags(delta)
         return self._filtered(delta, is_final=delta.is_last or bool(delta.calls))
@@ -86,12 +89,13 @@ class TextReader:
     @property
     def notable(self) -> str | None:
         """A pattern for the text that `read` must see. None while it must see all."""
-        if self._echo or any(finder.holds_text for finder in self._finders):
-            return None
-        return self._noise.in_text
+        return None if self._is_holding else self._noise.in_text
 
     def passed(self, events: int) -> None:
         """So many have gone by unseen."""
+
+    def _passes_as_it_is(self, delta: Delta) -> bool:
+        return not (self._is_holding or self._noise.may_be_in("".join((delta.reasoning, *delta.text))))
 
     def _end(self, delta: Delta, entry: Json, finish: str) -> None:
         stop = entry.get(self._reading.stop_key or "")
@@ -104,8 +108,6 @@ class TextReader:
         return bool(tokens and limit and tokens >= limit)
 
     def _filtered(self, delta: Delta, *, is_final: bool) -> Delta:
-        if not (self._echo or self._finders):
-            return delta
         content = "".join(delta.text)
         if self._echo:
             content = self._echo.feed(content) + (self._echo.flush() if is_final else "")
@@ -118,6 +120,7 @@ class TextReader:
                 delta.reasoning = "".join(found[::2])
             parts = in_content.feed(content, final=is_final, turn_ended=delta.ends_turn)
         delta.text = [SpecialToken(part) if place % 2 else part for place, part in enumerate(parts) if part]
+        self._is_holding = bool(self._echo) or any(finder.holds_text for finder in self._finders)
         return delta
 
     def _check_tags(self, delta: Delta) -> Asking[None]:

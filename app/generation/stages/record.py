@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ....parsers import Kind
-from ....parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
+from ....parsers.splitter import CALL, REASONING, RETRACTION
 from ....parsers.transcript import Transcript
 from ....templates.chat import function_of
 from ...jsonio import dumps
@@ -68,8 +68,8 @@ class Record(Stage):
         self._ended_thinking |= update.thinking or update.ending is Ending.PAUSED
 
     def allowance(self, kind: Kind) -> int:
-        is_first = not {REASONING: self.thought_at, ANSWER: self.answer_at}.get(kind, True)
-        return 0 if is_first else FULL_ALLOWANCE
+        has_begun = self.thought_at if kind is REASONING else self.answer_at or kind is CALL
+        return FULL_ALLOWANCE if has_begun else 0
 
     def passed(self, kind: Kind, text: str) -> None:
         if kind is REASONING and self.keeps_thought:
