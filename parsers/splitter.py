@@ -77,7 +77,7 @@ class Splitter:
             raise ValueError("an open prompt needs the dialect that opened it")
         self._dialects = candidates(dialect)
         self._watched = _watched(dialect)
-        self._step = self._between
+        self._place: Literal["between", "thought", "answer"] = "between"
         self._held = ""
         self._notable: Callable[[str], object] | None = None
         self._out: list[Piece] = []
@@ -104,7 +104,7 @@ class Splitter:
 
     @property
     def answering(self) -> bool:
-        return self._step == self._answer
+        return self._place == "answer"
 
     @property
     def dialect(self) -> Dialect | None:
@@ -154,7 +154,7 @@ class Splitter:
         if answer:
             self._begin_answer()
         elif reasoning:
-            self._step, self._joints[REASONING] = self._thought, "\n"
+            self._place, self._joints[REASONING] = "thought", "\n"
             self._markdown.feed(reasoning)
 
     def finish(self, *, complete: bool = True, markers_visible: bool = True) -> list[Piece]:
@@ -172,7 +172,7 @@ class Splitter:
         else:
             self._settle()
             self._out += self._drafts.finish(complete=complete)
-            is_cut_off_in_thought = not complete and self._step == self._thought
+            is_cut_off_in_thought = not complete and self._place == "thought"
             if blank and is_cut_off_in_thought:
                 self._out.append(Piece(REASONING, blank))  # whoever continues the thought needs it
         return self._drain()
@@ -186,7 +186,12 @@ class Splitter:
             text, self._held = self._held + text, ""
         position, size = 0, len(text)
         while position < size:
-            position = self._step(text, position, final)
+            if self._place == "between":
+                position = self._between(text, position, final)
+            elif self._place == "thought":
+                position = self._thought(text, position, final)
+            else:
+                position = self._answer(text, position, final)
 
     def _drain(self) -> list[Piece]:
         pattern = self._notable_now()
@@ -198,9 +203,9 @@ class Splitter:
         """A pattern for whatever the present state would have to look at closely. None: everything."""
         if self._held:
             return None
-        if self._step == self._answer:
+        if self._place == "answer":
             return self._in_answer.initials + (_ENDS_BLANK if self._watched.closers else "")
-        if self._step != self._thought or not self._markdown.at_rest:
+        if self._place != "thought" or not self._markdown.at_rest:
             return None
         waiting = self._drafts.waiting or (self._provisional and self._provisional.deferring)
         return None if waiting else f"{self._watched.thought.initials}|{NOTABLE}"
@@ -263,7 +268,7 @@ class Splitter:
             self._provisional = Provisional(Provisional.QUOTED, drafts=len(self._drafts.calls))
             self._think(text[stop:after])
             return after
-        self._step, self._open, self._markdown = self._between, False, Markdown()
+        self._place, self._open, self._markdown = "between", False, Markdown()
         return found
 
     def _is_quoted(self, blank: str, marker: str, text: str, found: int, final: bool) -> bool | None:
@@ -292,7 +297,7 @@ class Splitter:
         after = found + len(marker)
         message_may_follow = dialect.channels and not self._constrained
         if not is_closer or message_may_follow:
-            self._step, self._joints[ANSWER] = self._between, "\n" if dialect.channels else ""
+            self._place, self._joints[ANSWER] = "between", "\n" if dialect.channels else ""
             return after if is_closer else found
         if self._only_closers(text, found, final):
             return len(text) if final else self._hold(text, stop)
@@ -315,13 +320,13 @@ class Splitter:
 
     def _begin_thought(self, provisional: Provisional | None) -> None:
         self._out += self._drafts.reject_closed()
-        self._step, self._constraint, self._untouched = self._thought, None, False
+        self._place, self._constraint, self._untouched = "thought", None, False
         self._markdown, self._provisional = Markdown(), provisional
         self._join(REASONING)
         self._joints[REASONING] = "\n"
 
     def _begin_answer(self) -> None:
-        self._step, self._open, self._after_marker, self._untouched = self._answer, False, True, False
+        self._place, self._open, self._after_marker, self._untouched = "answer", False, True, False
         if dialect := self.dialect:
             closes = self._wrapped or dialect.channels or not dialect.answer_starts
             reopens = dialect.reopens and not self._constrained
@@ -378,7 +383,7 @@ class Splitter:
         self._out += self._drafts.reject()
         if not provisional.deferring:
             self._out.append(Piece(RETRACTION, text))
-        self._step, self._provisional, self._open, self._promotable = self._between, None, False, False
+        self._place, self._provisional, self._open, self._promotable = "between", None, False, False
         self._read(provisional.lead + text + blank, final=True)
         self._settle()
         self._out += self._drafts.finish(complete=True) + calls

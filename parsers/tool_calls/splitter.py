@@ -220,7 +220,7 @@ class CallSplitter(Splitter):
     @property
     def _may_be_between(self) -> bool:
         """No block is under way."""
-        return self._step == self._between and not self._held.strip()
+        return self._place == "between" and not self._held.strip()
 
     def _starts_here(self) -> Starts:
         if self._may_be_between:
@@ -251,7 +251,7 @@ class CallSplitter(Splitter):
             self._set_blank_aside()
             self._deliver(calls)
             return
-        if self._step == self._between:
+        if self._place == "between":
             self._begin_thought(None)
         else:
             markup = self._held + self._blank + markup
