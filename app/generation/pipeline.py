@@ -212,7 +212,7 @@ class Pipeline:
         if (usage := (yield from turn_usage(first.meter, self.choices, continued=first is not last))) is None:
             return
         self.usage = usage
-        envelope = last.meter.closing or self._identity_of(last)
+        envelope = last.meter.closing or (self._identity_of(last) if self._plan.streams else {})
         if self._plan.hidden:
             hide_fields(envelope, {})
         self._events.append(Aside(envelope | {"usage": usage}))
