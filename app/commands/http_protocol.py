@@ -30,7 +30,7 @@ class SocketWire:
         if self._head is None:
             self._transport.write(data)
         elif self._head:
-            self._transport.writelines((self._head, data))
+            self._transport.write(self._head + data)
             self._head = None
         else:
             self._head = data

@@ -14,6 +14,8 @@ from ..errors import Headers
 from .base import IDLE_SECONDS, Endpoint, no_connection_within, unreachable
 from .reply import Reply
 
+_JOINED = 1 << 16  # up to so many bytes, a copy costs less than `writelines`
+
 
 class DirectTransport:
     """A pool of connections. It never retries: the upstream may have begun to generate."""
@@ -37,12 +39,17 @@ class DirectTransport:
             except BaseException:
                 reply.close()  # uvloop may have given it the connection, and would not tell it of the end
                 raise
+        size = sum(map(len, body))
         head = (
             b"POST %b%b HTTP/1.1\r\nhost: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n"
             b"%baccept-encoding: identity\r\n\r\n"
-        ) % (self._prefix, target, self._host, sum(map(len, body)), b"".join(map(b"%b: %b\r\n".__mod__, headers)))
-        if not transport.is_closing():  # else the reply has the error
+        ) % (self._prefix, target, self._host, size, b"".join(map(b"%b: %b\r\n".__mod__, headers)))
+        if transport.is_closing():
+            return reply  # which has the error
+        if size > _JOINED:
             transport.writelines((head, *body))
+        else:
+            transport.write(b"".join((head, *body)))
         return reply
 
     def close(self) -> None:
