@@ -88,7 +88,7 @@ class Splitter:
         self._constrained = constraint is not None
         self._wrapped = state is PromptState.CLOSED and bool(dialect and _prefills_wrapper(dialect))
         self._in_answer = _markers(())
-        self._joints = {REASONING: "", ANSWER: ""}
+        self._thought_joint = self._answer_joint = ""  # what stands between a block and the next of its kind
 
         self._untouched = True  # no marker has come yet
         self._markdown = Markdown()
@@ -154,7 +154,7 @@ class Splitter:
         if answer:
             self._begin_answer()
         elif reasoning:
-            self._place, self._joints[REASONING] = "thought", "\n"
+            self._place, self._thought_joint = "thought", "\n"
             self._markdown.feed(reasoning)
 
     def finish(self, *, complete: bool = True, markers_visible: bool = True) -> list[Piece]:
@@ -297,7 +297,7 @@ class Splitter:
         after = found + len(marker)
         message_may_follow = dialect.channels and not self._constrained
         if not is_closer or message_may_follow:
-            self._place, self._joints[ANSWER] = "between", "\n" if dialect.channels else ""
+            self._place, self._answer_joint = "between", "\n" if dialect.channels else ""
             return after if is_closer else found
         if self._only_closers(text, found, final):
             return len(text) if final else self._hold(text, stop)
@@ -322,8 +322,9 @@ class Splitter:
         self._out += self._drafts.reject_closed()
         self._place, self._constraint, self._untouched = "thought", None, False
         self._markdown, self._provisional = Markdown(), provisional
-        self._join(REASONING)
-        self._joints[REASONING] = "\n"
+        if self._thought_joint:
+            self._reason(self._thought_joint)
+        self._thought_joint = "\n"
 
     def _begin_answer(self) -> None:
         self._place, self._open, self._after_marker, self._untouched = "answer", False, True, False
@@ -331,11 +332,8 @@ class Splitter:
             closes = self._wrapped or dialect.channels or not dialect.answer_starts
             reopens = dialect.reopens and not self._constrained
             self._in_answer = _markers((dialect.answer_ends if closes else ()) + (dialect.starts if reopens else ()))
-        self._join(ANSWER)
-
-    def _join(self, kind: Kind) -> None:
-        if self._joints[kind]:
-            (self._say if kind is ANSWER else self._reason)(self._joints[kind])
+        if self._answer_joint:
+            self._say(self._answer_joint)
 
     def _only_closers(self, text: str, found: int, final: bool) -> bool:
         """Whether nothing but closing wrappers follows: only then do they close the answer."""

@@ -54,8 +54,8 @@ def has_strict_tool(tools: Iterable[object]) -> bool:
 
 
 def max_tokens_of(body: ChatRequest) -> int | None:
-    for name in LIMITS:
-        if type(limit := body.get(name)) is int and limit > 0:
+    for limit in filter(None, map(body.get, LIMITS)):
+        if type(limit) is int and limit > 0:
             return limit
     return None
 

@@ -62,7 +62,7 @@ class Exchange:
         if not self._streams:
             await self._run_turn(completion := Completion())
             reply = await form.saved_whole(completion)
-            await client.respond(200, reply, self._headers())
+            await client.respond(200, reply, self._headers(client.ignored))
             return
         beating = asyncio.create_task(self._beat(self._interval)) if self._interval else None
         try:
@@ -82,7 +82,7 @@ class Exchange:
 
     async def begin(self) -> None:
         if self._streams and not self._client.status:
-            passed = [header for header in self._headers() if header[0] not in _STREAM_HEADERS]
+            passed = [header for header in self._headers(self._ignored()) if header[0] not in _STREAM_HEADERS]
             await self._client.start(200, [*_STREAM_HEADERS.items(), *passed])
             await self.send(self._opening)
             if wire := self._client.wire:
@@ -125,9 +125,9 @@ class Exchange:
                 await self.send(self._form.heartbeat())  # also while the upstream has sent no headers yet
                 self._wrote_at, self._is_beating = time.monotonic(), False
 
-    def _headers(self) -> Headers:
+    def _headers(self, ignored: list[str]) -> Headers:
         headers = reply_headers(self.turn.upstream_headers, same_body=False)
-        if ignored := self._ignored():
+        if ignored:
             headers.append((b"x-thinkproxy-ignored", ", ".join(ignored).encode()))
         return headers
 

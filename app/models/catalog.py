@@ -113,7 +113,7 @@ class Catalog:
             if entry.check and not entry.check.done():
                 await asyncio.wait([entry.check], timeout=max(0.0, entry.checked + _FRESH - time.monotonic()))
         model = await self._known(name, lookups)
-        return self._or_predecessor(self._resolve(name)[0], model)
+        return self._or_predecessor(self._resolve(name)[0], model) if self._predecessors else model
 
     async def refresh(self, lookups: Lookups) -> None:
         if not self._must_keep_quiet:
