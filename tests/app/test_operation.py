@@ -45,8 +45,8 @@ def test_variables_and_json_logs_that_hold_no_text_or_key(upstream):
         assert client.post(headers=headers).headers["x-request-id"] == "abc-1"
         eventually(lambda: "abc-1" in client.process.log())
         log = client.process.log()
-    last = [json.loads(line) for line in log.splitlines()][-1]
-    assert (last["message"], last["status"], last["request_id"]) == (f"POST {CHAT}", 200, "abc-1")
+    [line] = [line for line in map(json.loads, log.splitlines()) if "status" in line]
+    assert (line["message"], line["status"], line["request_id"]) == (f"POST {CHAT}", 200, "abc-1")
     assert not any(secret in log for secret in ("hunter2", "Hello", "Add them"))
 
 

@@ -2,12 +2,13 @@
 
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from support import OFF, TEMPLATE, answers, eventually, proxy_process
+from support import OFF, TEMPLATE, eventually, proxy_process
 from support.rigs import standin
 from support.rigs.standin import Script
 
@@ -77,9 +78,11 @@ def test_a_server_that_takes_one_request_at_a_time_is_asked_nothing_in_mid_reply
     with proxy_process(upstream.url, "--template", TEMPLATE) as client, ThreadPoolExecutor() as pool:
         reply = pool.submit(client.ask, True)
         eventually(lambda: upstream.chats)
+        time.sleep(0.5)  # for a poll that was on its way when the reply began
+        before = len(upstream.received)
         reload(client)
         reload(client)
-        since = upstream.received[upstream.received.index(upstream.chats[0]) + 1 :]
+        since = upstream.received[before:]
         upstream.script.gate.set()
         assert (since, reply.result().fields, client.ask(True).fields) == ([], ("Hm.", "Hi"), ("Hm.", "Hi"))
 
@@ -139,7 +142,7 @@ def test_what_is_known_stays_until_a_probe_succeeds(upstream, monkeypatch, event
             reload(client)
         else:
             upstream.status = 503
-            eventually(lambda: answers(f"{client.url}/thinkproxy/ready", 503))
+            eventually(client.has_lost_the_models)
             upstream.status = None
         assert [client.ask(stream, **OFF).fields for stream in (False, True)] == [("", "Hi.")] * 2
         assert shed

@@ -178,6 +178,11 @@ class Client:
             then()
             return events_in(data + b"".join(parts))
 
+    def has_lost_the_models(self):
+        """Readiness may fail sooner, on /health alone, which leaves what is known in place."""
+        reason = http.get(f"{self.url}/thinkproxy/ready").json().get("reason")
+        return reason and "/health" not in reason
+
     def metric(self, selector, key=None):
         """The sum of the series that have the selector's name and labels, as Prometheus would select them."""
         name, _, labels = selector.partition("{")

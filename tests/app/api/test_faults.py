@@ -115,7 +115,7 @@ def test_a_compressed_stream_and_a_whole_reply_to_a_stream_request(client, upstr
 
 def test_an_upstream_that_is_loading_and_then_serves(client, upstream):
     upstream.status = 503
-    eventually(lambda: answers(f"{client.url}/thinkproxy/ready", 503))
+    eventually(client.has_lost_the_models)
     assert (client.post().status_code, client.post().json()["error"]["message"]) == (503, "Loading model")
     upstream.status, upstream.parser, upstream.script = None, "starts-inside", "Hi"  # back, and different
     eventually(lambda: answers(f"{client.url}/thinkproxy/ready"))

@@ -38,7 +38,7 @@ def attributes_of(span):
 
 
 def test_a_generation_is_a_span_between_the_clients_and_the_servers(traced, upstream):
-    upstream.script = "A private plan.</think>" + CALL
+    upstream.script = standin.Script("A private plan.</think>" + CALL, extra={"id": "chatcmpl-7"})
     headers = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "a=b", "authorization": "Bearer private"}
     [span] = traced(lambda client: client.post(headers=headers, stream=True, tools=TOOLS, temperature=0.5))
     assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == ("chat m", TRACE, PARENT)
@@ -49,7 +49,7 @@ def test_a_generation_is_a_span_between_the_clients_and_the_servers(traced, upst
         "gen_ai.provider.name": "trtllm-serve",
         "gen_ai.request.model": "m",
         "gen_ai.request.temperature": 0.5,
-        "gen_ai.response.id": f"chatcmpl-{upstream.received.index(upstream.chats[-1]) + 1}",
+        "gen_ai.response.id": "chatcmpl-7",
         "gen_ai.usage.input_tokens": 9,
         "thinkproxy.tool_calls.valid": 1,
         "thinkproxy.request_id": onward["x-request-id"],

@@ -315,7 +315,7 @@ def test_workers_share_a_sealed_store_and_a_secret_also_after_a_reload(upstream,
 
         assert all(is_opened() for _ in range(20))
         client.process.send_signal(signal.SIGHUP)
-        eventually(lambda: "reloaded" in client.process.log())
+        eventually(lambda: client.process.log().count("INFO reloaded") == 2)
         assert all(is_opened() for _ in range(20))
 
         def follow_up(text):

@@ -25,7 +25,7 @@ def replicas(stack):
         server.script = f"Hm.</think>{word}"
         server.routes[EMBED] = lambda _, word=word: (200, {"by": word})
     client = stack.enter_context(proxy([first.url, second.url], template=TEMPLATE, inspector=True))
-    eventually(lambda: client.ask().content == "first")
+    eventually(lambda: second.is_listed and client.ask().content == "first")
     return first, second, client
 
 
@@ -123,6 +123,6 @@ def test_counting_gives_way_too(stack):
     def count():
         return client.post("/v1/messages/count_tokens", messages=HELLO).json()
 
-    eventually(lambda: count() == {"input_tokens": 1})
+    eventually(lambda: second.is_listed and count() == {"input_tokens": 1})
     first.routes[tokenize] = lambda _: (429, {})
     assert count() == {"input_tokens": 2}

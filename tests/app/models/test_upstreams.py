@@ -122,7 +122,7 @@ def test_a_server_that_is_down_fails_only_the_models_that_no_other_has(server, f
 def test_a_request_that_a_server_has_seen_goes_to_no_other(server, front):
     one, two = server("one", "m"), server("two", "m")
     client = front(one, two)
-    eventually(lambda: client.ask().content == "one")
+    eventually(lambda: two.is_listed and client.ask().content == "one")
     one.script, one.routes[EMBED], two.received[:] = Script(raw=b""), None, []  # both hang up
     assert [client.post().status_code, client.post(EMBED).status_code] == [502, 502]
     assert not two.chats

@@ -262,6 +262,11 @@ class StandIn(ThreadingHTTPServer):
         return [r for r in self.received if "completions" in r.path and r.data and not is_probe(r.body)]
 
     @property
+    def is_listed(self):
+        """By a proxy, which probes a sole model only once it has the list."""
+        return any(got.data for got in self.received)
+
+    @property
     def sent(self):
         return self.chats[-1].body
 

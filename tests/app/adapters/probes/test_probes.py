@@ -125,7 +125,7 @@ def test_a_probe_that_is_made_again_does_not_run_beside_such_a_servers_generatio
         server.received.clear()
         client.ask()
         assert probes_of(server)
-        assert server.received[-1] is server.chats[-1]
+        assert [got for got in server.received if got.path == CHAT][-1] is server.chats[-1]
         assert len(probes_of(server)) == 1
 
 

@@ -153,7 +153,7 @@ def test_other_routes_pass_byte_for_byte(client, upstream):
             b"\xff</think>",
             "text/x",
         )
-    got = upstream.received[-1]
+    _, got = [got for got in upstream.received if got.method == "PUT"]
     assert (got.path, got.headers.get("cookie", "")) == ("/x/a%2Fb?q=%20&q", "")  # no cookie of another client's
 
 
