@@ -1,7 +1,8 @@
 """Find literal markers in text that arrives in pieces."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 BLANK = " \t\r\n"
 MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
@@ -10,6 +11,12 @@ MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
 NEVER = "<(?!)"
 
 _BLANK_RUN = re.compile(f"[{BLANK}]{{0,{MAX_BLANK}}}")
+
+
+@lru_cache(maxsize=512)
+def search_for(pattern: str) -> Callable[[str], object]:
+    """An empty pattern finds nothing."""
+    return re.compile(pattern or NEVER, re.S).search
 
 
 class Markers:

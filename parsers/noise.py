@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from .markers import NEVER, Markers
+from .markers import Markers, search_for
 
 _LONGEST = 48
 #: How special tokens tend to look: <|im_end|>, <turn|>, <｜User｜>, [|endofturn|], and a few by name.
@@ -45,7 +45,7 @@ class Noise:
 
     @cached_property
     def may_be_in(self) -> Callable[[str], object]:
-        return re.compile(self.in_text or NEVER).search
+        return search_for(self.in_text)
 
     @cached_property
     def as_token(self) -> str:

@@ -8,14 +8,13 @@ they are text. A state decides nothing until the text that it depends on has arr
 deltas never matters, and what it holds back meanwhile is bounded, so time is linear.
 """
 
-import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from .dialects import Dialect, candidates
 from .markdown import NOTABLE, Markdown
-from .markers import BLANK, MAX_BLANK, Markers, at_end, back_over_blank, skip_blank
+from .markers import BLANK, MAX_BLANK, Markers, at_end, back_over_blank, search_for, skip_blank
 from .pieces import ANSWER, CALL, REASONING, RETRACTION, Kind, Piece
 from .prompt import PromptState
 from .provisional import Drafts, Provisional
@@ -47,11 +46,6 @@ def _watched(dialect: Dialect | None) -> _Watched:
         closers=Markers(first.answer_ends),
         bare_starts=Markers(first.bare_starts),
     )
-
-
-@lru_cache(maxsize=256)
-def _search(pattern: str) -> Callable[[str], object]:
-    return re.compile(pattern).search
 
 
 _markers = lru_cache(maxsize=256)(Markers)
@@ -195,7 +189,7 @@ class Splitter:
 
     def _drain(self) -> list[Piece]:
         pattern = self._notable_now()
-        self._notable = None if pattern is None else _search(pattern)
+        self._notable = None if pattern is None else search_for(pattern)
         pieces, self._out = self._out, []
         return pieces
 

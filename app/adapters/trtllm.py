@@ -6,7 +6,7 @@ from typing import cast
 
 from ...parsers import PromptState
 from ...parsers.rejoin import ServerSplit
-from ...templates.chat import Message, object_at, type_of
+from ...templates.chat import Message, type_of
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, only
@@ -165,6 +165,10 @@ def as_the_server_reads_it(request: ChatRequest) -> ChatRequest:
         for message in request["messages"]
     ]
     tools = request.get("tools")
-    if isinstance(tools, list) and all(functions := [object_at(tool, "function") for tool in tools]):
-        tools = [{"type": "function", "function": _TOOL_FIELDS | function} for function in functions]
+    if isinstance(tools, list) and all(map(_has_function, tools)):
+        tools = [{"type": "function", "function": _TOOL_FIELDS | tool["function"]} for tool in tools]
     return request | {"messages": messages, "tools": tools}
+
+
+def _has_function(tool: object) -> bool:
+    return isinstance(tool, dict) and isinstance(tool.get("function"), dict)

@@ -110,8 +110,8 @@ class Exchange:
             await turn.run(pipeline, revision.keeping_thoughts(pipeline, self))
         except ApiError as error:
             was_refused = pipeline is not None and not pipeline.choices
-            has_another_way = turn.fall_back(error) or (was_refused and revision.should_retry(error, turn.model))
-            if not has_another_way:
+            changed_course = turn.fall_back(error) or (was_refused and revision.should_retry(error, turn.model))
+            if not changed_course:
                 raise
             await self._run_turn(encoder)
         finally:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .spans import GenerationSpan
 
 _MAX_NAME = 200
+#: A log line leaves these out where it has no value. A capture has null.
+_ALWAYS_CAPTURED = ("model", "error", "alias", "finish", "misread", "upstream_request_id", "trace_id")
 
 
 class Records:
@@ -87,7 +89,7 @@ class Records:
     def _generation(self, client: ClientRequest, api: str, error: ApiError | None, fields: Json) -> Generation:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         summary: Json = {"id": client.id, "time": time, "api": api}
-        summary |= {"model": None, "error": None, "repairs": [], "ignored": []} | fields
+        summary |= dict.fromkeys(_ALWAYS_CAPTURED) | {"repairs": [], "ignored": []} | fields
         if client.form and isinstance(reply_id := client.form.reply_id, str):
             summary["reply_id"] = reply_id[:_MAX_NAME]
         for name in "upstream", "caller":  # a capture may be handed to strangers

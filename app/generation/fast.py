@@ -7,15 +7,13 @@ go by like that, and are shown all of it at once before the next event goes the 
 It gives the same bytes as the full way, or declines having changed nothing. The tests hold it to that.
 """
 
-import re
 from collections import deque
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 
 import orjson
 
 from ...parsers import Kind
-from ...parsers.markers import NEVER
+from ...parsers.markers import search_for
 from ...parsers.splitter import REASONING
 from ..jsonio import loads
 from .events import Encoder, PlainWriter, Update, has_news
@@ -122,7 +120,7 @@ class FastPath:
             return
         if (notable := choice.notable(kind)) is None:
             return
-        self._allowance, self._is_notable, self._spelling = allowance, _search(notable), choice.reader.spelling
+        self._allowance, self._is_notable, self._spelling = allowance, search_for(notable), choice.reader.spelling
         self._pass = in_call.defer if (in_call := decoder.in_call) else decoder.splitter.pass_plain
         self._shape, silent = shape, self._known.get(False)
         if silent and (silent.choice, silent.envelope, silent.entry) == (choice, shape.envelope, shape.entry):
@@ -142,8 +140,3 @@ class FastPath:
         else:
             self._write = lambda _: b""
         return self._write
-
-
-@lru_cache(maxsize=256)
-def _search(pattern: str) -> Callable[[str], object]:
-    return re.compile(pattern or NEVER, re.S).search

@@ -21,7 +21,7 @@ _ending_of = attrgetter("ending")
 
 
 def reports_error(chunk: Json) -> bool:
-    return bool(chunk.get("error")) or (chunk.get("object") == "error" and not chunk.get("choices"))
+    return bool(chunk.get("error")) or (chunk.get("object") == "error" and chunk.get("choices") is None)
 
 
 class Observer:

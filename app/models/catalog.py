@@ -44,7 +44,7 @@ class _Entry:
         return self.stale or _is_quick_to_retry(self.model.files_failure)
 
     def note_failed_study(self, failure: Unavailable) -> bool:
-        """Whether its model is still the better one."""
+        """Notes that a new study has failed, and says whether this model is still the better one."""
         if _is_quick_to_retry(failure):
             return self.model.files_failure is None  # old knowledge beats none
         self.backoff.failed()
@@ -121,8 +121,8 @@ class Catalog:
 
     async def _refresh_now(self, lookups: Lookups) -> None:
         # A refusal is quick to ask about again, and the next request should not be served blind.
-        was_refused = self.problem and not self.problem.slow
-        if was_refused or time.monotonic() - self._listed_at > _FRESH:
+        failed_at_once = self.problem and not self.problem.slow
+        if failed_at_once or time.monotonic() - self._listed_at > _FRESH:
             await asyncio.shield(self._shared(("list", lookups.key), lambda: self._list(lookups)))
 
     async def is_up(self) -> bool:

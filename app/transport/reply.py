@@ -89,9 +89,9 @@ class Reply(asyncio.Protocol):
 
     async def hand_over(self, consume: Consumer) -> None:
         """Give what arrives straight to `consume`, until that returns False or there is something for `read`."""
-        has_bytes_to_read = self._parts or self._backlog or self._inflater
+        needs_reading = self._parts or self._backlog or self._inflater
         is_ending = self._complete or self._overdue or self._error
-        if has_bytes_to_read or is_ending:
+        if needs_reading or is_ending:
             return
         self._consume, self._unread = consume, 0
         try:

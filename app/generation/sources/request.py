@@ -67,7 +67,7 @@ class Job(NamedTuple):
 
     @property
     def noise_to_drop(self) -> Noise | None:
-        """`noise`, where special tokens must be asked for since the markers are, or may be, among them. Else None."""
+        """None where the markers survive `skip_special_tokens`. Else special tokens are asked for, even if no noise."""
         noise, adapter = self.noise, self.adapter
         return noise if adapter.traits.skips_special_tokens and not markers_are_ordinary(adapter.facts, noise) else None
 
