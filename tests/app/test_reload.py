@@ -2,7 +2,6 @@
 
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -78,11 +77,9 @@ def test_a_server_that_takes_one_request_at_a_time_is_asked_nothing_in_mid_reply
     with proxy_process(upstream.url, "--template", TEMPLATE) as client, ThreadPoolExecutor() as pool:
         reply = pool.submit(client.ask, True)
         eventually(lambda: upstream.chats)
-        time.sleep(0.5)  # for a poll that was on its way when the reply began
-        before = len(upstream.received)
         reload(client)
         reload(client)
-        since = upstream.received[before:]
+        since = upstream.received[upstream.received.index(upstream.chats[0]) + 1 :]
         upstream.script.gate.set()
         assert (since, reply.result().fields, client.ask(True).fields) == ([], ("Hm.", "Hi"), ("Hm.", "Hi"))
 
