@@ -127,7 +127,5 @@ def type_of(value: object) -> object:
 
 
 def function_of(value: object) -> Function:
-    function = value.get("function") if isinstance(value, dict) else None
-    if not isinstance(function, dict):
-        return Function()
+    function = object_at(value, "function")
     return Function(string_at(function, "name"), function.get("arguments"), function.get("strict") is True)

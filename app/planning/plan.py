@@ -105,7 +105,7 @@ class Plan(NamedTuple):
     @property
     def defers_answer(self) -> bool:
         """The first request is for the thought alone."""
-        return bool(self.answer_constraint or self.awaits_call or self.call_opening)
+        return bool(self.answer_constraint) or self.enforces_call
 
     @property
     def enforces_call(self) -> bool:
