@@ -8,13 +8,12 @@ they are text. A state decides nothing until the text that it depends on has arr
 deltas never matters, and what it holds back meanwhile is bounded, so time is linear.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from .dialects import Dialect, candidates
 from .markdown import NOTABLE, Markdown
-from .markers import BLANK, MAX_BLANK, Markers, at_end, back_over_blank, search_for, skip_blank
+from .markers import BLANK, MAX_BLANK, Markers, at_end, back_over_blank, skip_blank
 from .pieces import ANSWER, CALL, REASONING, RETRACTION, Kind, Piece
 from .prompt import PromptState
 from .provisional import Drafts, Provisional
@@ -73,7 +72,6 @@ class Splitter:
         self._watched = _watched(dialect)
         self._place: Literal["between", "thought", "answer"] = "between"
         self._held = ""
-        self._notable: Callable[[str], object] | None = None
         self._out: list[Piece] = []
 
         self._open = state is PromptState.OPEN and constraint != "other"
@@ -105,28 +103,26 @@ class Splitter:
         """The dialect given, or the one that the output has shown."""
         return self._dialects[0] if len(self._dialects) == 1 else None
 
+    @property
+    def notable(self) -> str | None:
+        """A pattern for the text that `feed` would not just pass on. None while that holds for any text."""
+        if self._held:
+            return None
+        if self._place == "answer":
+            return self._in_answer.initials + (_ENDS_BLANK if self._watched.closers else "")
+        if self._place != "thought" or not self._markdown.at_rest:
+            return None
+        waiting = self._drafts.waiting or (self._provisional and self._provisional.deferring)
+        return None if waiting else f"{self._watched.thought.initials}|{NOTABLE}"
+
     def feed(self, text: str) -> list[Piece]:
         self._read(text, final=False)
         return self._drain()
 
-    def pass_plain(self, text: str) -> Kind | None:
-        """Take `text` if `feed` would only pass it on, and say as what. On None nothing has changed: `feed` it.
-
-        This runs for each token, so it calls no other function of ours.
-        """
-        notable = self._notable
-        if notable is None or not text:
-            return None
-        if notable(text):
-            return None
-        if not self._open:
-            return ANSWER
-        if (provisional := self._provisional) is not None:
-            if provisional.size + len(text) > MAX_RETRACTED:
-                return None
-            provisional.data += text.encode("utf-8", "surrogatepass")
-            provisional.size += len(text)
-        return REASONING
+    def passed(self, text: str) -> None:
+        """Take text in which nothing is `notable`, and which the caller has delivered by itself."""
+        if self._open and self._provisional is not None:
+            self._add_provisional(self._provisional, text)
 
     def call(self, call: Any) -> list[Piece]:
         """Take a tool call, or a fragment of one. Inside a thought it waits: it may be only a draft."""
@@ -143,7 +139,7 @@ class Splitter:
 
     def resume(self, reasoning: str, answer: str) -> None:
         """Begin after text that was delivered before: in the answer if there is any, else in the thought."""
-        self._promotable, self._constraint, self._wrapped, self._notable = False, None, True, None
+        self._promotable, self._constraint, self._wrapped = False, None, True
         self._open, self._untouched = not answer, False
         if answer:
             self._begin_answer()
@@ -188,21 +184,8 @@ class Splitter:
                 position = self._answer(text, position, final)
 
     def _drain(self) -> list[Piece]:
-        pattern = self._notable_now()
-        self._notable = None if pattern is None else search_for(pattern)
         pieces, self._out = self._out, []
         return pieces
-
-    def _notable_now(self) -> str | None:
-        """A pattern for whatever the present state would have to look at closely. None: everything."""
-        if self._held:
-            return None
-        if self._place == "answer":
-            return self._in_answer.initials + (_ENDS_BLANK if self._watched.closers else "")
-        if self._place != "thought" or not self._markdown.at_rest:
-            return None
-        waiting = self._drafts.waiting or (self._provisional and self._provisional.deferring)
-        return None if waiting else f"{self._watched.thought.initials}|{NOTABLE}"
 
     def _hold(self, text: str, position: int) -> int:
         self._held = text[position:]
@@ -350,12 +333,14 @@ class Splitter:
 
     def _think(self, text: str) -> None:
         self._markdown.feed(text)
-        if (provisional := self._provisional) is not None:
-            provisional.add(text)
-            text = provisional.release(text)
-            if provisional.size > MAX_RETRACTED:
-                self._provisional = None
-        self._reason(text)
+        self._reason(text if self._provisional is None else self._add_provisional(self._provisional, text))
+
+    def _add_provisional(self, provisional: Provisional, text: str) -> str:
+        """Gives what can be delivered."""
+        provisional.add(text)
+        if provisional.size > MAX_RETRACTED:
+            self._provisional = None
+        return provisional.release(text)
 
     def _reason(self, text: str) -> None:
         if self._drafts.waiting:

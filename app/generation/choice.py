@@ -81,17 +81,20 @@ class Choice:
         return 0 if self.ending or self.decoder.holds_text else min(stage.allowance(kind) for stage in self._stages)
 
     def notable(self, kind: Kind) -> str | None:
-        """A pattern for the text that is not plain for the reader or a stage. None if no text is."""
-        if (of_reader := self.reader.notable) is None:
+        """A pattern for the text that is not plain for the reader, the splitter or a stage. None if no text is."""
+        patterns = [self.reader.notable, "" if self.decoder.in_call else self.decoder.splitter.notable]
+        if None in patterns:
             return None
-        return "|".join(filter(None, (of_reader, *(stage.notable(kind) for stage in self._stages))))
+        return "|".join(filter(None, patterns + [stage.notable(kind) for stage in self._stages]))
 
     def catch_up(self, kind: Kind, text: str, events: int, request_tokens: int | None) -> None:
         """`text` has gone by unseen."""
         self.reader.passed(events)
         self._count(events, request_tokens, is_thought=kind is REASONING)
-        for stage in () if self.decoder.in_call else self._stages:  # an argument's words are still with the splitter
-            stage.passed(kind, text)
+        if not self.decoder.in_call:  # an argument's words are still with the splitter
+            self.decoder.splitter.passed(text)
+            for stage in self._stages:
+                stage.passed(kind, text)
 
     def _decoded(self, envelope: Json, entry: Json, delta: Delta) -> Update:
         was_answering = self.decoder.splitter.answering

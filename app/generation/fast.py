@@ -27,14 +27,14 @@ _USUAL_MISSES = 4  # as a line break and the word after it
 class FastPath:
     # Between two of a stream's tokens its objects leave the processor's cache, so each one less to visit counts.
     __slots__ = (
-        *("_allowance", "_is_notable", "_latest", "_pass", "_passed", "_shape", "_silent", "_spelling", "_write"),
+        *("_allowance", "_defer", "_is_notable", "_latest", "_passed", "_shape", "_silent", "_spelling", "_write"),
         *("_encoder", "_hides", "_kind", "_known", "_misses", "_reader"),
     )
     # These hold until the next event goes the full way.
     _is_notable: Callable[[str], object]
     _spelling: Mapping[int, str] | None
-    #: Gives the splitter a word, and says whether it was plain for it too.
-    _pass: Callable[[str], object]
+    #: In a call, gives the splitter a word, and says whether that only made a value longer.
+    _defer: Callable[[str], bool] | None
     _kind: Kind
 
     def __init__(self, reader: ReplyReader, encoder: Encoder, *, hides: bool) -> None:
@@ -72,7 +72,9 @@ class FastPath:
         if type(text) is not str or self._is_notable(text):
             return None
         allowance = self._allowance - (len(text) if text.isascii() else 4 * len(text))
-        if allowance < 0 or not self._pass(text):
+        if not 0 <= allowance < self._allowance:  # too long, or empty
+            return None
+        if self._defer and not self._defer(text):
             return None
         if numbers:
             self._latest = event
@@ -121,7 +123,7 @@ class FastPath:
         if (notable := choice.notable(kind)) is None:
             return
         self._allowance, self._is_notable, self._spelling = allowance, search_for(notable), choice.reader.spelling
-        self._pass = in_call.defer if (in_call := decoder.in_call) else decoder.splitter.pass_plain
+        self._defer = in_call.defer if (in_call := decoder.in_call) else None
         self._shape, silent = shape, self._known.get(False)
         if silent and (silent.choice, silent.envelope, silent.entry) == (choice, shape.envelope, shape.entry):
             self._silent = silent

@@ -108,6 +108,14 @@ class CallSplitter(Splitter):
         """Whether text fed now would be part of what may be a call."""
         return self._reader is not None
 
+    @property
+    def notable(self) -> str | None:
+        holds_text = self._reader or self._unsure or self._blank or self._gap is not None
+        if holds_text or not self._markdown.at_rest:
+            return None
+        pattern = super().notable
+        return pattern and f"{pattern}|{self._openers.notable}"
+
     def defer(self, text: str) -> bool:
         """Take `text` if it only makes a value longer, to read it with what follows. On False nothing has changed."""
         if not (text and self._reader):
@@ -317,13 +325,6 @@ class CallSplitter(Splitter):
     def _say(self, text: str) -> None:
         self._markdown.feed(text)
         super()._say(text)
-
-    def _notable_now(self) -> str | None:
-        holds_text = self._reader or self._unsure or self._blank or self._gap is not None
-        if holds_text or not self._markdown.at_rest:
-            return None
-        pattern = super()._notable_now()
-        return pattern and f"{pattern}|{self._openers.notable}"
 
     def _drain(self) -> list[Piece]:
         """Number the calls, and join the text that looking for openers has cut up."""

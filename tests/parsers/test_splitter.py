@@ -12,6 +12,7 @@ from support.splitting import (
     UNDECIDED,
     assert_shortcut_changes_nothing,
     fields,
+    pass_plain,
     random_cut,
     random_output,
     split,
@@ -165,19 +166,19 @@ def test_the_cut_never_matters_and_no_text_is_lost(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
-def test_pass_plain_does_what_feed_would(family):
+def test_text_that_is_not_notable_may_go_by_unfed(family):
     rng = random.Random(family.name)
     for _ in range(200):
         deltas, state = random_cut(rng, random_output(rng, family.dialect)), rng.choice(list(PromptState))
         assert_shortcut_changes_nothing(Splitter(family.dialect, state), Splitter(family.dialect, state), deltas)
 
 
-def test_pass_plain_takes_ordinary_words():
+def test_ordinary_words_are_not_notable():
     splitter = Splitter(THINK, OPEN)
     splitter.feed("Let")
-    assert splitter.pass_plain(" me") is Kind.REASONING
+    assert pass_plain(splitter, " me") is Kind.REASONING
     splitter.feed("</think>It")
-    assert splitter.pass_plain(" rains") is Kind.ANSWER
+    assert pass_plain(splitter, " rains") is Kind.ANSWER
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import itertools
 
 from thinkproxy.parsers import Kind, Piece, PromptState, Splitter
 from thinkproxy.parsers.dialects import FAMILIES, THINK
-from thinkproxy.parsers.markers import MAX_BLANK
+from thinkproxy.parsers.markers import MAX_BLANK, search_for
 from thinkproxy.parsers.provisional import MAX_DEFERRED
 
 OPEN, CLOSED, UNDECIDED = PromptState
@@ -43,8 +43,16 @@ def random_output(rng, dialect):
     return "".join(rng.choice(atoms) if rng.random() < 0.7 else f"{i}§" for i in range(rng.randrange(14)))
 
 
+def pass_plain(splitter, text):
+    """As the fast path does. It gives what the text went by as, or None if it has to be fed."""
+    if not text or splitter.notable is None or search_for(splitter.notable)(text):
+        return None
+    splitter.passed(text)
+    return Kind.REASONING if splitter.thinking else Kind.ANSWER
+
+
 def assert_shortcut_changes_nothing(plain, hurried, deltas):
     for delta in deltas:
-        kind = hurried.pass_plain(delta)
+        kind = pass_plain(hurried, delta)
         assert ([Piece(kind, delta)] if kind else hurried.feed(delta)) == plain.feed(delta), deltas
     assert hurried.finish() == plain.finish(), deltas

@@ -22,6 +22,7 @@ from support.splitting import (
     UNDECIDED,
     assert_shortcut_changes_nothing,
     fields,
+    pass_plain,
     random_cut,
     random_output,
     split,
@@ -65,11 +66,11 @@ def test_whitespace_that_a_call_might_follow_is_held_only_so_long():
     assert len(answer) == 5001 - MAX_BLANK
 
 
-def test_pass_plain_takes_ordinary_words():
+def test_ordinary_words_are_not_notable():
     splitter = splitter_for(None, UNDECIDED)
     for opening, kind in ("<think>Let", Kind.REASONING), ("</think>It", Kind.ANSWER):
         splitter.feed(opening)
-        assert {splitter.pass_plain(word) for word in (" to", " it", " {", " isn't", ".")} == {kind}
+        assert {pass_plain(splitter, word) for word in (" to", " it", " {", " isn't", ".")} == {kind}
 
 
 def random_markup(rng, syntax, dialect):

@@ -6,6 +6,7 @@ from support.call_reading import BERN, CALL, any_cut, splitter_for, tagged
 from support.splitting import (
     OPEN,
     fields,
+    pass_plain,
 )
 from thinkproxy.parsers import Kind
 from thinkproxy.parsers.dialects import THINK
@@ -45,7 +46,7 @@ def test_calls_in_a_thought(text, reasoning, answer, calls):
 def test_a_draft_holds_up_the_thought_only_so_long():
     thought, splitter = f"Maybe {CALL} " + "no" * MAX_DEFERRED, splitter_for(THINK, OPEN)
     assert fields(splitter.feed(thought)) == (thought, "")
-    assert splitter.pass_plain(" more") is Kind.REASONING
+    assert pass_plain(splitter, " more") is Kind.REASONING
 
 
 @pytest.mark.parametrize(
