@@ -10,6 +10,7 @@ or directly between a pair of quotation marks. This is CommonMark, but for what 
 
 import copy
 import re
+from bisect import bisect_right
 from typing import Literal, NamedTuple
 
 from .markers import at_end
@@ -43,23 +44,23 @@ class _Quotation(NamedTuple):
 class Markdown:
     """Follows a thought or an answer, to say whether markup at its end is quoted."""
 
-    def __init__(self) -> None:
-        self._open: tuple[_Quotation, ...] = ()  # the innermost last
-        self._serial = self._line = 0
-        self._unsure = ""  # text whose meaning depends on what follows
-        self._last = "\n"  # the character before that
-        self._in_margin = True
-        self._line_is_blank = True
-        self._in_paragraph = self._in_heading = False
-        self._indent = 0  # of this line
-        self._list_indents: tuple[int, ...] = ()  # where the text of each open list item begins
+    _open: tuple[_Quotation, ...] = ()  # the innermost last
+    _serial = _line = 0
+    _unsure = ""  # text whose meaning depends on what follows
+    _last = "\n"  # the character before that
+    _in_margin = _line_is_blank = True
+    _in_paragraph = _in_heading = False
+    _indent = 0  # of this line
+    _list_indents: tuple[int, ...] = ()  # where the text of each open list item begins
 
+    _scout: "Markdown | None" = None  # a copy that reads ahead, to find out whether a quotation ends
+    _watched: _Quotation | None = None  # by a scout
+    _verdict: bool | None = None
+    _scouted = 0
+
+    def __init__(self) -> None:
         #: By depth, a quotation's serial and whether it ends. So none is looked through twice.
         self._verdicts: dict[int, tuple[int, bool]] = {}
-        self._scout: Markdown | None = None  # a copy that reads ahead to find that out
-        self._watched: _Quotation | None = None  # by a scout
-        self._verdict: bool | None = None
-        self._scouted = 0
 
     @property
     def at_rest(self) -> bool:
@@ -173,8 +174,8 @@ class Markdown:
 
     def _begin_line(self, is_quote: bool, bullet: int, first: str) -> None:
         """A line that is neither blank nor in a fence."""
-        lists = tuple(indent for indent in self._list_indents if indent <= self._indent)
-        is_indented = self._indent >= max(lists, default=0) + _CODE_INDENT
+        lists = self._open_lists
+        is_indented = self._indent >= (lists[-1] if lists else 0) + _CODE_INDENT
         was_quote = self._open and self._open[0].kind == "block quote"
         if was_quote and not is_quote:
             self._end_paragraph()
@@ -209,7 +210,7 @@ class Markdown:
         opens_fence = len(run) >= 3 if self._line_is_blank else (ends_line and may_open_code)
         if opens_fence:
             self._end_paragraph()
-            self._list_indents = tuple(indent for indent in self._list_indents if indent <= self._indent)
+            self._list_indents = self._open_lists
             self._begin("fence", run)
         elif in_span and run == self._open[-1].run:
             begins_word = self._begins_word(following)
@@ -236,6 +237,11 @@ class Markdown:
         if following.isspace() or following in ".,;:!?)":
             return False
         return self._last.isspace() or (self._open[-1].is_loose and following.isalnum())
+
+    @property
+    def _open_lists(self) -> tuple[int, ...]:
+        """The list items that this line is indented enough to be in."""
+        return self._list_indents[: bisect_right(self._list_indents, self._indent)]
 
     def _is_in(self, kind: _Kind) -> bool:
         return bool(self._open) and self._open[-1].kind == kind

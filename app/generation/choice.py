@@ -119,6 +119,7 @@ class Choice:
         if update.ending:
             self.ending, self.finish = update.ending, update.finish
             self._note_repairs()
+        if update.ending is Ending.PAUSED:
             self._stages = [stage for stage in self._stages if not stage.ends_with_thought]
         return update
 

@@ -1,7 +1,6 @@
 """How one request's prompt ends, and how that is known."""
 
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates.prefill import Prefill
@@ -14,8 +13,7 @@ PROMPT_ENDING = 4096
 PromptSource = Literal["upstream", "local", "prefill", "probe", "traffic", "none"]
 
 
-@dataclass(frozen=True)
-class Prompt:
+class Prompt(NamedTuple):
     state: PromptState
     dialect: Dialect | None
     source: PromptSource

@@ -15,6 +15,7 @@ _HIGH_WATER = 1 << 17
 _PIECE = 1 << 14
 _MAX_HEAD = 1 << 17
 _INFLATED = (b"gzip", b"x-gzip", b"deflate")
+_READABLE = (b"", b"identity", *_INFLATED)
 
 #: Takes the parts of the body that one read has brought, and says whether it wants the next read's too.
 Consumer = Callable[[list[bytes]], bool]
@@ -24,6 +25,7 @@ class Reply(asyncio.Protocol):
     """It has the connection until it is closed. If that can serve again then, it goes to `keep`."""
 
     _timer: asyncio.TimerHandle
+    _encoding: bytes
 
     def __init__(self, silence: float, keep: Callable[[asyncio.Transport], None]) -> None:
         # What each token needs comes first, to lie together in memory.
@@ -58,8 +60,8 @@ class Reply(asyncio.Protocol):
         try:
             while not self.status:
                 await (self._give_up_or_go_on() if self._overdue else self._wait())
-            encoding = self.header(b"content-encoding")
-            if self.status == 200 and encoding not in (b"", b"identity", *_INFLATED):
+            encoding = self._encoding
+            if self.status == 200 and encoding not in _READABLE:
                 raise broken_reply(f"compressed its reply with {encoding.decode('latin-1')}, which was not asked for")
         except BaseException:
             self.close()
@@ -179,8 +181,8 @@ class Reply(asyncio.Protocol):
         if (status := self._parser.get_status_code()) < 200:
             self.headers.clear()
             return
-        self.status = status
-        if self.header(b"content-encoding") in _INFLATED:  # although we asked for none
+        self.status, self._encoding = status, self.header(b"content-encoding")
+        if self._encoding in _INFLATED:  # although we asked for none
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
     def on_message_complete(self) -> None:
