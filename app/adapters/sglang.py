@@ -48,10 +48,6 @@ async def _flags(adapter: Adapter, lookups: Lookups) -> Findings:
     return findings
 
 
-async def _parser(adapter: Adapter, lookups: Lookups) -> Findings:
-    return {} if adapter.facts.parses is False else await reasoning_parser.sample(adapter, lookups)
-
-
 async def _token_ids(adapter: Adapter, lookups: Lookups) -> Findings:
     if Ability.TAKES_TOKEN_IDS in adapter.facts.abilities:
         return {}
@@ -73,7 +69,7 @@ class SGLang(Adapter):
             grammars_on="use SGLang 0.5.4 or later, with --grammar-backend xgrammar",
         ),
     )
-    first_probes = (_flags, routes.tokenizes, _parser, _token_ids, prompt_state.of_usual_settings)
+    first_probes = (_flags, routes.tokenizes, reasoning_parser.sample, _token_ids, prompt_state.of_usual_settings)
     later_probes = COMMON | {Ability.TAKES_TOKEN_IDS: _token_ids, Ability.ENFORCES_GRAMMARS: grammars.is_accepted}
 
     async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:

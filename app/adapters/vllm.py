@@ -29,9 +29,10 @@ _RENDERS_ANEW = ("echo", "return_prompt_text", "kv_transfer_params")
 async def _reply_fields(adapter: Adapter, lookups: Lookups) -> Findings:
     """One token shows what comes back on request, and whether a parser counts reasoning."""
     reply = await lookups.generate(adapter.probe(max_tokens=1, return_prompt_text=True, return_token_ids=True))
-    parses = None if reply is None else dig(reply, "usage", "completion_tokens_details") is not None
-    findings: Findings = {"parses": parses, "fingerprint": string_at(reply, "system_fingerprint")}
-    findings[Ability.RETURNS_PROMPT] = string_at(reply, "prompt_text")
+    parses, prompt = dig(reply, "usage", "completion_tokens_details") is not None, string_at(reply, "prompt_text")
+    findings: Findings = {Ability.RETURNS_PROMPT: prompt, "fingerprint": string_at(reply, "system_fingerprint")}
+    if parses or prompt:  # older releases count no reasoning, so only their replies show a parser
+        findings["parses"] = parses
     # Releases from before the prompt's text may leave out the ids of tokens that a parser holds back.
     if "prompt_text" not in (reply or ()) or not dig(reply, "choices", 0, "token_ids"):
         return findings
@@ -58,12 +59,6 @@ async def _spelling(adapter: Adapter, lookups: Lookups) -> Findings:
         if "".join(singly).lstrip().startswith(_SAMPLE) and "".join(together.split()) == "".join(sample.split()):
             return findings | {Ability.GIVES_TOKEN_IDS: True}
     return {}
-
-
-async def _parser(adapter: Adapter, lookups: Lookups) -> Findings:
-    """Older releases count no reasoning, so only their replies show a parser."""
-    has_none = adapter.facts.parses is False and adapter.facts.can(Ability.RETURNS_PROMPT)
-    return {} if has_none else await reasoning_parser.sample(adapter, lookups)
 
 
 async def _budget(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -110,7 +105,10 @@ class Vllm(Adapter):
             grammars_on="use a recent vLLM, with xgrammar or auto as its structured outputs backend",
         ),
     )
-    first_probes = (routes.tokenizes, _reply_fields, _parser, _budget, _tool_parser, prompt_state.of_usual_settings)
+    first_probes = (
+        *(routes.tokenizes, _reply_fields, reasoning_parser.sample),
+        *(_budget, _tool_parser, prompt_state.of_usual_settings),
+    )
     later_probes = COMMON | {
         Ability.PARSES_CALLS: _tool_parser,
         Ability.TAKES_TOKEN_IDS: _token_ids,
@@ -148,8 +146,7 @@ class Vllm(Adapter):
         return split_runs(text, len(runs)) if text else None
 
     async def raw_request(self, lookups: Lookups, body: ChatRequest, *, reads_all_calls: bool) -> ChatRequest | None:
-        has_parser = self.facts.parses is not False or self.facts.may(Ability.PARSES_CALLS)
-        return None if has_parser or not self.facts.can(Ability.RETURNS_PROMPT) else body
+        return body if self.facts.parses is False and not self.facts.may(Ability.PARSES_CALLS) else None
 
     def with_grammar(self, body: ChatRequest, grammar: Grammar) -> ChatRequest | None:
         bound = super().with_grammar(body, grammar)

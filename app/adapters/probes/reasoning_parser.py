@@ -11,7 +11,7 @@ from .replies import generate, generate_all
 async def sample(adapter: Adapter, lookups: Lookups) -> Findings:
     """One for each way to open or close the prompt. Parsers may read the switch, so the default is tried apart."""
     facts = adapter.facts
-    if not has_known_markers(adapter):
+    if facts.parses is False or not has_known_markers(adapter):
         return {}
     usable = [setting for setting in adapter.profile.settings if adapter.takes_kwargs or not setting.kwargs]
     cases: dict[tuple[PromptState, bool], ChatRequest] = {
