@@ -13,7 +13,6 @@ from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.chat import Message
 from ...templates.history import PART
-from ...templates.messages import sketch
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
@@ -145,11 +144,10 @@ class Adapter:
         return await asyncio.to_thread(self.vocabulary.encode, text) if self.vocabulary else None
 
     async def prompt_tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
-        """The whole prompt, media aside."""
+        """The whole prompt of a request without media."""
         if not self.counts_tokens:
             return None
-        drawn = sketch(request, shorten=False)
-        prompt = await self.render(lookups, drawn) or (self.template and await self.template.render(drawn))
+        prompt = await self.render(lookups, request) or (self.template and await self.template.render(request))
         return await self.encode(lookups, prompt) if prompt else None
 
     # How the model's text can be had. Each takes a chat request, and leaves it unchanged.

@@ -6,7 +6,7 @@ from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.chat import Message, string_at
-from ...templates.messages import has_media, sketch
+from ...templates.messages import has_media
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, kwargs_of, without
 from ..jsonio import Json
@@ -73,7 +73,7 @@ class SGLang(Adapter):
     later_probes = COMMON | {Ability.TAKES_TOKEN_IDS: _token_ids, Ability.ENFORCES_GRAMMARS: grammars.is_accepted}
 
     async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
-        if not (tokens := await self._tokens(lookups, request)):
+        if not (tokens := await self.prompt_tokens(lookups, request)):
             return None
         body = {"model": self.facts.card.id, "tokens": tokens, "skip_special_tokens": False}
         return string_at(await lookups.post("/detokenize", body), "text")
@@ -83,7 +83,8 @@ class SGLang(Adapter):
         return token_list(await lookups.post("/tokenize", body))
 
     async def prompt_tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
-        return await self._tokens(lookups, sketch(request, shorten=False))
+        body = without(request, _NOT_FOR_TOKENIZE) | {"model": self.facts.card.id}
+        return token_list(await lookups.post("/tokenize", body))
 
     async def tokenizer_place(self, lookups: Lookups) -> str | None:
         return string_at(await _model_info(lookups), "tokenizer_path")
@@ -137,8 +138,4 @@ class SGLang(Adapter):
     async def _input_ids(self, lookups: Lookups, body: ChatRequest) -> list[int] | None:
         if has_media(body["messages"]) or not self.facts.can(Ability.TAKES_TOKEN_IDS):
             return None
-        return await self._tokens(lookups, body)
-
-    async def _tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
-        body = without(request, _NOT_FOR_TOKENIZE) | {"model": self.facts.card.id}
-        return token_list(await lookups.post("/tokenize", body))
+        return await self.prompt_tokens(lookups, body)

@@ -123,14 +123,20 @@ class Vllm(Adapter):
         return None
 
     async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
-        tokens = await self._tokens(lookups, request)
+        tokens = await self.prompt_tokens(lookups, request)
         return await self._detokenize(lookups, tokens) if tokens else None
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
         return token_list(await lookups.post("/tokenize", _text_request(self, text)))
 
     async def prompt_tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
-        return await self._tokens(lookups, sketch(request, shorten=False))
+        # Unlike chat, /tokenize knows past reasoning only as `reasoning`.
+        messages: list[Message] = [
+            {"reasoning": thought, **message} if (thought := message.get("reasoning_content")) else message
+            for message in request["messages"]
+        ]
+        reply = await lookups.post("/tokenize", request | {"model": self.facts.card.id, "messages": messages})
+        return token_list(reply)
 
     async def decode(self, lookups: Lookups, runs: list[list[int]]) -> list[str] | None:
         tokens = separated(runs, list(self.facts.separator))
@@ -159,7 +165,7 @@ class Vllm(Adapter):
         needs_messages = any(map(body.get, _RENDERS_ANEW)) or has_media(body["messages"])
         if needs_messages or not self.facts.can(Ability.TAKES_TOKEN_IDS):
             return None
-        tokens = await self.prompt_tokens(lookups, body)
+        tokens = await self.prompt_tokens(lookups, sketch(body, shorten=False))
         if not tokens or (prompt := await self._detokenize(lookups, tokens)) is None:
             return None
         extended = await self.tokenize(lookups, prompt + prefill.text(prompt, self.profile))
@@ -182,15 +188,6 @@ class Vllm(Adapter):
     async def _echo(self, lookups: Lookups, tokens: list[int]) -> str | None:
         request = {"model": self.facts.card.id, "prompt": tokens, "echo": True, "max_tokens": 0}
         return string_at(dig(await lookups.post(COMPLETIONS, request), "choices", 0), "text")
-
-    async def _tokens(self, lookups: Lookups, request: ChatRequest) -> list[int] | None:
-        # Unlike chat, /tokenize knows past reasoning only as `reasoning`.
-        messages: list[Message] = [
-            {"reasoning": thought, **message} if (thought := message.get("reasoning_content")) else message
-            for message in request["messages"]
-        ]
-        reply = await lookups.post("/tokenize", request | {"model": self.facts.card.id, "messages": messages})
-        return token_list(reply)
 
 
 def _text_request(adapter: Adapter, text: str) -> Json:

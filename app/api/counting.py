@@ -1,5 +1,6 @@
 """Count the tokens of a request without generating."""
 
+from ...templates.messages import sketch
 from ..errors import ApiError
 from ..generation.turn import Turn
 from ..memory.locker import Locker
@@ -29,7 +30,7 @@ async def count_tokens(runtime: Runtime, client: ClientRequest, form: Format, lo
 
 async def _count(turn: Turn, plan: Plan) -> int:
     adapter = turn.model.adapter
-    tokens = await adapter.prompt_tokens(turn.lookups, plan.body)
+    tokens = await adapter.prompt_tokens(turn.lookups, sketch(plan.body, shorten=False))
     written = plan.prefill.reasoning + plan.prefill.answer if plan.prefill else ""
     if tokens and written:
         tokens += await adapter.encode(turn.lookups, written) or []
