@@ -12,7 +12,6 @@ from ...parsers.rejoin import ServerSplit
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.chat import Message
-from ...templates.history import PART
 from ...templates.prefill import Prefill
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
@@ -74,11 +73,6 @@ class Adapter:
     def delays_own_grammar(self) -> bool:
         """Whether the proxy's grammar binds only after the thought."""
         return self.traits.parser_delays_grammars and bool(self.facts.parses)
-
-    @property
-    def binds_strict_calls(self) -> bool:
-        """Whether its tool parser, where it has one, brings a grammar for `strict`."""
-        return self.facts.may(Ability.ENFORCES_GRAMMARS)
 
     @cached_property
     def noise(self) -> Mapping[bool, Noise]:
@@ -156,10 +150,6 @@ class Adapter:
         """The request with no parser in its way, or None. Without `reads_all_calls`, a tool parser must stay."""
         return None
 
-    def parsed_request(self, body: ChatRequest) -> ChatRequest:
-        """The request under which the server's parsers do the least harm."""
-        return body
-
     def split_of(self, body: ChatRequest, prefill: Prefill | None = None) -> ServerSplit:
         """What the server's reasoning parser will do with the reply."""
         if not self.facts.parser_samples:
@@ -207,7 +197,7 @@ class Adapter:
     # How it spells a wish. Those with no result change `body`.
 
     def history_form(self) -> str | None:
-        return self.traits.thought_part if self.profile.history == PART else self.profile.history
+        return self.traits.history_forms.get(self.profile.history, self.profile.history)
 
     def delays_grammar(self, body: ChatRequest) -> bool:
         """Whether the client's constraint binds only after the thought."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ...parsers import Dialect, PromptState
 from ...parsers.tool_calls.grammars import Engine
-from ...templates.history import INLINE
+from ...templates.history import INLINE, PART
 from ...templates.probes import EFFORTS
 from ...templates.profile import Profile
 from ...templates.request import ChatRequest
@@ -62,6 +62,8 @@ class Traits:
     efforts: tuple[str, ...] = ("none", *EFFORTS)
     #: What it needs beside a final assistant message to continue that. None if it cannot.
     continuation_fields: ChatRequest | None = None
+    #: The fields under which its parsers do the least harm, where they cannot be avoided.
+    parser_fields: ChatRequest = field(default_factory=ChatRequest)
     #: A whole response repeats the text that it continues.
     repeats_prefill: bool = False
     #: With several choices, a stream ends with one usage chunk for each.
@@ -84,8 +86,10 @@ class Traits:
     reads_effort: bool = False
     #: Any other request may end the generation that is under way.
     serves_one_at_a_time: bool = False
-    #: How a thought reaches a template that reads it from a content part.
-    thought_part: str = INLINE
+    #: The forms of past reasoning that it does not hand to a template, each with the form to send instead.
+    history_forms: Mapping[str | None, str] = field(default_factory=lambda: {PART: INLINE})
+    #: Its tool parser brings a grammar for `strict`, if it enforces grammars at all.
+    binds_strict_calls: bool = True
     grammar_engine: Engine = "xgrammar"
     #: Its reasoning parser holds any grammar back until the thought has ended, the proxy's own too.
     parser_delays_grammars: bool = False

@@ -9,6 +9,7 @@ from ...parsers.tool_calls import write_calls
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.chat import Message, function_of, items_of, object_at, string_at, type_of
+from ...templates.history import PART
 from ...templates.messages import has_media
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, without
@@ -103,13 +104,14 @@ class LlamaServer(Adapter):
         server_header="llama.cpp",
         reuses_connections=False,  # it closes the socket after every stream, unannounced
         continuation_fields={},  # it continues any final assistant message
+        parser_fields={"reasoning_format": "deepseek"},
         repeats_prefill=True,
         usage_per_choice=True,
         running_counts="timings",
         skips_special_tokens=False,
         parser_is_optional=True,
         hides_stop_string=True,
-        thought_part="reasoning_content",
+        history_forms=dict.fromkeys((PART, "thinking", "reasoning"), "reasoning_content"),
         grammar_engine="llama.cpp",
         advice=Advice(
             parser_off="start llama-server with --chat-template-file and a template that it recognises",
@@ -146,9 +148,6 @@ class LlamaServer(Adapter):
         if fields.ends_with_assistant(body) or not self._raw_is_safe(body):
             return None
         return body | {"reasoning_format": "none"}
-
-    def parsed_request(self, body: ChatRequest) -> ChatRequest:
-        return body | {"reasoning_format": "deepseek"}
 
     def split_of(self, body: ChatRequest, prefill: Prefill | None = None) -> ServerSplit:
         return ServerSplit(splits_open=bool(self.facts.parses))
@@ -187,10 +186,6 @@ class LlamaServer(Adapter):
     def can_stream(self, body: ChatRequest) -> bool:
         is_refused = body.get("tools") and body.get("logprobs")
         return super().can_stream(body) and not is_refused
-
-    def history_form(self) -> str | None:
-        form = super().history_form()
-        return "reasoning_content" if form in ("thinking", "reasoning") else form
 
     def delays_grammar(self, body: ChatRequest) -> bool:
         return bool(self.facts.parses) and not self._raw_is_safe(body)

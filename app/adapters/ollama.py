@@ -26,6 +26,7 @@ class Ollama(Plain):
         owner="library",
         loads_on_demand=True,
         serves_one_at_a_time=False,
+        binds_strict_calls=False,
         efforts=("none", "low", "medium", "high", "max"),
     )
     first_probes = (_capabilities,)
@@ -42,10 +43,6 @@ class Ollama(Plain):
     @property
     def has_own_switch(self) -> bool:
         return bool(self.facts.parses)
-
-    @property
-    def binds_strict_calls(self) -> bool:
-        return False
 
     def split_of(self, body: ChatRequest, prefill: Prefill | None = None) -> ServerSplit:
         return ServerSplit(splits_open=self.facts.parses is not False)

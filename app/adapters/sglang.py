@@ -60,6 +60,7 @@ class SGLang(Adapter):
         name="sglang",
         owner="sglang",
         continuation_fields={"continue_final_message": True},
+        parser_fields={"separate_reasoning": True},  # or the tool parser would take a call drafted in the thought
         stop_key="matched_stop",
         reads_effort=True,
         parser_delays_grammars=True,
@@ -101,10 +102,6 @@ class SGLang(Adapter):
         if not reads_all_calls or not (tokens := body.get("input_ids") or await self._input_ids(lookups, body)):
             return None
         return raw | {"input_ids": tokens, "tool_choice": "none", "tools": probes.TOOLS if always_parses else None}
-
-    def parsed_request(self, body: ChatRequest) -> ChatRequest:
-        """Or the tool parser would take a call that is drafted in the thought."""
-        return body | {"separate_reasoning": True}
 
     def with_grammar(self, body: ChatRequest, grammar: Grammar) -> ChatRequest | None:
         """The parsers that work on token ids have a renderer of their own, which reads `response_format`."""

@@ -7,7 +7,6 @@ from ...parsers.dialects import WELL_KNOWN
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.chat import Message, string_at
-from ...templates.history import PART
 from ...templates.messages import has_media, sketch
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, kwargs_of
@@ -97,7 +96,7 @@ class Vllm(Adapter):
         stop_key="stop_reason",
         spaces_special_tokens=True,
         hides_limit=True,
-        thought_part=PART,
+        history_forms={},
         parser_delays_grammars=True,
         advice=Advice(
             parser_off="start vLLM without --reasoning-parser",

@@ -106,4 +106,4 @@ async def _server_binds_strict(draft: Draft) -> bool:
         if not await draft.model.can(draft.lookups, Ability.PARSES_CALLS):
             return False
         await draft.model.can(draft.lookups, Ability.ENFORCES_GRAMMARS)
-    return draft.adapter.binds_strict_calls
+    return draft.adapter.traits.binds_strict_calls and draft.model.facts.may(Ability.ENFORCES_GRAMMARS)

@@ -6,7 +6,7 @@ from .request import Job, Source, UpstreamRequest, reading_for
 
 async def build(job: Job) -> UpstreamRequest:
     split = job.adapter.split_of(job.body, job.prefill)
-    return with_additions(job, job.adapter.parsed_request(job.body), Source.FIELDS, split=split)
+    return with_additions(job, job.body | job.adapter.traits.parser_fields, Source.FIELDS, split=split)
 
 
 def untouched(job: Job) -> UpstreamRequest:
