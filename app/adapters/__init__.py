@@ -37,7 +37,7 @@ def detect(cards: list[Card], server_header: str = "") -> type[Adapter]:
 
 async def adapter_for(kind: type[Adapter], card: Card, lookups: Lookups) -> Adapter:
     """The adapter for one model. Behind a switchboard, that is the adapter of the server which runs the model."""
-    if prefix := kind.route_to(card):
+    if kind is LlamaSwap and (prefix := LlamaSwap.route_to(card)):
         cards = cards_in(await lookups.under(prefix).patiently().get("/v1/models"))
         if cards and (behind := detect(cards)) is not kind:
             return behind(Facts(cards[0], prefix))

@@ -22,7 +22,7 @@ from ...templates.vocabulary import Vocabulary
 from ..jsonio import dig
 from ..transport.lookups import Lookups, Unavailable
 from . import fields, special_tokens
-from .facts import Ability, Card, Facts, Findings, Traits
+from .facts import Ability, Facts, Findings, Traits
 from .spelling import Spelling
 
 #: Asks a server one question. It raises Unavailable if there is no answer.
@@ -62,7 +62,7 @@ class Adapter:
 
     @property
     def takes_kwargs(self) -> bool:
-        return self.facts.abilities.get(Ability.TAKES_KWARGS, not self.traits.gets_unknown_controls)
+        return self.facts.abilities.get(Ability.TAKES_KWARGS, Ability.TAKES_KWARGS in self.assumed)
 
     @property
     def has_own_switch(self) -> bool:
@@ -89,11 +89,6 @@ class Adapter:
         return request | kwargs_for(setting) | more
 
     # Which routes it has. Each gives None where the server lacks it.
-
-    @classmethod
-    def route_to(cls, card: Card) -> str:
-        """The path under which a router such as llama-swap offers the routes of the model's own server."""
-        return ""
 
     async def identity(self, lookups: Lookups) -> object:
         """Something that changes when the server comes back with another template."""

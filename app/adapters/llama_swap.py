@@ -14,4 +14,5 @@ class LlamaSwap(Plain):
 
     @classmethod
     def route_to(cls, card: Card) -> str:
+        """The path under which it offers the routes of the model's own server."""
         return f"/upstream/{quote(card.id)}" if card.owner == cls.traits.owner else ""

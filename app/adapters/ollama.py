@@ -8,15 +8,15 @@ from ...templates.request import ChatRequest
 from ..jsonio import dig
 from ..transport.lookups import Lookups
 from .base import Adapter
-from .facts import Ability, Card, Findings
+from .facts import Card, Findings
 from .plain import Plain
+from .probes import COMMON
 
 
 async def _capabilities(adapter: Adapter, lookups: Lookups) -> Findings:
     """It splits and switches thinking for the models that it lists as able to think. Asking loads none."""
     capabilities = dig(await lookups.post("/api/show", {"model": adapter.facts.card.id}), "capabilities")
-    parses = "thinking" in capabilities if isinstance(capabilities, list) else None
-    return {"parses": parses, Ability.TAKES_KWARGS: False}  # it ignores them
+    return {"parses": "thinking" in capabilities if isinstance(capabilities, list) else None}
 
 
 class Ollama(Plain):
@@ -30,15 +30,12 @@ class Ollama(Plain):
         efforts=("none", "low", "medium", "high", "max"),
     )
     first_probes = (_capabilities,)
+    later_probes = COMMON  # none for chat_template_kwargs, which it ignores
 
     @classmethod
     def recognises(cls, cards: list[Card]) -> bool:
         """It lists a model as [HOST/][OWNER/]NAME:TAG."""
         return bool(cards) and all(f"/{card.owner}/" in f"/{card.id}" and ":" in card.id for card in cards)
-
-    @property
-    def takes_kwargs(self) -> bool:
-        return False
 
     @property
     def has_own_switch(self) -> bool:

@@ -46,7 +46,7 @@ class Plain(Adapter):
     )
     first_probes: ClassVar[tuple[Probe, ...]] = (reasoning_parser.sample, prompt_state.of_usual_settings)
     later_probes = COMMON | {Ability.TAKES_KWARGS: _takes_kwargs}
-    assumed = Adapter.assumed | {Ability.READS_GUIDED_FIELDS}
+    assumed = frozenset({Ability.PARSES_CALLS, Ability.READS_GUIDED_FIELDS})
 
     def delays_grammar(self, body: ChatRequest) -> bool:
         return self.split_of(body).splits_open
