@@ -49,6 +49,17 @@ class PromptSetting:
     def key(self) -> str:
         return dumps([self.fields, self.follows_tool, self.system_text, self.user_text]).decode()
 
+    def probe(self, adapter: Adapter) -> ChatRequest:
+        """A short question whose prompt ends as those of this setting do."""
+        messages = [probes.system(self.system_text)] if self.system_text else []
+        messages.append(probes.user(f"{_QUESTION} {self.user_text}".rstrip()))
+        request = adapter.probe(messages=messages, temperature=0, max_tokens=_ROOM_FOR_A_THOUGHT) | self.fields
+        if self.follows_tool:
+            request |= {"messages": messages + probes.tool_turn(probes.assistant("")), "tools": probes.TOOLS}
+        if adapter.traits.skips_special_tokens:
+            request["skip_special_tokens"] = False  # the markers may be among them
+        return request
+
 
 #: These are tried before the model's first request.
 USUAL = {
@@ -64,11 +75,6 @@ class Shown(Enum):
     ONLY_REASONING = auto()  # the server has taken the answer for a thought
     NO_THOUGHT = auto()
     NO_END = auto()  # it ran out of room
-
-
-def short_question(adapter: Adapter, fields: ChatRequest, switch_text: str) -> ChatRequest:
-    question = probes.user(f"{_QUESTION} {switch_text}".rstrip())
-    return adapter.probe(messages=[question], temperature=0, max_tokens=_ROOM_FOR_A_THOUGHT) | fields
 
 
 def shown_by(reply: ProbeReply | None, dialect: Dialect | None) -> tuple[Shown, Dialect | None]:
@@ -89,13 +95,11 @@ def shown_by(reply: ProbeReply | None, dialect: Dialect | None) -> tuple[Shown, 
 async def of_usual_settings(adapter: Adapter, lookups: Lookups) -> Findings:
     if not must_be_shown(adapter) or adapter.traits.loads_on_demand:
         return {}
-    return await of_settings(
-        adapter, lookups, [each for each in USUAL.values() if adapter.takes_kwargs or not each.fields]
-    )
+    return await of_settings(adapter, lookups, list(USUAL.values()) if adapter.takes_kwargs else [USUAL["default"]])
 
 
 async def of_settings(adapter: Adapter, lookups: Lookups, settings: list[PromptSetting]) -> Findings:
-    replies = await generate_all(adapter, lookups, [_request_for(adapter, setting) for setting in settings])
+    replies = await generate_all(adapter, lookups, [setting.probe(adapter) for setting in settings])
     states, samples = {}, list(adapter.facts.parser_samples)
     for setting, reply in zip(settings, replies, strict=True):
         shown, dialect = shown_by(reply, adapter.profile.dialect)
@@ -116,17 +120,6 @@ def is_ended_by_client(request: ChatRequest) -> bool:
     if request.get("add_generation_prompt") is False:
         return True
     return bool(request.get("continue_final_message") or request.get("chat_template"))
-
-
-def _request_for(adapter: Adapter, setting: PromptSetting) -> ChatRequest:
-    request = short_question(adapter, setting.fields, setting.user_text)
-    if setting.system_text:
-        request["messages"].insert(0, probes.system(setting.system_text))
-    if setting.follows_tool:
-        request |= {"messages": request["messages"] + probes.tool_turn(probes.assistant("")), "tools": probes.TOOLS}
-    if adapter.traits.skips_special_tokens:
-        request["skip_special_tokens"] = False  # the markers may be among them
-    return request
 
 
 def _switches_in(message: Message | None) -> str:

@@ -10,7 +10,7 @@ from ....templates.switches import Setting
 from ...jsonio import dig
 from ...transport.lookups import COMPLETIONS, Lookups
 from ..base import Adapter, kwargs_for
-from .prompt_state import Shown, short_question, shown_by
+from .prompt_state import PromptSetting, Shown, shown_by
 from .replies import generate, prompt_length
 
 # What a model may write after each ending. A parser that starts inside a thought takes an answer for one.
@@ -31,12 +31,10 @@ async def has_same_lengths(adapter: Adapter, lookups: Lookups) -> bool:
 
 async def has_same_endings(adapter: Adapter, lookups: Lookups) -> bool:
     """An open ending and a closed one can be equally long, so the model has to tell them apart."""
-    profile = adapter.profile
 
     async def ends_as_expected(setting: Setting) -> bool:
-        request = short_question(adapter, kwargs_for(setting) | {"skip_special_tokens": False}, setting.text)
-        reply = await generate(lookups, request)
-        return reply is not None and shown_by(reply, profile.dialect)[0] in _EXPECTED[setting.state]
+        reply = await generate(lookups, PromptSetting(kwargs_for(setting), user_text=setting.text).probe(adapter))
+        return reply is not None and shown_by(reply, adapter.profile.dialect)[0] in _EXPECTED[setting.state]
 
     return all(await asyncio.gather(*map(ends_as_expected, adapter.profile.settings)))
 
