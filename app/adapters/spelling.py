@@ -24,9 +24,6 @@ class Spelling:
         self._learning = asyncio.Lock()
         self._has_failed = False
 
-    def excerpt(self, tokens: Iterable[int]) -> dict[int, str]:
-        return {token: self.texts[token] for token in tokens if token in self.texts}
-
     async def can_look_up(self, decode: DecodeRuns) -> bool:
         """It asks only if the last look-up that a reply needed has failed."""
         return not self._has_failed or await self.look_up([[0]], decode) is not None

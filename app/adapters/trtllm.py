@@ -165,10 +165,6 @@ def as_the_server_reads_it(request: ChatRequest) -> ChatRequest:
         for message in request["messages"]
     ]
     tools = request.get("tools")
-    if isinstance(tools, list) and all(map(_has_function, tools)):
+    if isinstance(tools, list) and all(isinstance(dig(tool, "function"), dict) for tool in tools):
         tools = [{"type": "function", "function": _TOOL_FIELDS | tool["function"]} for tool in tools]
     return request | {"messages": messages, "tools": tools}
-
-
-def _has_function(tool: object) -> bool:
-    return isinstance(tool, dict) and isinstance(tool.get("function"), dict)

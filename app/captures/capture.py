@@ -64,7 +64,8 @@ def _joined(head: Json, rest: Json) -> bytes:
 def _recorded(pipeline: RecordingPipeline, redactor: Redactor) -> Json:
     answers = [_written_answer(*pair) for pair in pipeline.answers if not isinstance(pair[0], Spell)]  # see `spelling`
     delivered = [{"index": index} | fields_of(outcome) for index, outcome in pipeline.deliveries.outcomes.items()]
-    spelling = pipeline.adapter.spelling.excerpt(_tokens_in(pipeline))
+    known = pipeline.adapter.spelling.texts
+    spelling = {token: known[token] for token in _tokens_in(pipeline) if token in known}
     trips = [_written_trip(trip, redactor) for trip in pipeline.trips]
     left_out = ["the end of the reply, for its size"] if pipeline.overflowed else []
     has_tokens = spelling or pipeline.plan.body.get("logprobs") or not all(trip.whole for trip in pipeline.trips)

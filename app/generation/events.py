@@ -7,8 +7,6 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ...parsers import Kind, Piece
-from ...parsers.tool_calls import ReadCall
-from ...templates.chat import function_of
 from ..jsonio import Json
 
 #: The keys that say which reply a chunk belongs to.
@@ -73,11 +71,6 @@ class CallPart(NamedTuple):
 def has_news(envelope: Json, choice: Json) -> bool:
     """Whether a chunk without text is worth sending for its other fields, such as logprobs."""
     return any(map(choice.get, choice.keys() - {"index"})) or any(map(envelope.get, envelope.keys() - USUAL_KEYS))
-
-
-def name_of_call(call: ReadCall | Json) -> str | None:
-    """Of a call as the splitter gives it: read from the text, or parsed by the server."""
-    return call.name if isinstance(call, ReadCall) else function_of(call).name
 
 
 class Encoder:

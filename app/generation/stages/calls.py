@@ -22,16 +22,12 @@ class Calls(Stage):
         self._plan = plan
         self._stops_at_call = plan and plan.stops_at_call
         self._delivered = 0
-        self._read_one = self._is_unfinished = False
+        self._has_read_whole_call = self._is_unfinished = False  # of the latest call that was read
         #: By the server's index: our number or None if it is dropped, and the id.
         self._parsed: dict[int, tuple[int | None, object]] = {}
         self._reading: int | None = None
         #: The first pieces of the calls that were read, until the server reports them too.
         self._unreported: list[ReadCall] = []
-
-    @property
-    def _has_read_whole_call(self) -> bool:
-        return self._read_one and not self._is_unfinished
 
     def feed(self, update: Update) -> None:
         if CALL in [piece.kind for piece in update.pieces]:
@@ -68,7 +64,7 @@ class Calls(Stage):
             self._unreported.append(call)
         if (number := self._reading) is None:
             return None, {}
-        self._read_one, self._is_unfinished = True, not call.ended
+        self._has_read_whole_call, self._is_unfinished = call.ended, not call.ended
         if not call.name:
             return number, {"function": {"arguments": call.arguments}}
         call_id, self.repair = self._new_id(call.name, number), "read_call"

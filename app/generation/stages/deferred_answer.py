@@ -1,8 +1,10 @@
 """Let the model think freely. Its answer is then generated again: under a schema, or from a call's opening."""
 
-from ....parsers import Kind, Piece
+from ....parsers import Kind
 from ....parsers.splitter import ANSWER, CALL
-from ..events import Ending, Update, name_of_call
+from ....parsers.tool_calls import ReadCall
+from ....templates.chat import function_of
+from ..events import Ending, Update
 from .base import FULL_ALLOWANCE, Stage
 
 
@@ -18,7 +20,7 @@ class DeferredAnswer(Stage):
     def feed(self, update: Update) -> None:
         if self._made_call or update.ending is Ending.BROKEN:
             return
-        if any(self._is_wanted_call(piece) for piece in update.pieces):
+        if any(self._is_wanted(call) for kind, _, call in update.pieces if kind is CALL):
             self._made_call = True
             return
         kinds = [piece.kind for piece in update.pieces]
@@ -32,5 +34,6 @@ class DeferredAnswer(Stage):
     def allowance(self, kind: Kind) -> int:
         return 0 if kind is ANSWER and not self._made_call else FULL_ALLOWANCE
 
-    def _is_wanted_call(self, piece: Piece) -> bool:
-        return piece.kind is CALL and self._only in ("", name_of_call(piece.call))
+    def _is_wanted(self, call: object) -> bool:
+        """`call` was read from the text, or parsed by the server."""
+        return self._only in ("", call.name if isinstance(call, ReadCall) else function_of(call).name)
