@@ -12,7 +12,8 @@ from ...parsers.rejoin import ServerSplit
 from ...parsers.tool_calls.grammars import Grammar
 from ...templates import probes
 from ...templates.chat import Message
-from ...templates.prefill import Prefill
+from ...templates.messages import sketch
+from ...templates.prefill import Fit, Prefill
 from ...templates.profile import Profile
 from ...templates.renderer import Renderer
 from ...templates.request import ChatRequest, kwargs_of, only
@@ -174,8 +175,23 @@ class Adapter:
         return True
 
     async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
-        """The chat request that goes on from `prefill` with its prompt in token ids, where the server takes those."""
-        return None
+        """A chat request that makes the model go on from `prefill`, as its turn in `body`. None if there is no way.
+
+        Templates treat a final assistant message in many ways, so try each way to write it, and look at the prompt.
+        """
+        extra, profile = self.traits.continuation_fields, self.profile
+        drawn = sketch(body, shorten=profile.shortens)
+        if extra is None or (prompt := await self.render(lookups, drawn)) is None:
+            return None
+        text = prefill.text(prompt, profile)
+        best, request = Fit.NONE, None
+        for message in self.prefill_messages(prefill, text):
+            last: list[Message] = [{"role": "assistant", **message}]
+            rendered = await self.render(lookups, drawn | extra | {"messages": drawn["messages"] + last}) or ""
+            fit = Fit.EXACT if rendered == prompt + text else prefill.fit(rendered, profile)
+            if fit > best:
+                best, request = fit, body | extra | {"messages": body["messages"] + last}
+        return request
 
     def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:
         """The ways to write a final assistant message that might render as `prefill`, whose text is `text`."""

@@ -11,7 +11,7 @@ from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, kwargs_of, without
 from ..jsonio import Json
 from ..transport.lookups import Lookups
-from . import constraints, continuation, fields
+from . import constraints, fields
 from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
@@ -111,9 +111,9 @@ class SGLang(Adapter):
         """After a closed thought a grammar must bind at once. Only a prompt in token ids lets us say so."""
         has_grammar = constraints.has_grammar(body) or fields.forces_call(body)
         would_wait_in_vain = prefill.closed and self.facts.parses
+        request = await super().continued(lookups, body, prefill)
         if not (has_grammar and would_wait_in_vain):
-            return None
-        request = await continuation.as_message(self, lookups, body, prefill)
+            return request
         if not (request and (tokens := await self._input_ids(lookups, request))):
             return request
         off = self.profile.setting_for(PromptState.CLOSED)

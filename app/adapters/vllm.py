@@ -161,17 +161,9 @@ class Vllm(Adapter):
 
     async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """Templates close a final message's thought, so the exact way is to hand over the prompt's token ids."""
-        needs_messages = any(map(body.get, _RENDERS_ANEW)) or has_media(body["messages"])
-        if needs_messages or not self.facts.can(Ability.TAKES_TOKEN_IDS):
-            return None
-        tokens = await self.prompt_tokens(lookups, sketch(body, shorten=False))
-        if not tokens or (prompt := await self._detokenize(lookups, tokens)) is None:
-            return None
-        extended = await self.tokenize(lookups, prompt + prefill.text(prompt, self.profile))
-        # The last tokens may merge with the new text. If earlier ones differ, text cannot spell this prompt.
-        if not extended or extended[: len(tokens[:-3])] != tokens[:-3]:
-            return None
-        return body | {"kv_transfer_params": {"prompt_token_ids": extended}}
+        if tokens := await self._tokens_up_to(lookups, body, prefill):
+            return body | {"kv_transfer_params": {"prompt_token_ids": tokens}}
+        return await super().continued(lookups, body, prefill)
 
     def can_stream(self, body: ChatRequest) -> bool:
         return super().can_stream(body) and not body.get("echo")  # that brings the prompt's logprobs
@@ -180,6 +172,17 @@ class Vllm(Adapter):
         body["tool_choice"] = "none"
         if self.facts.can(Ability.HIDES_UNCALLABLE_TOOLS):
             body["chat_template_kwargs"] = {"tools": body["tools"]} | kwargs_of(body)
+
+    async def _tokens_up_to(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> list[int] | None:
+        needs_messages = any(map(body.get, _RENDERS_ANEW)) or has_media(body["messages"])
+        if needs_messages or not self.facts.can(Ability.TAKES_TOKEN_IDS):
+            return None
+        tokens = await self.prompt_tokens(lookups, sketch(body, shorten=False))
+        if not tokens or (prompt := await self._detokenize(lookups, tokens)) is None:
+            return None
+        extended = await self.tokenize(lookups, prompt + prefill.text(prompt, self.profile))
+        # The last tokens may merge with the new text. If earlier ones differ, text cannot spell this prompt.
+        return extended if extended and extended[: len(tokens[:-3])] == tokens[:-3] else None
 
     async def _detokenize(self, lookups: Lookups, tokens: list[int]) -> str | None:
         return string_at(await lookups.post("/detokenize", {"model": self.facts.card.id, "tokens": tokens}), "prompt")

@@ -7,7 +7,6 @@ from ....templates import probes
 from ....templates.prefill import Prefill
 from ....templates.request import ChatRequest
 from ...transport.lookups import Lookups
-from .. import continuation
 from ..base import Adapter
 from ..facts import Ability, Findings
 from .replies import prompt_length
@@ -20,12 +19,12 @@ async def tokenizes(adapter: Adapter, lookups: Lookups) -> Findings:
 
 
 async def continues(adapter: Adapter, lookups: Lookups) -> Findings:
-    return {Ability.CONTINUES: await continuation.on_chat_route(adapter, lookups, _thinking(adapter), _PREFILL)}
+    return {Ability.CONTINUES: await adapter.continued(lookups, _thinking(adapter), _PREFILL)}
 
 
 async def continues_with_media(adapter: Adapter, lookups: Lookups) -> Findings:
-    """Media can travel only in messages."""
-    return {Ability.CONTINUES_WITH_MEDIA: await continuation.as_message(adapter, lookups, _thinking(adapter), _PREFILL)}
+    """Media can travel only in messages, so a server's own way with token ids does not count."""
+    return {Ability.CONTINUES_WITH_MEDIA: await Adapter.continued(adapter, lookups, _thinking(adapter), _PREFILL)}
 
 
 async def takes_token_ids(

@@ -11,7 +11,6 @@ Each builds its request, and has a reader that turns the reply into `Delta`s. No
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
 from ....templates.request import ChatRequest
-from ...adapters import continuation
 from ...models.prompt import Prompt
 from ...transport.lookups import CHAT, COMPLETIONS, Unavailable
 from . import completion, fields, raw, tokens
@@ -48,7 +47,7 @@ async def _for_chat_route(job: Job) -> ChatRequest | None:
     if not (body and job.prefill):
         return body
     try:
-        return await continuation.on_chat_route(job.adapter, job.lookups, body, job.prefill)
+        return await job.adapter.continued(job.lookups, body, job.prefill)
     except Unavailable:
         return None
 
