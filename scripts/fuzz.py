@@ -10,6 +10,7 @@ with atheris.instrument_imports(include=["thinkproxy"]):
     from thinkproxy.app.transport.sse import EventReader
     from thinkproxy.parsers import Kind, Piece, PromptState, Splitter
     from thinkproxy.parsers.dialects import FAMILIES
+    from thinkproxy.parsers.markers import search_for
     from thinkproxy.parsers.tool_calls import WELL_KNOWN_CALLS, CallSplitter, CallSyntax, write_calls
 
 CALL = "\0"
@@ -47,6 +48,11 @@ def cut(data: atheris.FuzzedDataProvider, text: str) -> list[str]:
     return parts
 
 
+def is_plain(splitter: Splitter, text: str) -> bool:
+    """Whether the fast path would let `text` go by unfed."""
+    return bool(text) and splitter.notable is not None and not search_for(splitter.notable)(text)
+
+
 def split(splitter: Splitter, parts: list[str], complete: bool) -> tuple[str, str, list[str]]:
     """The reasoning, the answer, and each call's arguments."""
     pieces = []
@@ -54,8 +60,9 @@ def split(splitter: Splitter, parts: list[str], complete: bool) -> tuple[str, st
         for text in re.split(f"({CALL})", part):
             if text == CALL:
                 pieces += splitter.call("parsed by the server")
-            elif kind := splitter.pass_plain(text):
-                pieces.append(Piece(kind, text))
+            elif is_plain(splitter, text):
+                splitter.passed(text)
+                pieces.append(Piece(Kind.REASONING if splitter.thinking else Kind.ANSWER, text))
             else:
                 pieces += splitter.feed(text)
     reasoning, answer, calls = "", "", []
