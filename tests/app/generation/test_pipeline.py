@@ -216,6 +216,16 @@ def test_a_stream_adds_up_to_the_same_whole_reply_by_the_fast_path(short_ways, m
     assert short == list(map(whole, streams))
 
 
+@pytest.mark.parametrize("words", [19, 20, 21, 40])
+def test_words_that_went_the_fast_way_count_towards_the_longest_thought_taken_back(words, short_ways, monkeypatch):
+    monkeypatch.setattr("thinkproxy.parsers.splitter.MAX_RETRACTED", 20 * len("-word"))
+    pipeline, _ = pipeline_for(HELLO)
+    texts = ["-word"] * (words - 10) + [""] + ["-word"] * 10
+    data = b"".join(map(pipeline.feed, [*map(chunk, texts), chunk({}, "stop"), DONE]))
+    assert joined(events_in(data), "content") == ("-word" * words if words <= 20 else "")
+    assert sum(short_ways) >= words - 2
+
+
 @pytest.mark.parametrize("fields", [{}, OFF, {"tools": TOOLS}], ids=["thought", "answer", "tools"])
 @pytest.mark.parametrize("server", ["openai", "trtllm-serve", "vllm"])
 def test_words_take_the_fast_path_also_with_null_usage(server, fields, short_ways):
