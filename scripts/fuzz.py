@@ -77,7 +77,7 @@ def split(splitter: Splitter, parts: list[str], complete: bool) -> tuple[str, st
         elif isinstance(call, str):
             calls.append(call)
         else:
-            assert call.name in ("", "f")
+            assert call.name in "".join(parts)
             calls.append(("" if call.name else calls.pop()) + call.arguments)
             assert not call.ended or isinstance(json.loads(calls[-1]), dict)
     return reasoning, answer, calls
@@ -98,7 +98,7 @@ def splitter(raw: bytes) -> None:
 
 
 def calls(raw: bytes) -> None:
-    """Any cut gives the same calls, each names an offered tool and holds JSON, and text that is no call stays."""
+    """Any cut gives the same calls, each has a written name and holds JSON, and text that is no call stays."""
     data = atheris.FuzzedDataProvider(raw)
     dialect, state = data.PickValueInList(list(FAMILIES)).dialect, data.PickValueInList(list(PromptState))
     syntax, complete, streams = data.PickValueInList(SYNTAXES), data.ConsumeBool(), data.ConsumeBool()

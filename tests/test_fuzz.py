@@ -18,7 +18,7 @@ class Choices:
         self.ConsumeBool = lambda: rng.random() < 0.5
 
 
-@pytest.mark.parametrize("target", ["splitter", "sse"])
+@pytest.mark.parametrize("target", ["splitter", "calls", "sse"])
 def test_the_target_runs(target, monkeypatch):
     atheris = SimpleNamespace(FuzzedDataProvider=Choices, instrument_imports=lambda include: contextlib.nullcontext())
     monkeypatch.setitem(sys.modules, "atheris", atheris)
