@@ -175,10 +175,11 @@ class Adapter:
         return True
 
     async def continued(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
-        """A chat request that makes the model go on from `prefill`, as its turn in `body`. None if there is no way.
+        """A chat request that makes the model go on from `prefill`, as its turn in `body`. None if there is no way."""
+        return await self.continued_as_message(lookups, body, prefill)
 
-        Templates treat a final assistant message in many ways, so try each way to write it, and look at the prompt.
-        """
+    async def continued_as_message(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
+        """Templates treat a final assistant message in many ways, so try each, and look at the prompt."""
         extra, profile = self.traits.continuation_fields, self.profile
         drawn = sketch(body, shorten=profile.shortens)
         if extra is None or (prompt := await self.render(lookups, drawn)) is None:

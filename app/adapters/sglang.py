@@ -111,7 +111,7 @@ class SGLang(Adapter):
         """After a closed thought a grammar must bind at once. Only a prompt in token ids lets us say so."""
         has_grammar = constraints.has_grammar(body) or fields.forces_call(body)
         would_wait_in_vain = prefill.closed and self.facts.parses
-        request = await super().continued(lookups, body, prefill)
+        request = await self.continued_as_message(lookups, body, prefill)
         if not (has_grammar and would_wait_in_vain):
             return request
         if not (request and (tokens := await self._input_ids(lookups, request))):

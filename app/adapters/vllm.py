@@ -163,7 +163,7 @@ class Vllm(Adapter):
         """Templates close a final message's thought, so the exact way is to hand over the prompt's token ids."""
         if tokens := await self._tokens_up_to(lookups, body, prefill):
             return body | {"kv_transfer_params": {"prompt_token_ids": tokens}}
-        return await super().continued(lookups, body, prefill)
+        return await self.continued_as_message(lookups, body, prefill)
 
     def can_stream(self, body: ChatRequest) -> bool:
         return super().can_stream(body) and not body.get("echo")  # that brings the prompt's logprobs

@@ -23,8 +23,8 @@ async def continues(adapter: Adapter, lookups: Lookups) -> Findings:
 
 
 async def continues_with_media(adapter: Adapter, lookups: Lookups) -> Findings:
-    """Media can travel only in messages, so a server's own way with token ids does not count."""
-    return {Ability.CONTINUES_WITH_MEDIA: await Adapter.continued(adapter, lookups, _thinking(adapter), _PREFILL)}
+    """Media can travel only in messages."""
+    return {Ability.CONTINUES_WITH_MEDIA: await adapter.continued_as_message(lookups, _thinking(adapter), _PREFILL)}
 
 
 async def takes_token_ids(
