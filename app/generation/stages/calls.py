@@ -22,7 +22,7 @@ class Calls(Stage):
         self._plan = plan
         self._stops_at_call = plan and plan.stops_at_call
         self._delivered = 0
-        self._has_read_whole_call = self._is_unfinished = False  # of the latest call that was read
+        self._has_ended: bool | None = None  # of the latest call that was read, if there is one
         #: By the server's index: our number or None if it is dropped, and the id.
         self._parsed: dict[int, tuple[int | None, object]] = {}
         self._reading: int | None = None
@@ -33,15 +33,15 @@ class Calls(Stage):
         if CALL in [piece.kind for piece in update.pieces]:
             pieces = (self._numbered(piece.call) if piece.kind is CALL else piece for piece in update.pieces)
             update.pieces = [piece for piece in pieces if piece]
-            if self._stops_at_call and self._has_read_whole_call:
+            if self._stops_at_call and self._has_ended:
                 self._stop_after_call(update)
 
     def flush(self, update: Update) -> None:
         if update.finish == "tool_calls" and not self._delivered:
             update.finish, self.repair = "stop", "draft_call"
-        elif update.finish == "tool_calls" and self._is_unfinished:
+        elif update.finish == "tool_calls" and self._has_ended is False:
             update.finish = "stop"
-        elif update.finish == "stop" and self._has_read_whole_call:
+        elif update.finish == "stop" and self._has_ended:
             update.finish = "tool_calls"
 
     @staticmethod
@@ -64,7 +64,7 @@ class Calls(Stage):
             self._unreported.append(call)
         if (number := self._reading) is None:
             return None, {}
-        self._has_read_whole_call, self._is_unfinished = call.ended, not call.ended
+        self._has_ended = call.ended
         if not call.name:
             return number, {"function": {"arguments": call.arguments}}
         call_id, self.repair = self._new_id(call.name, number), "read_call"
