@@ -44,6 +44,7 @@ class _Quotation(NamedTuple):
 class Markdown:
     """Follows a thought or an answer, to say whether markup at its end is quoted."""
 
+    # Every thought and answer makes one, so the immutable defaults stand here, where they cost nothing to set.
     _open: tuple[_Quotation, ...] = ()  # the innermost last
     _serial = _line = 0
     _unsure = ""  # text whose meaning depends on what follows
