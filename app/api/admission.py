@@ -1,8 +1,8 @@
 """Who may start a generation: not too many, and nobody once the proxy is shutting down."""
 
 import asyncio
-from dataclasses import dataclass
 
+from msgspec import Struct
 from prometheus_client import Gauge
 
 from ..errors import ApiError
@@ -11,8 +11,7 @@ from ..generation.turn import Turn
 _RETRY = [(b"retry-after", b"1")]
 
 
-@dataclass(eq=False)
-class Seat:
+class Seat(Struct, eq=False):
     """Holds a place for one generation. One that is relayed has no turn."""
 
     taken: set["Seat"]

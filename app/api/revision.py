@@ -5,6 +5,8 @@ Both rest on what the server takes, which only a refusal shows. So the request m
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ...templates.request import ChatRequest, only
 from ..adapters.fields import ABOUT_THE_PROMPT
 from ..errors import ApiError
@@ -55,7 +57,7 @@ class Revision:
                 self._sent_images = True
         if messages is intent.request["messages"]:
             return intent
-        return intent._replace(request=intent.request | {"messages": messages})
+        return replace(intent, request=intent.request | {"messages": messages})
 
     def should_retry(self, error: ApiError, model: Model) -> bool:
         """`error` came before any generation."""

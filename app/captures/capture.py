@@ -1,9 +1,11 @@
 """Write a finished generation as a capture."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
+
+from msgspec.structs import asdict
 
 from ...templates.chat import function_of
 from ..errors import ApiError

@@ -1,9 +1,11 @@
 """Run a capture through today's pipeline. Recorded bytes and answers take the place of the server."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
+
+from msgspec.structs import asdict
 
 from ...parsers import Kind
 from ...templates.chat import function_of

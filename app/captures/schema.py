@@ -4,10 +4,10 @@ These names are promised, whatever becomes of the values that they are read from
 other change a new `VERSION` with a step in migration.py.
 """
 
-from functools import cache
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+import msgspec
+from pydantic import BaseModel, ConfigDict
 
 from ...parsers import Dialect
 from ...parsers.tool_calls import CallSyntax
@@ -32,8 +32,7 @@ class _Record(BaseModel):
 
     def revived(self, kind: type[T]) -> T:
         """As the live value. Raises ValueError."""
-        value: T = _adapter_of(kind).validate_python(self.model_dump())  # type: ignore[arg-type]
-        return value
+        return msgspec.convert(self.model_dump(), kind)
 
 
 class Calls(_Record):
@@ -70,7 +69,7 @@ class Handling(_Record):
     answer_constraint: Json = {}
 
     def as_plan(self, body: Json) -> Plan:
-        """Not by `revived`, since pydantic would drop the request's fields that only pass through."""
+        """Not by `revived`, since that would drop the request's fields that only pass through."""
         values = dict(self)
         values.update(body=dict(body), stops=tuple(self.stops), calls=self.calls and self.calls.revived(CallPlan))
         return Plan(**values)
@@ -132,8 +131,3 @@ class ReplyForm(_Record):
     shows_counts: bool = False
     usage_per_choice: bool = False
     fingerprint: str | None = None
-
-
-@cache
-def _adapter_of(kind: type[Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

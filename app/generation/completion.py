@@ -1,7 +1,8 @@
 """The whole reply that a turn's events add up to."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING
@@ -36,18 +37,17 @@ class WholeCalls:
         return [call for call, _ in self._calls.values()]
 
 
-@dataclass
-class WholeChoice:
+class WholeChoice(Struct):
     """One choice, complete."""
 
-    choice: Json = field(default_factory=dict)
+    choice: Json = {}
     calls: WholeCalls = field(default_factory=WholeCalls)
     finish: str | None = None
     stop_string: str | None = None
-    _reasoning: list[str] = field(default_factory=list)
-    _answer: list[str] = field(default_factory=list)
-    _others: Json = field(default_factory=dict)
-    _texts: dict[str, list[str]] = field(default_factory=dict)
+    _reasoning: list[str] = []
+    _answer: list[str] = []
+    _others: Json = {}
+    _texts: dict[str, list[str]] = {}
 
     @property
     def message(self) -> Json:
@@ -85,12 +85,12 @@ class WholeChoice:
                 self._reasoning = [self.reasoning.removesuffix(text)]
 
 
-@dataclass
 class Completion(Encoder):
     """Takes an encoder's place where the client wants a whole reply."""
 
-    envelope: Json = field(default_factory=dict)
-    outcomes: defaultdict[int, WholeChoice] = field(default_factory=lambda: defaultdict(WholeChoice))
+    def __init__(self) -> None:
+        self.envelope: Json = {}
+        self.outcomes: defaultdict[int, WholeChoice] = defaultdict(WholeChoice)
 
     def encode(self, events: list[Event]) -> bytes:
         for event in events:

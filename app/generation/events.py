@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ...parsers import Kind, Piece
 from ..jsonio import Json
@@ -27,8 +28,7 @@ class Ending(Enum):
     BROKEN = auto()  # without a finish reason, whether or not there was an error
 
 
-@dataclass(slots=True)
-class Update:
+class Update(Struct):
     """News of one choice. The dictionaries hold whatever the upstream sent that the proxy does not own."""
 
     envelope: Json
@@ -49,8 +49,7 @@ class Update:
     thought_tokens: int = 0
 
 
-@dataclass(slots=True)
-class Aside:
+class Aside(Struct):
     """A chunk about no choice. The last one has the usage, if that is wanted and known."""
 
     envelope: Json

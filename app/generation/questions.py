@@ -1,40 +1,36 @@
 """What the pipeline, which does no I/O, may ask of the turn."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class FindPrompt:
+class FindPrompt(Struct, frozen=True):
     """Answered with the request's `Prompt`."""
 
 
-@dataclass(frozen=True)
-class Spell:
+class Spell(Struct, frozen=True):
     """Answered with whether the pipeline's spelling has these tokens now."""
 
     tokens: list[int]
 
 
-@dataclass(frozen=True)
-class Decode:
+class Decode(Struct, frozen=True):
     """Answered with the text of each run of tokens, or None."""
 
     runs: list[list[int]]
 
 
-@dataclass(frozen=True)
-class Count:
+class Count(Struct, frozen=True):
     """Answered with the number of tokens in this text, or None."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Compute:
+class Compute(Struct, frozen=True):
     """Answered with the result of `work`, which would hold up other streams if it were done on the event loop."""
 
     work: Callable[[], Any]

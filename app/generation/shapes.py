@@ -1,8 +1,9 @@
 """The bytes that a stream's events have in common, learned from one of them."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from ..jsonio import Json, dumps, loads
 from .choice import Choice
@@ -17,8 +18,7 @@ _COUNTS = re.compile(rb'"(?:usage|timings)": ?\{[^\d{}]*(\d(?:[^{}]|\{[^{}]*\})*
 _LARGEST = 2048  # bytes of an event that is worth learning from
 
 
-@dataclass(slots=True)
-class Shape:
+class Shape(Struct):
     """An event is `head`, a JSON string and `tail`.
 
     Where it has a token's id or running counts, `middle` and those numbers come before the tail. With an id, it may

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest
 from ..adapters import Adapter
@@ -119,7 +121,7 @@ class Turn:
         if request := await self._request_for(job):
             self._first = job, request
             return plan
-        unbound = job._replace(plan=plan._replace(binding=None))
+        unbound = replace(job, plan=replace(plan, binding=None))
         self._ruled_out |= Means.GRAMMAR if plan.binding and await self._request_for(unbound) else Means.PREFILL
         return await self.prepare(intent_for)
 

@@ -1,7 +1,8 @@
 """What a server says of itself on /health. One whose engine has died may still list its models."""
 
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..transport.general import GeneralTransport
 from ..transport.lookups import Lookups, Unavailable

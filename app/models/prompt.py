@@ -1,6 +1,8 @@
 """How one request's prompt ends, and how that is known."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
+
+from msgspec import Struct
 
 from ...parsers import Dialect, PromptState, read_prompt
 from ...templates.prefill import Prefill
@@ -13,7 +15,7 @@ PROMPT_ENDING = 4096
 PromptSource = Literal["upstream", "local", "prefill", "probe", "traffic", "none"]
 
 
-class Prompt(NamedTuple):
+class Prompt(Struct, frozen=True):
     state: PromptState
     dialect: Dialect | None
     source: PromptSource

@@ -3,7 +3,7 @@
 Servers are lenient about these, so the proxy is too. A value that it cannot read is left for the server to judge.
 """
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from ...templates.probes import EFFORTS
 from ...templates.request import ChatRequest, Kwargs
@@ -21,8 +21,7 @@ _OFF = ("none", "off", "false", "no", "disabled", "no_think", "0")
 _ON = ("on", "true", "yes", "enabled", "adaptive", "auto", "1")
 
 
-@dataclass
-class Controls:
+class Controls(Struct):
     """None: nobody said. A `*_field` names where the client said it, and is empty for the operator's defaults."""
 
     think: bool | None = None
@@ -36,9 +35,9 @@ class Controls:
     budget_field: str = ""
     hide: bool | None = None
     resume: bool = False
-    preset_kwargs: Kwargs = field(default_factory=dict)
+    preset_kwargs: Kwargs = {}
     #: The fields whose values mean nothing to the proxy.
-    unreadable: list[str] = field(default_factory=list)
+    unreadable: list[str] = []
 
     def switch(self, think: bool | None, name: str = "") -> None:
         """The first to speak wins."""

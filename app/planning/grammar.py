@@ -3,6 +3,8 @@
 import contextlib
 from dataclasses import replace
 
+from msgspec import structs
+
 from ...parsers import PromptState
 from ...parsers.tool_calls.grammars import Binding
 from ...templates.chat import items_of
@@ -89,7 +91,7 @@ async def _adopt(draft: Draft, binding: Binding) -> None:
         del body["tool_choice"]
     draft.drop(constraints.FIELDS)
     if draft.calls:
-        draft.calls = replace(draft.calls, needs_server=False)
+        draft.calls = structs.replace(draft.calls, needs_server=False)
     draft.binding = replace(binding, engine=adapter.traits.grammar_engine, dialect=draft.profile.dialect)
     is_rendered_anyway = adapter.renders and adapter.as_completion(body) is not None
     has_known_start = draft.prefill or adapter.delays_own_grammar

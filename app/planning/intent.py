@@ -1,6 +1,9 @@
 """What a client asks for, once aliases and the operator's settings have had their say."""
 
-from typing import NamedTuple, Self
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...templates.profile import Profile
 from ...templates.request import ChatRequest, extended, without
@@ -11,7 +14,7 @@ from ..settings import Settings
 from .controls import BUDGET_FIELDS, SWITCH_FIELDS, Controls, read_controls
 
 
-class Intent(NamedTuple):
+class Intent(Struct, frozen=True):
     #: A chat request, for the upstream's own name of the model.
     request: ChatRequest
     controls: Controls
@@ -43,7 +46,7 @@ class Intent(NamedTuple):
         if self.forced.reasoning_effort:
             taken.update(*profile.efforts.values())
         kept = {name: value for name, value in own.items() if name not in taken}
-        return self._replace(request=self.request | {"chat_template_kwargs": kept})
+        return replace(self, request=self.request | {"chat_template_kwargs": kept})
 
 
 def read_intent(request: ChatRequest, config: Config, settings: Settings, *, translated: bool = False) -> Intent:

@@ -1,8 +1,9 @@
 """What is sent for a client's request, and what the proxy itself must do about the reply."""
 
-from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from ...parsers import Dialect, PromptState
 from ...parsers.tool_calls import CallSyntax
@@ -28,8 +29,7 @@ class Expectation(NamedTuple):
     field: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class CallPlan:
+class CallPlan(Struct, frozen=True, kw_only=True):
     """How tool calls are read from the model's text."""
 
     #: The model's own if `is_learned`, else the well-known ones.
@@ -52,7 +52,7 @@ class CallPlan:
     earlier: int = 0
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True):
     #: The request for the turn from its beginning.
     body: ChatRequest
     #: The model's markers, where they are known.

@@ -1,6 +1,6 @@
 """Tool calls: whether the proxy reads them, and who enforces the client's choice."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ...parsers.tool_calls import CallSyntax, call_opening
 from ...parsers.tool_calls.call import can_name_all

@@ -1,9 +1,10 @@
 """Short questions to the upstream."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 
 import httpx
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...templates.request import ChatRequest
 from ..errors import ApiError, Headers
@@ -32,8 +33,7 @@ class Unavailable(Exception):
         return Unavailable(str(self), self.status, self.slow)
 
 
-@dataclass(frozen=True)
-class Lookups:
+class Lookups(Struct, frozen=True):
     """Asks with one party's credentials. A question that the upstream refuses or does not know gives None."""
 
     transport: GeneralTransport

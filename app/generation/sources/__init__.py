@@ -10,6 +10,8 @@ Each builds its request, and has a reader that turns the reply into `Delta`s. No
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
+from msgspec.structs import replace
+
 from ....templates.request import ChatRequest
 from ...models.prompt import Prompt
 from ...transport.lookups import CHAT, COMPLETIONS, Unavailable
@@ -36,7 +38,7 @@ async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamReques
             return None
         if (body := await _for_chat_route(job)) is None:
             return None
-        job, own_prompt = job._replace(body=body), []
+        job, own_prompt = replace(job, body=body), []
     if CHAT in refused:
         return fields.untouched(job)
     return await _first(job, [raw.build, tokens.build, *own_prompt, fields.build])

@@ -1,8 +1,10 @@
 """One request to the upstream: what a source is asked for, and what it makes of that."""
 
-from dataclasses import replace
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ....parsers.noise import Noise
 from ....parsers.rejoin import ServerSplit
@@ -30,7 +32,7 @@ class Source(StrEnum):
     FIELDS = "fields"
 
 
-class Job(NamedTuple):
+class Job(Struct, frozen=True):
     """Have the model write its turn in the chat request `body`: from the start, or on from `prefill`."""
 
     plan: Plan
@@ -48,7 +50,7 @@ class Job(NamedTuple):
     def without_tool_parser(self) -> Self:
         """The same, with only the calls that the proxy can read by itself."""
         calls = self.plan.calls and replace(self.plan.calls, needs_server=False)
-        return self._replace(plan=self.plan._replace(calls=calls))
+        return replace(self, plan=replace(self.plan, calls=calls))
 
     @property
     def prompt(self) -> Prompt | None:
@@ -72,7 +74,7 @@ class Job(NamedTuple):
         return noise if adapter.traits.skips_special_tokens and not markers_are_ordinary(adapter.facts, noise) else None
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True):
     """All that is needed to read the reply. Nothing that reads it knows the server or the request."""
 
     source: Source = Source.FIELDS
@@ -112,7 +114,7 @@ class Reading(NamedTuple):
     fingerprint: str | None = None
 
 
-class UpstreamRequest(NamedTuple):
+class UpstreamRequest(Struct, frozen=True):
     body: ChatRequest
     reading: Reading
     route: str = CHAT

@@ -1,7 +1,8 @@
 """The event that every source gives, and the reader for replies that have the model's text as text."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from ....parsers import Dialect
 from ....parsers.filters import EchoFilter
@@ -21,16 +22,15 @@ class SpecialToken(str):
     """One that is no marker. It is dropped, unless it stands inside a call's argument."""
 
 
-@dataclass(slots=True)
-class Delta:
+class Delta(Struct):
     """What one chunk brings of one choice."""
 
     #: What the model wrote. A server that splits has taken `reasoning` and `calls` out of it.
-    text: list[str] = field(default_factory=list)
+    text: list[str] = []
     reasoning: str = ""
-    calls: list[Json] = field(default_factory=list)
+    calls: list[Json] = []
     #: The other fields of the server's delta or message.
-    others: Json = field(default_factory=dict)
+    others: Json = {}
     #: It is a whole response's, whose fields have no order.
     is_whole: bool = False
     finish: str | None = None
