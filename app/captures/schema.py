@@ -54,6 +54,7 @@ class Handling(_Record):
     dialect: Dialect | None = None
     streams: bool = False
     wants_usage: bool = False
+    counts_thought: bool = True
     hidden: bool = False
     promotes: bool = True
     stops: list[str] = []

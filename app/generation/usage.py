@@ -88,7 +88,7 @@ def _made(usage: object) -> int | None:
 def turn_usage(first: Meter, choices: Collection[Choice], *, continued: bool) -> Asking[Json | None]:
     """`first` is the meter of the turn's first request, and `continued` says that others followed."""
     usage = first.total
-    if continued or any(choice.ending is Ending.STOPPED for choice in choices):
+    if continued or Ending.STOPPED in [choice.ending for choice in choices]:
         # The server's total is missing, or counts text that nobody got.
         usage = _counted(first, choices) or (None if continued else usage)
     if not isinstance(usage, dict):
@@ -114,7 +114,7 @@ def _counted(first: Meter, choices: Collection[Choice]) -> Json | None:
 def _reasoning_tokens(first: Meter, choices: Collection[Choice], usage: Json) -> Asking[int | None]:
     """None leaves the server's count, or the lack of one."""
     servers = object_at(usage, "completion_tokens_details").get("reasoning_tokens")
-    thinkers = [choice for choice in choices if choice.record.thought]
+    thinkers = [choice for choice in choices if choice.record.thought_length > 0]
     if not thinkers:
         knew_markers = any(choice.decoder.server_split or choice.decoder.splitter.dialect for choice in choices)
         return 0 if servers and knew_markers else None
@@ -124,7 +124,7 @@ def _reasoning_tokens(first: Meter, choices: Collection[Choice], usage: Json) ->
         return sum(choice.thought_tokens for choice in thinkers)
     total = 0
     for choice in thinkers:
-        if (count := (yield Count(str(choice.record.thought)))) is None:
+        if not choice.record.thought or (count := (yield Count(str(choice.record.thought)))) is None:
             return None
         total += count
     limit: int = usage.get("completion_tokens") or total

@@ -8,7 +8,7 @@ from ...parsers.tool_calls.grammars import Binding
 from ...templates.chat import Message
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest, Kwargs, kwargs_of
-from ..adapters import Ability, Adapter, fields
+from ..adapters import Ability, Adapter, constraints, fields
 from ..models.model import Model
 from ..models.prompt import Prompt
 from ..settings import Settings
@@ -17,6 +17,8 @@ from .controls import CONTROL_FIELDS
 from .intent import Intent
 from .plan import CallPlan, Expectation, Means, Plan
 
+_PLANNED_FIELDS = frozenset(("chat_template_kwargs", "tools", "stop", *constraints.FIELDS))
+
 
 class Draft:
     def __init__(self, intent: Intent, model: Model, lookups: Lookups, settings: Settings, ruled_out: Means) -> None:
@@ -24,7 +26,8 @@ class Draft:
         self.intent, self.model, self.lookups, self.settings = intent, model, lookups, settings
         self.controls, self.profile = intent.controls, model.profile
         self.body = intent.request.copy()
-        self.drop(CONTROL_FIELDS.intersection(self.body).difference(self.controls.unreadable))
+        if controls := CONTROL_FIELDS.intersection(self.body):
+            self.drop(controls.difference(self.controls.unreadable))
         self.own_kwargs = kwargs_of(self.body)
         self.default_kwargs = model.default_kwargs | intent.controls.preset_kwargs
         if self.default_kwargs:
@@ -59,10 +62,9 @@ class Draft:
         return bool(self.paused and self.paused.reasoning)
 
     @property
-    def has_wishes(self) -> bool:
-        """Whether anybody has said how the model is to think, where it is to go on, or that it must call."""
-        is_in_body = self.body.get("chat_template_kwargs") or self.body.get("tool_choice")
-        return bool(self.think is not None or self.paused or is_in_body)
+    def is_plain(self) -> bool:
+        """Nobody has said how the model is to think, where it is to go on or stop, or what it may write."""
+        return self.think is None and self.paused is None and _PLANNED_FIELDS.isdisjoint(self.body)
 
     def ignore(self, field: str) -> None:
         """Tell the client that a field has no effect. An operator's default has no field."""
@@ -112,12 +114,13 @@ class Draft:
         return self.profile.dialect is not None and await self.can_cut_in()
 
     def finish(self) -> Plan:
-        intent = self.intent
+        intent, wants_usage = self.intent, self.intent.wants_usage
         return Plan(
             body=self.body,
             dialect=self.profile.dialect,
             streams=intent.streams,
-            wants_usage=intent.wants_usage,
+            wants_usage=wants_usage,
+            counts_thought=wants_usage and self.adapter.counts_tokens,
             hidden=intent.hidden,
             promotes=self.settings.unclosed == "content" and not intent.hidden,
             resumes=self.controls.resume,

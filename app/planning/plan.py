@@ -59,6 +59,8 @@ class Plan(Struct, frozen=True):
     dialect: Dialect | None = None
     streams: bool = False
     wants_usage: bool = False
+    #: Usage is wanted, and there is a tokenizer to count the thought with.
+    counts_thought: bool = False
     hidden: bool = False
     #: A thought that the model never closes may become the answer.
     promotes: bool = True
@@ -94,8 +96,9 @@ class Plan(Struct, frozen=True):
 
     @property
     def keeps_thought(self) -> bool:
-        """To count its tokens, to continue it, or to have it in the next prompt."""
-        return self.wants_usage or self.intervenes or bool(self.body.get("tools"))
+        """To count its tokens, to seal it, to continue it, or to have it in the next prompt."""
+        may_be_sealed = self.hidden and self.wants_usage  # every format that seals reports usage
+        return self.counts_thought or may_be_sealed or self.intervenes or bool(self.body.get("tools"))
 
     @property
     def intervenes(self) -> bool:

@@ -24,8 +24,8 @@ _STEPS = (
     (interventions.limit_thought, ("budget",)),
     (interventions.watch_for_loops, ()),
 )
-# A step that heeds a wish does nothing where none was made.
-_STEPS_WITHOUT_WISHES = tuple((step, wishes) for step, wishes in _STEPS if not wishes)
+# The others would find nothing to do in a plain request.
+_STEPS_IF_PLAIN = ((history.fit_to_template, ()), (interventions.watch_for_loops, ()))
 
 
 async def make_plan(
@@ -34,7 +34,7 @@ async def make_plan(
     draft = Draft(intent.for_template(model.profile), model, lookups, settings, ruled_out)
     prefills.take_paused_turn(draft)
     switching.decide(draft, budget := interventions.wanted_budget(draft))
-    for step, wishes in _STEPS if budget or draft.has_wishes else _STEPS_WITHOUT_WISHES:
+    for step, wishes in _STEPS_IF_PLAIN if draft.is_plain and not budget else _STEPS:
         try:
             await step(draft)
         except Unavailable:

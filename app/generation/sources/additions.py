@@ -49,7 +49,7 @@ def _needs_counts(job: Job, source: Source) -> bool:
         return True
     if source is Source.FIELDS and adapter.traits.hides_limit:
         return bool(plan.max_tokens) and fields.offers_tools(job.body)
-    return plan.wants_usage and adapter.profile.reasons and not adapter.counts_tokens  # for the thought's share
+    return plan.wants_usage and adapter.profile.reasons and not plan.counts_thought  # for the thought's share
 
 
 def _ask_for_counts(job: Job, body: ChatRequest) -> Json:

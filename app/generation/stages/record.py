@@ -33,7 +33,7 @@ class MadeCall:
 
 
 class Record(Stage):
-    """The thought is kept only on request: to continue it, to count its tokens, or to have it in the next prompt."""
+    """The thought's text is kept only where the plan has a use for it."""
 
     def __init__(self, *, keeps_thought: bool) -> None:
         self.keeps_thought = keeps_thought
@@ -41,7 +41,7 @@ class Record(Stage):
         self.calls: defaultdict[int, MadeCall] = defaultdict(MadeCall)
         #: When the first of each came, or 0.
         self.thought_at = self.answer_at = 0.0
-        #: In characters, of what has not gone the fast way. A call's arguments count as answer.
+        #: In characters. The answer's includes the calls' arguments, and nothing that has gone the fast way.
         self.thought_length = self.answer_length = 0
         self._ended_thinking = False
 
@@ -54,9 +54,7 @@ class Record(Stage):
         for kind, text, call in update.pieces:
             if kind is REASONING:
                 self.thought_at = self.thought_at or time.monotonic()
-                self.thought_length += len(text)
-                if self.keeps_thought:
-                    self.thought.add(text)
+                self.passed(kind, text)
             elif kind is RETRACTION:
                 self.thought, self.repair = Transcript(str(self.thought).removesuffix(text)), "unclosed_thought"
                 self.thought_length -= len(text)
@@ -72,5 +70,7 @@ class Record(Stage):
         return FULL_ALLOWANCE if has_begun else 0
 
     def passed(self, kind: Kind, text: str) -> None:
-        if kind is REASONING and self.keeps_thought:
-            self.thought.add(text)
+        if kind is REASONING:
+            self.thought_length += len(text)
+            if self.keeps_thought:
+                self.thought.add(text)

@@ -304,6 +304,14 @@ def test_a_question_pauses_it_and_loses_nothing():
     assert events_in(pipeline.answer(2))[0]["usage"]["completion_tokens_details"] == {"reasoning_tokens": 2}
 
 
+def test_a_thought_that_nobody_can_count_is_not_kept_for_its_usage():
+    body = HELLO | {"stream_options": {"include_usage": True}}
+    pipeline, _ = pipeline_for(body, model=model_of(server="openai", can=[]))
+    pipeline.feed(chunk("Hm.") + chunk("</think>") + chunk("Hi", "stop", usage=USAGE) + DONE)
+    assert (events_in(pipeline.close())[0]["usage"], pipeline.question) == (USAGE, None)
+    assert [str(choice.record.thought) for choice in pipeline.choices] == [""]
+
+
 def test_a_fault_comes_after_the_text_that_was_held():
     pipeline, _ = pipeline_for(HELLO)
     data = pipeline.feed(chunk("a </th") + b'data: {"error": {"message": "no memory"}}\n\n' + chunk("late"))

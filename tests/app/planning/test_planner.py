@@ -24,11 +24,12 @@ def test_a_request_without_controls_is_sent_as_it_came():
 
 
 @pytest.mark.parametrize("server", KINDS)
-def test_the_steps_that_are_skipped_without_wishes_would_have_done_nothing(server, monkeypatch):
+def test_the_steps_that_are_skipped_for_a_plain_request_would_have_done_nothing(server, monkeypatch):
     requests = [{}, {"stop": "x"}, {"response_format": SCHEMA}, {"tools": TOOLS}, {"max_tokens": 50}, {"think": False}]
     requests += [{"tools": TOOLS, "tool_choice": "required"}, {"thinking_token_budget": 9}, {"reasoning_effort": "low"}]
     requests += [{"continue_final_message": True, "messages": [{"role": "assistant", "content": "a"}]}]
     requests += [{"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "low"}]
+    requests += [{"guided_regex": "a"}, {"tool_choice": "required"}, {"continue_final_message": True}, {"think": []}]
     settings = [{}, {"thinking": "off"}, {"answer_reserve": 20}, {"break_loops": True}]
     cases = list(itertools.product(requests, [None, NO_SWITCH], settings))
 
@@ -36,7 +37,7 @@ def test_the_steps_that_are_skipped_without_wishes_would_have_done_nothing(serve
         return [plan_for(fields, model_of(template, server), **options) for fields, template, options in cases]
 
     skipping = plans()
-    monkeypatch.setattr(Draft, "has_wishes", True)
+    monkeypatch.setattr(Draft, "is_plain", False)
     assert skipping == plans()
 
 
@@ -46,7 +47,7 @@ def test_planning_changes_neither_the_request_nor_a_finished_plan():
     before = copy.deepcopy(fields)
     plan = plan_for(fields)
     assert fields == before
-    with pytest.raises(AttributeError, match="can't set attribute"):
+    with pytest.raises(AttributeError, match="immutable"):
         plan.budget = 1
 
 
