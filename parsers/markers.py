@@ -10,7 +10,7 @@ MAX_BLANK = 1024  # a longer run of whitespace beside a marker is text
 #: Matches nothing. It begins with a literal, since `re` scans text quickly only where each alternative does.
 NEVER = "<(?!)"
 
-_BLANK_RUN = re.compile(f"[{BLANK}]{{0,{MAX_BLANK}}}")
+_BLANK_RUN = re.compile(f"[{BLANK}]{{1,{MAX_BLANK}}}")
 
 
 @lru_cache(maxsize=512)
@@ -64,9 +64,7 @@ def at_end(characters: Iterable[str]) -> str:
 
 
 def skip_blank(text: str, position: int) -> int:
-    match = _BLANK_RUN.match(text, position)
-    assert match  # the empty run matches too
-    return match.end()
+    return match.end() if (match := _BLANK_RUN.match(text, position)) else position
 
 
 def back_over_blank(text: str, floor: int, position: int) -> int:

@@ -7,9 +7,8 @@ class Transcript:
     __slots__ = ("data", "size")
 
     def __init__(self, text: str = "") -> None:
-        self.data = bytearray()
-        self.size = 0
-        self.add(text)
+        self.data = bytearray(text, "utf-8", "surrogatepass")
+        self.size = len(text)
 
     def add(self, text: str) -> None:
         self.data += text.encode("utf-8", "surrogatepass")

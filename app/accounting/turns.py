@@ -27,7 +27,7 @@ def account(metrics: Metrics, turn: Turn, *, caller: str, arrived: float, client
     name, choices = turn.model.name, pipeline.choices
     summary: Json = {"model": name} if name == turn.adapter.facts.card.id else {}  # else the client's name stays
     if prompt := pipeline.prompt:
-        summary["prompt"], summary["rendered"] = prompt.state.value, prompt.source
+        summary["prompt"], summary["rendered"] = str(prompt.state), prompt.source
         metrics.prompt_states(summary["prompt"], prompt.source).inc()
     if pipeline.readers:
         summary["source"] = str(pipeline.readers[0].reading.source)

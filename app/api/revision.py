@@ -14,6 +14,7 @@ from ..generation.choice import Choice
 from ..generation.events import Ending
 from ..generation.pipeline import Pipeline
 from ..generation.turn import Sink
+from ..jsonio import values_at
 from ..memory.locker import Locker
 from ..memory.thought_names import PastCall
 from ..memory.thoughts import Thoughts
@@ -44,7 +45,9 @@ class Revision:
         self._sent_thoughts = self._sent_images = False
         messages = intent.request["messages"]
         names = model.name, intent.request.get("model")  # all unlisted models share the first
-        self._thoughts = Thoughts(self._locker, names, intent.request) if self._remembers(model) else None
+        is_about_calls = intent.request.get("tools") or any(values_at(messages, "tool_calls"))
+        remembers = is_about_calls and self._remembers(model)
+        self._thoughts = Thoughts(self._locker, names, intent.request) if remembers else None
         restorable = self._thoughts if self._may_restore else None
         if restorable and (restored := await restorable.restored(model.profile.dialect)):
             messages, self._sent_thoughts = restored, True

@@ -124,7 +124,7 @@ class Choice:
         return update
 
     def _note_repairs(self) -> None:
-        self.repairs.update(stage.repair for stage in self._stages if stage.repair)
+        self.repairs |= {stage.repair for stage in self._stages if stage.repair}
         if self.decoder.rejoiner.overruled:
             self.repairs.add("server_overruled")
         if self.record.thought_at and not self.decoder.server_split:

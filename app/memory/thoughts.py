@@ -10,7 +10,6 @@ from ...templates.chat import Message, items_of, type_of
 from ...templates.messages import text_of
 from ...templates.request import ChatRequest
 from ..adapters.fields import ends_with_assistant
-from ..jsonio import values_at
 from ..offload import offloaded
 from .locker import Locker
 from .store import Shelf, StoreDown
@@ -29,8 +28,7 @@ class Thoughts:
 
     async def restored(self, dialect: Dialect | None) -> list[Message] | None:
         """The messages with the thoughts that they lack, or None if none was found."""
-        if not any(values_at(messages := self._messages, "tool_calls")):
-            return None
+        messages = self._messages
         starts = THINK.starts + (dialect.starts if dialect else ())
         places = [place for place, message in enumerate(messages[:-1]) if _lacks_thought(message, starts)]
         try:

@@ -1,6 +1,7 @@
 """Past turns, taken in whichever form the client kept them, and sent in the form that the template reads."""
 
 import contextlib
+from functools import partial
 
 from ...parsers import Dialect, Kind, Splitter
 from ...parsers.dialects import THINK
@@ -20,7 +21,7 @@ _FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
 
 
 async def fit_to_template(draft: Draft) -> None:
-    fitted = await offloaded(lambda: _fitted(draft), items=len(draft.body["messages"]))
+    fitted = await offloaded(partial(_fitted, draft), items=len(draft.body["messages"]))
     if fitted != draft.body["messages"]:  # the client's own list can be sent as the client wrote it
         draft.set_messages(fitted)
 
