@@ -93,7 +93,7 @@ def turn_usage(first: Meter, choices: Collection[Choice], *, continued: bool) ->
         usage = _counted(first, choices) or (None if continued else usage)
     if not isinstance(usage, dict):
         return None
-    if (tokens := (yield from _reasoning_tokens(first, choices, usage))) is not None:
+    if (tokens := (yield from _reasoning_tokens(choices, usage))) is not None:
         details = object_at(usage, "completion_tokens_details")
         usage["completion_tokens_details"] = details | {"reasoning_tokens": tokens}
         if "reasoning_tokens" in usage:  # some servers say it twice
@@ -111,7 +111,7 @@ def _counted(first: Meter, choices: Collection[Choice]) -> Json | None:
     return {"prompt_tokens": prompt, "completion_tokens": made, "total_tokens": prompt + made} | kept
 
 
-def _reasoning_tokens(first: Meter, choices: Collection[Choice], usage: Json) -> Asking[int | None]:
+def _reasoning_tokens(choices: Collection[Choice], usage: Json) -> Asking[int | None]:
     """None leaves the server's count, or the lack of one."""
     servers = object_at(usage, "completion_tokens_details").get("reasoning_tokens")
     thinkers = [choice for choice in choices if choice.record.thought_length > 0]
@@ -120,7 +120,7 @@ def _reasoning_tokens(first: Meter, choices: Collection[Choice], usage: Json) ->
         return 0 if servers and knew_markers else None
     if servers:
         return None
-    if first.running:
+    if all(choice.thought_tokens for choice in thinkers):  # not where only the last chunk has a count
         return sum(choice.thought_tokens for choice in thinkers)
     total = 0
     for choice in thinkers:

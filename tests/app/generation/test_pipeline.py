@@ -304,7 +304,7 @@ def test_a_question_pauses_it_and_loses_nothing():
     assert events_in(pipeline.answer(2))[0]["usage"]["completion_tokens_details"] == {"reasoning_tokens": 2}
 
 
-def test_a_thought_that_nobody_can_count_is_not_kept_for_its_usage():
+def test_a_thought_that_nobody_can_count_is_neither_kept_nor_said_to_have_no_tokens():
     body = HELLO | {"stream_options": {"include_usage": True}}
     pipeline, _ = pipeline_for(body, model=model_of(server="openai", can=[]))
     pipeline.feed(chunk("Hm.") + chunk("</think>") + chunk("Hi", "stop", usage=USAGE) + DONE)
