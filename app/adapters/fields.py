@@ -21,9 +21,8 @@ ONLY_WHOLE = (
     *("verbose", "return_tokens", "return_progress"),
 )
 
-#: What would give a hidden thought away, at each level of a reply.
-REVEALING_IN_ENVELOPE = ("__verbose", "sglext")
-REVEALING_IN_CHOICE = ("token_ids", "response_token_ids", "meta_info", "hidden_states", "routed_experts")
+#: What would give a hidden thought away: in a chunk or its choice, and in a message.
+REVEALING = ("__verbose", "sglext", "token_ids", "response_token_ids", "meta_info", "hidden_states", "routed_experts")
 REVEALING_IN_MESSAGE = ("reasoning_details", "thinking", "thinking_blocks")
 
 #: Totals that a later chunk replaces.

@@ -19,7 +19,6 @@ from ..jsonio import loads
 from .events import Encoder, PlainWriter, Update, has_news
 from .reader import ReplyReader
 from .shapes import NUMERALS, Shape, shape_of
-from .stages.hiding import hide_fields
 
 _USUAL_MISSES = 4  # as a line break and the word after it
 
@@ -131,8 +130,6 @@ class FastPath:
     def _begin_writing(self, shape: Shape) -> PlainWriter:
         envelope, entry = shape.envelope, shape.entry
         self._reader.envelope, self._misses = envelope, 0
-        if self._hides:
-            hide_fields(envelope, entry)
         is_hidden = self._hides and self._kind is REASONING
         # The splitter reads an argument's words later, so the client gets none of them yet.
         if not (shape.choice.decoder.in_call or is_hidden):

@@ -23,7 +23,6 @@ from .prompt_echo import KEPT, parse_abridged
 from .questions import Asking, Question
 from .reader import Observer, ReplyReader, reports_error
 from .sources import UpstreamRequest
-from .stages.hiding import hide_fields
 from .usage import turn_usage
 
 
@@ -213,8 +212,6 @@ class Pipeline:
             return
         self.usage = usage
         envelope = last.meter.closing or (self._identity_of(last) if self._plan.streams else {})
-        if self._plan.hidden:
-            hide_fields(envelope, {})
         self._events.append(Aside(envelope | {"usage": usage}))
 
 

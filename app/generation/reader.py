@@ -56,6 +56,7 @@ class ReplyReader:
         self.envelope: Json = {}
         #: The keys that the client must not see. A later request's prompt holds the thought.
         self.private = reading.private + (fields.PROMPT_IN_REPLY if continued else ())
+        self.private += fields.REVEALING if plan.hidden else ()
 
     @property
     def all_ended(self) -> bool:

@@ -1,4 +1,4 @@
-"""Keep a hidden thought from the client, also in the fields that travel beside the text."""
+"""Keep a hidden thought from the client, also in logprobs. The reader has dropped the fields that give it away."""
 
 from collections.abc import Iterable
 
@@ -10,13 +10,6 @@ from ..events import Update
 from .base import Stage
 
 _MAX_WAITING = 256
-
-
-def hide_fields(envelope: Json, choice: Json) -> None:
-    for key in fields.REVEALING_IN_ENVELOPE:
-        envelope.pop(key, None)
-    for key in fields.REVEALING_IN_CHOICE:
-        choice.pop(key, None)
 
 
 class Hiding(Stage):
@@ -32,7 +25,6 @@ class Hiding(Stage):
         self._saw_thought |= REASONING in kinds
         self._saw_call |= CALL in kinds
         update.pieces = [piece for piece in update.pieces if piece.kind in (ANSWER, CALL)]
-        hide_fields(update.envelope, update.choice)
         for key in fields.REVEALING_IN_MESSAGE:
             update.message.pop(key, None)
         is_in_call = self._saw_call and not update.ending

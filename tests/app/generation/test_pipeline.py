@@ -312,6 +312,25 @@ def test_a_thought_that_nobody_can_count_is_neither_kept_nor_said_to_have_no_tok
     assert [str(choice.record.thought) for choice in pipeline.choices] == [""]
 
 
+@pytest.mark.parametrize("hides", [True, False])
+@pytest.mark.parametrize("place", ["words", "choices", "own chunk", "usage chunk"])
+def test_token_ids_go_with_the_thought_in_whichever_chunk_they_come(place, hides):
+    def extra(here):
+        return {"sglext": {"output_ids": [[777]]}} if here == place else {}
+
+    def event(choices, **more):
+        return b"data: %b\n\n" % json.dumps({"id": "c", "choices": choices, **more}).encode()
+
+    ids = {"token_ids": [777]} if place == "choices" else {}
+    texts = [" a"] * 8 + ["</think>"] + [" b"] * 8
+    events = [event([{"index": 0, "delta": {"content": text}, **ids}], **extra("words")) for text in texts]
+    events += [chunk({}, "stop"), event([], **extra("own chunk")), event([], usage=USAGE, **extra("usage chunk")), DONE]
+    body = HELLO | {"include_reasoning": not hides, "stream_options": {"include_usage": True}}
+    pipeline, _ = pipeline_for(body, model=model_of(can=[]))
+    data = b"".join(map(pipeline.feed, events)) + pipeline.close()
+    assert (b"[777]" not in data, joined(events_in(data), "content").strip()) == (hides, "b b b b b b b b")
+
+
 def test_a_fault_comes_after_the_text_that_was_held():
     pipeline, _ = pipeline_for(HELLO)
     data = pipeline.feed(chunk("a </th") + b'data: {"error": {"message": "no memory"}}\n\n' + chunk("late"))

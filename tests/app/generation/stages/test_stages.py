@@ -99,7 +99,7 @@ def test_a_reply_whose_only_call_was_a_draft_ends_with_stop():
 
 def test_hiding_lets_through_only_the_answers_text_and_logprobs():
     def logprobs(*tokens):
-        return {"logprobs": {"content": [{"token": token} for token in tokens]}, "token_ids": [1]}
+        return {"logprobs": {"content": [{"token": token} for token in tokens]}}
 
     stage = Hiding(["</think>"])
     update = fed(stage, thought("Hi"), choice=logprobs("Hi"), thinking=True)
