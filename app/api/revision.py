@@ -45,10 +45,10 @@ class Revision:
         self._sent_thoughts = self._sent_images = False
         messages = intent.request["messages"]
         names = model.name, intent.request.get("model")  # all unlisted models share the first
-        is_about_calls = intent.request.get("tools") or any(values_at(messages, "tool_calls"))
-        remembers = is_about_calls and self._remembers(model)
+        has_calls = any(values_at(messages, "tool_calls"))
+        remembers = (has_calls or intent.request.get("tools")) and self._remembers(model)
         self._thoughts = Thoughts(self._locker, names, intent.request) if remembers else None
-        restorable = self._thoughts if self._may_restore else None
+        restorable = self._thoughts if has_calls and self._may_restore else None
         if restorable and (restored := await restorable.restored(model.profile.dialect)):
             messages, self._sent_thoughts = restored, True
         if images.has_result_images(messages):
