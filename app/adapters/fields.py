@@ -44,7 +44,8 @@ def offers_tools(body: ChatRequest) -> bool:
 
 def forces_call(body: ChatRequest) -> bool:
     choice = body.get("tool_choice")
-    return bool(body.get("tools")) and (choice == "required" or type_of(choice) == "function")
+    is_forcing = choice == "required" or type_of(choice) == "function"
+    return is_forcing and bool(body.get("tools"))
 
 
 def has_strict_tool(tools: Iterable[object]) -> bool:

@@ -79,7 +79,5 @@ class Locker:
 
 def end_user_of(body: Json) -> bytes:
     """The end user that a request names, the same in whichever API's field. Empty if it names none."""
-    if body.keys().isdisjoint(("user", "safety_identifier", "metadata")):
-        return b""
     named = body.get("user"), body.get("safety_identifier"), object_at(body, "metadata").get("user_id")
     return b"\n".join(sorted({dumps(name) for name in named if name not in (None, "")}))

@@ -26,8 +26,8 @@ class Draft:
         self.intent, self.model, self.lookups, self.settings = intent, model, lookups, settings
         self.controls, self.profile = intent.controls, model.profile
         self.body = intent.request.copy()
-        if controls := CONTROL_FIELDS.intersection(self.body):
-            self.drop(controls.difference(self.controls.unreadable))
+        if given := CONTROL_FIELDS.intersection(self.body):
+            self.drop(given.difference(self.controls.unreadable))
         self.own_kwargs = kwargs_of(self.body)
         self.default_kwargs = model.default_kwargs | intent.controls.preset_kwargs
         if self.default_kwargs:

@@ -55,7 +55,7 @@ class TextReader:
 
     def __init__(self, reading: Reading, prompt: Prompt) -> None:
         self._reading, self._noise = reading, reading.noise
-        self._echo = EchoFilter(prefill_of(prompt.ending, prompt.dialect)) if reading.echoes else None
+        self._echo = EchoFilter(prefill_of(prompt.ending, prompt.dialect) if reading.echoes else "")
         self._finders = (NoiseFinder(self._noise), NoiseFinder(self._noise)) if self._noise else ()
         self._checked_tags: set[str] = set()
         self._is_holding = bool(self._echo)  # a filter has text, or waits for some
@@ -111,7 +111,7 @@ class TextReader:
         content = "".join(delta.text)
         if self._echo:
             content = self._echo.feed(content) + (self._echo.flush() if is_final else "")
-        parts, self._is_holding = [content], bool(self._echo)
+        parts = [content]
         if self._finders:
             in_content, in_reasoning = self._finders
             if delta.reasoning or in_reasoning.holds_text:
@@ -119,8 +119,8 @@ class TextReader:
                 found = in_reasoning.feed(delta.reasoning, final=is_final or bool(content), turn_ended=ends_turn)
                 delta.reasoning = "".join(found[::2])
             parts = in_content.feed(content, final=is_final, turn_ended=delta.ends_turn)
-            self._is_holding |= in_content.holds_text or in_reasoning.holds_text
         delta.text = [SpecialToken(part) if place % 2 else part for place, part in enumerate(parts) if part]
+        self._is_holding = bool(self._echo) or any(finder.holds_text for finder in self._finders)
         return delta
 
     def _check_tags(self, delta: Delta) -> Asking[None]:
