@@ -318,13 +318,11 @@ def test_token_ids_go_with_the_thought_in_whichever_chunk_they_come(place, hides
     def extra(here):
         return {"sglext": {"output_ids": [[777]]}} if here == place else {}
 
-    def event(choices, **more):
-        return b"data: %b\n\n" % json.dumps({"id": "c", "choices": choices, **more}).encode()
-
     ids = {"token_ids": [777]} if place == "choices" else {}
     texts = [" a"] * 8 + ["</think>"] + [" b"] * 8
-    events = [event([{"index": 0, "delta": {"content": text}, **ids}], **extra("words")) for text in texts]
-    events += [chunk({}, "stop"), event([], **extra("own chunk")), event([], usage=USAGE, **extra("usage chunk")), DONE]
+    events = [chunk(text, entry=ids, **extra("words")) for text in texts]
+    events += [chunk({}, "stop"), chunk({}, choices=[], **extra("own chunk"))]
+    events += [chunk({}, choices=[], usage=USAGE, **extra("usage chunk")), DONE]
     body = HELLO | {"include_reasoning": not hides, "stream_options": {"include_usage": True}}
     pipeline, _ = pipeline_for(body, model=model_of(can=[]))
     data = b"".join(map(pipeline.feed, events)) + pipeline.close()
