@@ -5,9 +5,9 @@ from enum import StrEnum
 
 from ...parsers.tool_calls import CallSplitter
 from ...parsers.tool_calls.schema import Tools
+from ..generation.calls import MadeCall
 from ..generation.choice import Choice
 from ..generation.sources.text import ENDED_BY_MODEL
-from ..generation.stages.record import MadeCall
 from ..jsonio import object_in
 from ..planning.plan import Plan
 from .argument_check import ArgumentCheck
@@ -51,11 +51,11 @@ def _unreadable_in(choice: Choice) -> int:
 def _of_call(call: MadeCall, tools: Tools, check: ArgumentCheck) -> Outcome:
     if not (isinstance(call.name, str) and call.name in tools.parameters):
         return Outcome.UNKNOWN_TOOL
-    text = "".join(call.arguments).strip() or "{}"  # some servers give nothing for a call without arguments
+    text = call.arguments.strip() or "{}"  # some servers give nothing for a call without arguments
     if (arguments := object_in(text)) is None or check.breaks(arguments, text, tools.parameters[call.name]):
         return Outcome.INVALID_ARGUMENTS
     return Outcome.REPAIRED if call.repairs else Outcome.VALID
 
 
 def _is_whole(call: MadeCall) -> bool:
-    return object_in("".join(call.arguments)) is not None
+    return object_in(call.arguments) is not None

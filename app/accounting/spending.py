@@ -63,5 +63,6 @@ def _share_by_length(choices: Collection[Choice], completion: int) -> int:
     """For the thought of a whole reply, where nobody can tokenize it."""
     thought = rest = 0
     for choice in choices:
-        thought, rest = thought + choice.record.thought_length, rest + choice.record.answer_length
+        thought += choice.record.thought_length
+        rest += choice.record.answer_length + sum(len(call.arguments) for call in choice.record.calls.values())
     return completion * thought // max(1, thought + rest)

@@ -11,8 +11,9 @@ from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING, RETRACTION
 from ...templates.chat import function_of
 from ..errors import ApiError
+from ..generation.calls import CallPart, arguments_as_text
 from ..generation.completion import Completion
-from ..generation.events import HOLE, CallPart, Event, PlainWriter, Update
+from ..generation.events import HOLE, Event, PlainWriter, Update
 from ..generation.ids import new_id
 from ..generation.pipeline import Pipeline
 from ..jsonio import Json, dig, dumps, loads
@@ -138,7 +139,7 @@ class BlockFormat(Format):
         self._note(completion.envelope)
         if outcome := completion.outcomes.get(0):
             self.finish, self.stop_string = outcome.finish, outcome.stop_string
-            calls = [Piece(CALL, "", CallPart(*call)) for call in enumerate(outcome.calls.whole())]
+            calls = [Piece(CALL, "", CallPart(*call)) for call in enumerate(outcome.calls)]
             for piece in Piece(REASONING, outcome.reasoning), Piece(ANSWER, outcome.answer), *calls:
                 self._add(piece)
         self._check_finish()
@@ -221,8 +222,7 @@ class BlockFormat(Format):
         block, function = self._calls[part.number], function_of(part.fields)
         if function.name and not block.name:
             block.name = function.name
-        arguments = function.arguments or ""
-        return block, arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode()
+        return block, arguments_as_text(function.arguments or "")
 
     def _text_block(self, piece: Piece) -> tuple[Block | None, str]:
         last = self._waiting[-1] if self._waiting else self.current

@@ -111,7 +111,7 @@ class _ThoughtKeeper:
             ended_with_calls = choice.ending in _ENDED and choice.record.calls
             if ended_with_calls and choice not in self._kept:
                 self._kept.add(choice)
-                calls = [PastCall(call.id, call.name, "".join(call.arguments)) for call in choice.record.calls.values()]
+                calls = [PastCall(call.id, call.name, call.arguments) for call in choice.record.calls.values()]
                 await self._thoughts.keep(calls, str(choice.record.thought))
         await self._sink.send(data)
 

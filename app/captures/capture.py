@@ -55,7 +55,7 @@ def encode(generation: Generation, limit: int) -> bytes:
 
 
 def fields_of(outcome: WholeChoice) -> Json:
-    calls = [{"name": name, "arguments": arguments} for name, arguments, _ in map(function_of, outcome.calls.whole())]
+    calls = [{"name": name, "arguments": arguments} for name, arguments, _ in map(function_of, outcome.calls)]
     return {"reasoning": outcome.reasoning, "content": outcome.answer, "tool_calls": calls, "finish": outcome.finish}
 
 

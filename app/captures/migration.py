@@ -100,7 +100,7 @@ def _took_servers_calls(capture: Json) -> bool:
     made_calls = any(choice.get("tool_calls") for choice in capture.get("delivered", []))
     if not made_calls or _was_repaired(capture, "read_call"):
         return False
-    return not any(trace.outcome.calls.whole() for trace in Replay(capture).traces.values())
+    return not any(trace.outcome.calls for trace in Replay(capture).traces.values())
 
 
 def _has_exact_text(trip: Json, capture: Json) -> bool:

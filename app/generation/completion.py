@@ -6,46 +6,21 @@ from msgspec import Struct, field
 
 from ...parsers import Kind, Piece
 from ...parsers.splitter import ANSWER, CALL, REASONING
-from ...templates.chat import function_of
 from ..adapters.fields import RUNNING_TOTALS
 from ..jsonio import Json
-from .events import CallPart, Encoder, Event, PlainWriter, Update, has_news
-
-
-class WholeCalls:
-    """Assembles tool calls from their fragments."""
-
-    def __init__(self) -> None:
-        self._calls: dict[int, tuple[Json, list[str]]] = {}
-
-    def add(self, part: CallPart) -> None:
-        name, arguments, _ = function_of(part.fields)
-        call, parts = self._calls.setdefault(part.number, (part.fields, []))
-        if isinstance(arguments, str):
-            parts.append(arguments)
-        if call is not part.fields:
-            call |= {key: value for key, value in part.fields.items() if value and not call.get(key)}
-            if name:
-                call["function"]["name"] = name
-
-    def whole(self) -> list[Json]:
-        for number, (call, parts) in self._calls.items():
-            if parts:
-                call["function"]["arguments"] = "".join(parts)
-            if "index" in call:
-                call["index"] = number
-        return [call for call, _ in self._calls.values()]
+from .calls import MadeCall
+from .events import Encoder, Event, PlainWriter, Update, has_news
 
 
 class WholeChoice(Struct):
     """One choice, complete."""
 
     choice: Json = {}
-    calls: WholeCalls = field(default_factory=WholeCalls)
     finish: str | None = None
     stop_string: str | None = None
     _reasoning: list[str] = []
     _answer: list[str] = []
+    _calls: defaultdict[int, MadeCall] = field(default_factory=lambda: defaultdict(MadeCall))
     _others: Json = {}
     _texts: dict[str, list[str]] = {}
 
@@ -64,6 +39,10 @@ class WholeChoice(Struct):
     def answer(self) -> str:
         return "".join(self._answer)
 
+    @property
+    def calls(self) -> list[Json]:
+        return [call.whole(number) for number, call in self._calls.items()]
+
     def add(self, update: Update) -> None:
         _merge(self.choice, update.choice)
         for key, value in update.message.items():
@@ -80,7 +59,7 @@ class WholeChoice(Struct):
             elif kind is ANSWER:
                 self._answer.append(text)
             elif kind is CALL:
-                self.calls.add(call)
+                self._calls[call.number].add(call)
             else:
                 self._reasoning = [self.reasoning.removesuffix(text)]
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from copy import deepcopy
 from enum import Enum, auto
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -56,15 +55,6 @@ class Aside(Struct):
 
 
 Event = Update | Aside
-
-
-class CallPart(NamedTuple):
-    """What a call's piece carries: a tool call or a fragment of one, and which call of the choice that is."""
-
-    number: int
-    fields: Json
-    #: In the last part of a call that the proxy has read: the kinds of flaw that it has forgiven.
-    repairs: tuple[str, ...] = ()
 
 
 def has_news(envelope: Json, choice: Json) -> bool:

@@ -1,7 +1,6 @@
 """A pipeline that remembers all that it was given, so that a capture can give it the same again."""
 
 from collections import defaultdict
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,8 +44,7 @@ class Deliveries(Encoder):
         for event in events:
             if isinstance(event, Update):
                 outcome = self.outcomes[event.choice["index"]]
-                # An encoder may change a call as it assembles it.
-                outcome.add_pieces([deepcopy(piece) if piece.call else piece for piece in event.pieces])
+                outcome.add_pieces(event.pieces)
                 outcome.finish = event.finish or outcome.finish
         return self._encoder.encode(events)
 

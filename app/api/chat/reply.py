@@ -62,7 +62,7 @@ class Chat(Format):
         return envelope | {"choices": [self._whole_choice(outcome, assembled) for _, outcome in outcomes]}
 
     def _whole_choice(self, outcome: WholeChoice, assembled: bool) -> Json:
-        reasoning, answer, calls = outcome.reasoning, outcome.answer, outcome.calls.whole()
+        reasoning, answer, calls = outcome.reasoning, outcome.answer, outcome.calls
         if self._inline:
             state = _ChoiceState(self._resumes_thought)
             pieces = state.inlined([Piece(REASONING, reasoning), Piece(ANSWER, answer)], outcome.finish)

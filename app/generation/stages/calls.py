@@ -8,7 +8,8 @@ from ....parsers.tool_calls import ReadCall, new_call_id
 from ....templates.chat import function_of
 from ...jsonio import Json, object_in
 from ...planning.plan import CallPlan
-from ..events import CallPart, Ending, Update
+from ..calls import CallPart
+from ..events import Ending, Update
 from .base import Stage
 
 # The model reads the tool's name from the first kind, and a gateway keeps its own data in the second.

@@ -2,34 +2,13 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 from ....parsers import Kind
 from ....parsers.splitter import CALL, REASONING, RETRACTION
 from ....parsers.transcript import Transcript
-from ....templates.chat import function_of
-from ...jsonio import dumps
-from ..events import CallPart, Ending, Update
+from ..calls import MadeCall
+from ..events import Ending, Update
 from .base import FULL_ALLOWANCE, Stage
-
-
-@dataclass
-class MadeCall:
-    """A turn's thought is stored under its calls."""
-
-    id: object = None
-    name: object = None
-    arguments: list[str] = field(default_factory=list)
-    repairs: tuple[str, ...] = ()
-
-    def add(self, part: CallPart) -> int:
-        """Gives the length of what it adds to the arguments."""
-        name, arguments, _ = function_of(part.fields)
-        self.id, self.name, self.repairs = self.id or part.fields.get("id"), self.name or name, part.repairs
-        if not arguments:
-            return 0
-        self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments, any_depth=True).decode())
-        return len(self.arguments[-1])
 
 
 class Record(Stage):
@@ -41,7 +20,7 @@ class Record(Stage):
         self.calls: defaultdict[int, MadeCall] = defaultdict(MadeCall)
         #: When the first of each came, or 0.
         self.thought_at = self.answer_at = 0.0
-        #: In characters. The answer's includes the calls' arguments, and nothing that has gone the fast way.
+        #: In characters. The answer's has nothing that has gone the fast way.
         self.thought_length = self.answer_length = 0
         self._ended_thinking = False
 
@@ -60,7 +39,9 @@ class Record(Stage):
                 self.thought_length -= len(text)
             else:
                 self.answer_at = self.answer_at or time.monotonic()
-                self.answer_length += self.calls[call.number].add(call) if kind is CALL else len(text)
+                self.answer_length += len(text)
+                if kind is CALL:
+                    self.calls[call.number].add(call)
 
     def flush(self, update: Update) -> None:
         self._ended_thinking |= update.thinking or update.ending is Ending.PAUSED
