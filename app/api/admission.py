@@ -51,4 +51,4 @@ class Admission:
         while self._seats and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.05)
         for turn in [seat.turn for seat in self._seats if seat.turn]:
-            turn.interrupt(ApiError(503, "The proxy shut down before the reply was complete.", "shutting_down"))
+            turn.sender.interrupt(ApiError(503, "The proxy shut down before the reply was complete.", "shutting_down"))

@@ -126,7 +126,7 @@ class Exchange:
                 self._wrote_at, self._is_beating = time.monotonic(), False
 
     def _headers(self, ignored: list[str]) -> Headers:
-        headers = reply_headers(self.turn.upstream_headers, same_body=False)
+        headers = reply_headers(self.turn.sender.reply_headers, same_body=False)
         if ignored:
             headers.append((b"x-thinkproxy-ignored", ", ".join(ignored).encode()))
         return headers

@@ -11,9 +11,9 @@ from ...templates.request import ChatRequest, only
 from ..adapters.fields import ABOUT_THE_PROMPT
 from ..errors import ApiError
 from ..generation.choice import Choice
+from ..generation.driver import Sink
 from ..generation.events import Ending
 from ..generation.pipeline import Pipeline
-from ..generation.turn import Sink
 from ..jsonio import values_at
 from ..memory.locker import Locker
 from ..memory.thought_names import PastCall

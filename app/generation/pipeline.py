@@ -159,7 +159,7 @@ class Pipeline:
         if self._fast_path and not self.over:
             self._fast_path.review(None if self.question else payload)
         if self.only_usage_is_left and not self.question:
-            # Without running usage, the count comes only at the reply's end. The turn waits a moment for that.
+            # Without running usage, the count comes only at the reply's end. The driver waits a moment for that.
             reader = self.readers[-1]
             awaits_usage = self._plan.wants_usage and not (reader.meter.running or reader.has_paused)
             self.over = not awaits_usage

@@ -1,4 +1,4 @@
-"""What the pipeline, which does no I/O, may ask of the turn."""
+"""What the pipeline, which does no I/O, may ask of its driver."""
 
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar

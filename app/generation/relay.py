@@ -15,7 +15,7 @@ class Relay:
         self._unsent: bytes | None = None
 
     async def run(self, reply: Reply) -> bytes | None:
-        """Until the pipeline needs the turn, or the client must be waited for: then it gives what is still to be sent.
+        """Until the pipeline needs its driver, or the client must be waited for: then it gives what is left to send.
 
         It gives None if it is the reply that needs attention.
         """

@@ -1,39 +1,32 @@
-"""One client request, from start to end: plan, send, drive the pipeline, and continue where it paused."""
+"""One client request, from start to end: plan it, find a request that is taken, and continue where it paused."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from ...templates.prefill import Prefill
 from ...templates.request import ChatRequest
 from ..adapters import Adapter
-from ..errors import ApiError, Headers, broken_reply, upstream_error
-from ..jsonio import Verbatim, dumps
+from ..errors import ApiError, Headers, broken_reply
+from ..jsonio import Verbatim
 from ..models.model import Model
 from ..models.upstreams import Upstream, Upstreams, give_way
 from ..planning.intent import Intent
 from ..planning.plan import Means, Plan
 from ..planning.planner import make_plan
 from ..settings import Settings
-from ..transport.base import redirected
-from ..transport.lookups import Lookups, Unavailable
+from ..transport.lookups import Lookups
 from ..transport.reply import Reply
 from .choice import Choice
+from .driver import Driver, Sink
 from .events import Encoder, Ending
 from .pipeline import Pipeline
-from .questions import Compute, Count, Decode, FindPrompt, Question, Spell
 from .reader import Observer
 from .recording import RecordingPipeline
-from .relay import Relay
+from .sender import Sender
 from .sources import Job, UpstreamRequest, request_for
 from .sources.refusals import kind_of_request, may_be_our_doing
-
-MAX_REPLY = 256 << 20
-_MAX_ERROR = 1 << 20
-_WAIT_FOR_USAGE = 0.5
 
 IntentFor = Callable[[Model], Awaitable[Intent]]
 
@@ -42,21 +35,8 @@ class _GrammarRefused(ApiError):
     """No route is left for the proxy's grammar."""
 
 
-class Sink(Protocol):
-    """Where the client's bytes go."""
-
-    async def begin(self) -> None:
-        """The upstream has begun a stream."""
-
-    async def send(self, data: bytes) -> None: ...
-
-    @property
-    def send_now(self) -> Callable[[bytes], bool] | None:
-        """A way to send without waiting, where the server has one. It returns False if the client is not ready."""
-
-
 class Turn:
-    """`prepare`, then `run`. `headers` and `query` go upstream, and `verbatim` if nothing in it has to change."""
+    """`prepare`, then `run`."""
 
     model: Model
     lookups: Lookups
@@ -75,19 +55,14 @@ class Turn:
         verbatim: Verbatim | None = None,
     ) -> None:
         self._settings, self._upstreams = settings, upstreams  # a reload leaves this turn with what it began with
-        self.intent, self._headers, self._verbatim = intent, headers, verbatim
+        self.intent, self._headers = intent, headers
+        self.sender = Sender(headers, query, verbatim)
         #: The servers that list the model and have not been found down. The first is the one in use.
         self._servers: list[Upstream] = []
-        self._query = b"?" + query if query else b""
         self.pipeline: Pipeline | None = None
-        self._reply: Reply | None = None
         self._ruled_out = Means.NONE
         #: The kinds of request and the routes on which the server has refused our additions, since it last took one.
         self._refused: list[tuple[str, str]] = []
-        self._has_begun = False  # a server has answered 200
-        self._interruption: ApiError | None = None
-        #: Those of the upstream's first reply.
-        self.upstream_headers: Headers = []
         #: Empty until the model is known.
         self.model_name = ""
         self.recording: RecordingPipeline | None = None
@@ -138,7 +113,7 @@ class Turn:
 
     def fall_back(self, error: ApiError) -> bool:
         """Do without a grammar that was refused, or turn to the model's next server. Then `prepare` again."""
-        if self._has_begun or not self._servers:
+        if self.sender.accepted or not self._servers:
             return False
         if isinstance(error, _GrammarRefused):
             self._ruled_out |= Means.GRAMMAR
@@ -149,31 +124,26 @@ class Turn:
 
     async def run(self, pipeline: Pipeline, sink: Sink) -> None:
         """Raises ApiError, after the sink has had all the text that arrived."""
-        self.pipeline = pipeline
+        self.pipeline, (job, request) = pipeline, self._first
+        driver = Driver(pipeline, sink, self.model, job)
         with self._servers[0].catalog.generating:
-            await self._generate(pipeline, sink, *self._first)
+            await self._generate(driver, job, request)
             for choice in pipeline.choices:
                 if choice.ending is Ending.PAUSED:
-                    await self._go_on_to_answer(pipeline, sink, choice)
-        await self._deliver(pipeline, sink, pipeline.close())
+                    await self._go_on_to_answer(driver, choice)
+        await driver.deliver(pipeline.close())
         self._learn_from(pipeline)
 
-    def interrupt(self, error: ApiError) -> None:
-        """End the turn with `error`, flushing what it holds."""
-        self._interruption = error
-        if self._reply:
-            self._reply.fail(error)
-
-    async def _go_on_to_answer(self, pipeline: Pipeline, sink: Sink, choice: Choice) -> None:
+    async def _go_on_to_answer(self, driver: Driver, choice: Choice) -> None:
         plan = self.plan
         if plan.max_tokens and choice.tokens >= plan.max_tokens:
-            await self._deliver(pipeline, sink, pipeline.end_paused(choice, "length"))
+            await driver.deliver(driver.pipeline.end_paused(choice, "length"))
             return
         job = self._job(plan.rest_after(choice.tokens), plan.prefill_after(str(choice.record.thought)))
         # The thought has been delivered, so a route that has no tool parser is better than none.
         if (request := await self._request_for(job) or await self._request_for(job.without_tool_parser())) is None:
             raise broken_reply("could not continue from the thought into the answer")
-        await self._generate(pipeline, sink, job, request, choice)
+        await self._generate(driver, job, request, choice)
 
     def _job(self, body: ChatRequest, prefill: Prefill | None) -> Job:
         return Job(self.plan, self.adapter, self.lookups, body, prefill)
@@ -183,7 +153,7 @@ class Turn:
         return await request_for(job, {*refused, *refusals.routes_for(kind_of_request(job))} if refusals else refused)
 
     async def _generate(
-        self, pipeline: Pipeline, sink: Sink, job: Job, request: UpstreamRequest, continued: Choice | None = None
+        self, driver: Driver, job: Job, request: UpstreamRequest, continued: Choice | None = None
     ) -> None:
         rendering, reply = None, None
         if request.prompt is None and request.reading.prompt_key is None:
@@ -192,12 +162,8 @@ class Turn:
                 await rendering  # it may take a probe
         try:
             request, reply = await self._post_one_way_or_another(job, request)
-            pipeline.begin(request, await rendering if rendering else request.prompt, continued)
-            if _is_stream(reply, request):
-                await self._follow(pipeline, sink, reply)
-            else:
-                await self._deliver(pipeline, sink, pipeline.feed_whole(await reply.read_all(MAX_REPLY)))
-                reply.close(reuse=True)
+            driver.pipeline.begin(request, await rendering if rendering else request.prompt, continued)
+            await driver.read(reply, request)
         finally:
             if rendering:
                 rendering.cancel()
@@ -209,7 +175,7 @@ class Turn:
         refused: list[str] = []
         while True:
             try:
-                reply = await self._post(request)
+                reply = await self.sender.post(self._servers[0], request, self.recording)
             except ApiError as refusal:
                 if request.route in refused or not may_be_our_doing(refusal, request, job.body):
                     raise
@@ -244,91 +210,3 @@ class Turn:
                 self.model.note_open_prompt(setting, dialect)
             elif misreads and misreads.sign == "never_closed":
                 self.model.note_unclosed_thought(setting)
-
-    async def _post(self, request: UpstreamRequest) -> Reply:
-        """Raises ApiError, also for any status but 200."""
-        upstream = self._servers[0]
-        if self._interruption:
-            raise self._interruption
-        target = request.route.encode() + self._query
-        try:
-            reply = self._reply = await upstream.direct.post(
-                target, upstream.authorize(self._next_headers()), *self._written(request.body)
-            )
-            # A whole response is silent however well it is going, so it may take as long as the server is up.
-            await reply.wait_for_head(None if request.body.get("stream") else upstream.catalog.is_up)
-        except ApiError:
-            if self.recording:
-                self.recording.refused(request, 0, b"")
-            raise
-        if reply.status != 200:
-            try:
-                refusal = await reply.read_all(_MAX_ERROR)
-            finally:
-                reply.close()
-            if self.recording:
-                self.recording.refused(request, reply.status, refusal)
-            if 300 <= reply.status < 400:
-                raise redirected(dict(reply.headers).get(b"location", b"").decode("latin-1"))
-            raise upstream_error(reply.status, refusal, reply.headers)
-        self.upstream_headers, self._has_begun = self.upstream_headers or reply.headers, True
-        return reply
-
-    def _next_headers(self) -> Headers:
-        """A later request gets an id of its own, since the server may still be ending the one before."""
-        if not (self._has_begun and self.pipeline):
-            return self._headers
-        suffix = b"-%d" % (len(self.pipeline.readers) + 1)
-        return [(name, value + suffix if name == b"x-request-id" else value) for name, value in self._headers]
-
-    def _written(self, body: ChatRequest) -> tuple[bytes | memoryview, ...]:
-        verbatim, self._verbatim = self._verbatim, None  # it would take up memory for as long as the reply lasts
-        return (verbatim and verbatim.extended_to(body)) or (dumps(body),)
-
-    async def _follow(self, pipeline: Pipeline, sink: Sink, reply: Reply) -> None:
-        if pipeline.prompt or not self.plan.expected:  # else the headers wait, since they may have to name the switch
-            await sink.begin()
-        awaits_usage = False
-        while not pipeline.over:
-            try:
-                data = await Relay(pipeline, sink.send_now).run(reply) if sink.send_now else None
-                data = pipeline.feed(await reply.read()) if data is None else data
-            except ApiError as error:
-                data = pipeline.break_off(error)
-            await self._deliver(pipeline, sink, data)
-            if pipeline.only_usage_is_left and not awaits_usage:
-                awaits_usage = True
-                asyncio.get_running_loop().call_later(_WAIT_FOR_USAGE, reply.fail, broken_reply("was cut off"))
-        reply.close(reuse=self.adapter.traits.reuses_connections and not pipeline.cut_short)
-
-    async def _deliver(self, pipeline: Pipeline, sink: Sink, data: bytes) -> None:
-        """Send `data`, and whatever the pipeline has once its questions are answered."""
-        await sink.send(data)
-        while pipeline.question:
-            await sink.send(pipeline.answer(await self._look_up(pipeline.question)))
-        if pipeline.error:
-            raise pipeline.error
-
-    async def _look_up(self, question: Question) -> Any:
-        adapter = self.adapter
-        try:
-            match question:
-                case FindPrompt():
-                    return await self.model.prompt(self.lookups, self.plan.body)
-                case Spell(tokens):
-                    return await adapter.spelling.learn(tokens, partial(adapter.decode, self.lookups))
-                case Decode(runs):
-                    return await adapter.spelling.look_up(runs, partial(adapter.decode, self.lookups))
-                case Compute(work):
-                    return await asyncio.to_thread(work)
-                case Count(text):
-                    return None if (found := await adapter.encode(self.lookups, text)) is None else len(found)
-        except Unavailable:
-            return None
-
-
-def _is_stream(reply: Reply, request: UpstreamRequest) -> bool:
-    """Some servers answer a stream request whole, and some name no type."""
-    kind = reply.header(b"content-type")
-    is_document = b"json" in kind or b"html" in kind
-    return b"event-stream" in kind or (request.reading.streams and not is_document)

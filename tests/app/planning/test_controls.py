@@ -313,7 +313,7 @@ def test_stop_strings_wait_for_min_tokens(client, upstream):
 
 
 def test_a_plain_servers_usage_is_kept_where_it_comes_right_after_a_stop_string(monkeypatch):
-    monkeypatch.setattr("thinkproxy.app.generation.turn._WAIT_FOR_USAGE", 60)
+    monkeypatch.setattr("thinkproxy.app.generation.driver._WAIT_FOR_USAGE", 60)
     with standin.serve(owner="acme") as server, proxy(server.url, template=TEMPLATE) as client:
         server.script = Script("</think>4 END more", pace=0.001)
         reply = client.ask(stop="END")
