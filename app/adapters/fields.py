@@ -21,9 +21,12 @@ ONLY_WHOLE = (
     *("verbose", "return_tokens", "return_progress"),
 )
 
-#: What would give a hidden thought away: in a chunk or its choice, and in a message.
-REVEALING = ("__verbose", "sglext", "token_ids", "response_token_ids", "meta_info", "hidden_states", "routed_experts")
-REVEALING_IN_MESSAGE = ("reasoning_details", "thinking", "thinking_blocks")
+#: What would give a hidden thought away, wherever in a chunk it stands.
+REVEALING = (
+    *("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks"),
+    *("token_ids", "response_token_ids", "internal_content", "hidden_states", "routed_experts"),
+    *("__verbose", "sglext", "meta_info"),
+)
 
 #: Totals that a later chunk replaces.
 RUNNING_TOTALS = ("usage", "timings")

@@ -35,7 +35,7 @@ class Revision:
     def __init__(self, intent: Intent, locker: Locker, settings: Settings) -> None:
         self._intent, self._locker, self._settings = intent, locker, settings
         self._requested_name = str(intent.request.get("model"))[:_MAX_NAME]
-        self._may_restore = not (settings.reasoning_field == "hidden" and _asks_for_prompt(intent.request))
+        self._may_restore = not (intent.hidden and _asks_for_prompt(intent.request))
         self._thoughts: Thoughts | None = None
         self._sent_thoughts = self._sent_images = False
         self.ignored: list[str] = []

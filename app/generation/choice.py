@@ -42,7 +42,7 @@ class Choice:
         if self.misreads:
             self._stages.append(self.misreads)
         if plan.hidden:
-            self._stages.append(Hiding([end for dialect in candidates(prompt.dialect) for end in dialect.ends]))
+            self._stages.append(Hiding(candidates(prompt.dialect)))
 
     def take(self, envelope: Json, entry: Json, delta: Delta, request_tokens: int | None) -> Update:
         """`request_tokens` is what running counts say that the choice has used in this request."""

@@ -11,7 +11,7 @@ from ..jsonio import Json
 from ..models.prompt import Prompt
 from ..planning.plan import Plan
 from .choice import Choice
-from .events import Aside, Ending, Event
+from .events import Aside, Ending, Event, Update
 from .questions import Asking, Compute, FindPrompt
 from .sources import Delta, Reading, reader_for
 from .usage import Meter
@@ -22,6 +22,10 @@ _ending_of = attrgetter("ending")
 
 def reports_error(chunk: Json) -> bool:
     return bool(chunk.get("error")) or (chunk.get("object") == "error" and chunk.get("choices") is None)
+
+
+def _without_usage(envelope: Json) -> Json:
+    return {key: value for key, value in envelope.items() if key not in ("usage", "choices")}
 
 
 class Observer:
@@ -92,9 +96,12 @@ class ReplyReader:
         for entry in entries:
             choice = self._choice_of(entry)
             if choice.ending:
+                events += self._after_the_end(choice, chunk, entry)
                 continue
             delta = yield from choice.reader.read(entry, tokens or self.meter.of_sole_choice)
             self.drop_private(entry)
+            if delta.others:
+                self.drop_private(delta.others)
             if self._observer:
                 self._observer.see_delta(choice.index, delta)
             if len(delta.reasoning) + sum(map(len, delta.text)) > _LONG_TEXT:
@@ -106,15 +113,23 @@ class ReplyReader:
 
     def flush(self) -> list[Event]:
         """The reply is over, so a choice that has not ended is broken."""
-        return [
-            choice.end({key: value for key, value in self.envelope.items() if key not in ("usage", "choices")})
-            for choice in self.choices.values()
-            if not choice.ending
-        ]
+        return [choice.end(_without_usage(self.envelope)) for choice in self.choices.values() if not choice.ending]
 
     def drop_private(self, part: Json) -> None:
         for key in self.private:
             part.pop(key, None)
+        if self._plan.hidden:  # a gateway repeats the server's fields inside one of its own
+            for value in part.values():
+                if isinstance(value, dict):
+                    self.drop_private(value)
+
+    def _after_the_end(self, choice: Choice, chunk: Json, entry: Json) -> list[Event]:
+        """A delta's other fields may follow the finish reason, as SGLang's hidden states do."""
+        others = choice.reader.unpack(entry).others
+        self.drop_private(others)
+        if choice.ending is not Ending.FINISHED or not any(others.values()):
+            return []
+        return [Update(_without_usage(chunk), {"index": choice.index}, others, [])]
 
     def _prompt_in(self, chunk: Json) -> Prompt | None:
         text = chunk.get(self.reading.prompt_key or "")

@@ -1,7 +1,8 @@
 """Keep a hidden thought from the client, also in logprobs. The reader has dropped the fields that give it away."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
+from ....parsers import Dialect
 from ....parsers.splitter import ANSWER, CALL, REASONING
 from ....templates.chat import items_of, object_at
 from ...adapters import fields
@@ -15,8 +16,9 @@ _MAX_WAITING = 256
 class Hiding(Stage):
     """Lets through only the answer, the calls, and their logprobs. Where tokens and text do not line up, none."""
 
-    def __init__(self, end_markers: Iterable[str]) -> None:
-        self._ends = [marker.encode() for marker in end_markers]
+    def __init__(self, dialects: Sequence[Dialect]) -> None:
+        self._starts = [marker.encode() for dialect in dialects for marker in dialect.starts]
+        self._ends = [marker.encode() for dialect in dialects for marker in dialect.ends]
         self._saw_thought = self._saw_call = False
         self._waiting: list[object] = []  # logprobs whose text may be held back as the beginning of the answer
 
@@ -25,10 +27,10 @@ class Hiding(Stage):
         self._saw_thought |= REASONING in kinds
         self._saw_call |= CALL in kinds
         update.pieces = [piece for piece in update.pieces if piece.kind in (ANSWER, CALL)]
-        for key in fields.REVEALING_IN_MESSAGE:
-            update.message.pop(key, None)
         is_in_call = self._saw_call and not update.ending
-        is_past_thought = update.was_answering or is_in_call or not self._saw_thought
+        # Until text comes, the logprobs may be of a thought that the server's parser is holding back.
+        has_no_thought = update.pieces and not (self._saw_thought or self._waiting)
+        is_past_thought = update.was_answering or is_in_call or has_no_thought
         may_reveal = update.thinking or REASONING in kinds or not is_past_thought
         if may_reveal and update.choice.get("logprobs"):
             self._keep_answers_logprobs(update.choice, "".join(piece.text for piece in update.pieces))
@@ -44,7 +46,7 @@ class Hiding(Stage):
         tokens = [fields.bytes_of(entry) for entry in entries]
         written = b"".join(tokens)
         start = written.rfind(answer)
-        if start < 0 or any(end in written[start + len(answer) :] for end in self._ends):
+        if start < 0 or self._may_think_on(written[:start], written[start + len(answer) :]):
             return []
         position = 0
         for count, token in enumerate(tokens):
@@ -52,3 +54,8 @@ class Hiding(Stage):
                 return entries[count:]
             position += len(token)
         return []
+
+    def _may_think_on(self, before: bytes, after: bytes) -> bool:
+        """Whether a thought follows the answer's text, or only quotes it."""
+        is_inside = max(map(before.rfind, self._starts)) > max(map(before.rfind, self._ends))
+        return is_inside or any(marker in after for marker in self._starts + self._ends)

@@ -329,6 +329,31 @@ def test_token_ids_go_with_the_thought_in_whichever_chunk_they_come(place, hides
     assert (b"[777]" not in data, joined(events_in(data), "content").strip()) == (hides, "b b b b b b b b")
 
 
+@pytest.mark.parametrize("hides", [True, False])
+@pytest.mark.parametrize(
+    ("in_choice", "in_delta"),
+    [
+        ({"internal_content": {"output_ids": [777]}}, {}),
+        ({"gateway": {"token_ids": [777], "region": "north"}}, {}),
+        ({}, {"gateway": {"reasoning": "777", "region": "north"}}),
+    ],
+)
+def test_a_hidden_thought_is_dropped_from_within_other_fields(in_choice, in_delta, hides):
+    entries = [{"index": 0, "delta": {"content": text} | in_delta} | in_choice for text in [" a"] * 8 + ["</think>b"]]
+    events = [b"data: %b\n\n" % json.dumps({"id": "c", "choices": [entry]}).encode() for entry in entries]
+    pipeline, _ = pipeline_for(HELLO | {"include_reasoning": not hides}, model=model_of(can=[]))
+    data = b"".join(map(pipeline.feed, [*events, chunk({}, "stop"), DONE]))
+    assert (b"777" not in data, b"north" in data) == (hides, b"north" in events[0])
+
+
+@pytest.mark.parametrize("hides", [True, False])
+def test_fields_that_follow_the_finish_reason_pass_but_text_does_not(hides):
+    late = chunk({"content": "late", "hidden_states": [0.25]})
+    pipeline, _ = pipeline_for(HELLO | {"include_reasoning": not hides}, model=model_of(can=[]))
+    data = b"".join(map(pipeline.feed, [chunk("a</think>b"), chunk({}, "stop"), late, DONE]))
+    assert (b"[0.25]" not in data, joined(events_in(data), "content"), data.count(b'"stop"')) == (hides, "b", 1)
+
+
 def test_a_fault_comes_after_the_text_that_was_held():
     pipeline, _ = pipeline_for(HELLO)
     data = pipeline.feed(chunk("a </th") + b'data: {"error": {"message": "no memory"}}\n\n' + chunk("late"))

@@ -222,11 +222,16 @@ def test_restoring_can_be_turned_off(start, upstream, options):
     assert thoughts_sent(upstream) == [None]
 
 
-def test_a_hidden_thought_cannot_be_had_by_asking_for_the_prompt(start, upstream):
+@pytest.mark.parametrize(
+    ("options", "fields", "restored"),
+    [({"reasoning_field": "hidden"}, {}, None), ({}, {"include_reasoning": False}, None), ({}, {}, THOUGHT)],
+    ids=["by the operator", "by the request", "not hidden"],
+)
+def test_a_hidden_thought_cannot_be_had_by_asking_for_the_prompt(start, upstream, options, fields, restored):
     upstream.fields = None
-    send(client := start(reasoning_field="hidden"), [ASKED])
-    send(client, [ASKED, *turn()], prompt_logprobs=0)
-    assert thoughts_sent(upstream) == [None]
+    [call] = send(client := start(**options), [ASKED], **fields).json()["choices"][0]["message"]["tool_calls"]
+    send(client, [ASKED, *turn(call["id"])], prompt_logprobs=0, **fields)
+    assert thoughts_sent(upstream) == [restored]
 
 
 def test_the_thought_is_kept_before_the_client_hears_the_finish_reason(client, upstream):

@@ -1,5 +1,7 @@
 """Each stage alone, fed with updates."""
 
+import pytest
+
 from thinkproxy.app.generation.events import Ending, Update
 from thinkproxy.app.generation.stages.budget import Budget
 from thinkproxy.app.generation.stages.calls import Calls
@@ -97,15 +99,34 @@ def test_a_reply_whose_only_call_was_a_draft_ends_with_stop():
     assert (fed(stage, finish="tool_calls", ending=Ending.FINISHED).finish, stage.repair) == ("stop", "draft_call")
 
 
-def test_hiding_lets_through_only_the_answers_text_and_logprobs():
-    def logprobs(*tokens):
-        return {"logprobs": {"content": [{"token": token} for token in tokens]}}
+def logprobs(*tokens):
+    return {"logprobs": {"content": [{"token": token} for token in tokens]}}
 
-    stage = Hiding(["</think>"])
+
+def test_hiding_lets_through_only_the_answers_text_and_logprobs():
+    stage = Hiding([THINK])
     update = fed(stage, thought("Hi"), choice=logprobs("Hi"), thinking=True)
     assert (update.pieces, update.choice) == ([], {"index": 0, "logprobs": None})
     update = fed(stage, thought("."), answer("Hi"), choice=logprobs(".", "</think>", "Hi"))
     assert (update.pieces, update.choice["logprobs"]) == ([answer("Hi")], {"content": [{"token": "Hi"}]})
+
+
+def test_logprobs_that_come_before_any_text_wait_to_show_whose_they_are():
+    stage = Hiding([THINK])
+    assert fed(stage, choice=logprobs("<think>", "Hm")).choice["logprobs"] is None
+    update = fed(stage, thought("Hm"), answer("Hi"), choice=logprobs("</think>", "Hi"))
+    assert update.choice["logprobs"] == logprobs("Hi")["logprobs"]
+
+    stage = Hiding([THINK])
+    assert fed(stage, choice=logprobs("<")).choice["logprobs"] is None
+    assert fed(stage, answer("<b>"), choice=logprobs("b>")).choice["logprobs"] == logprobs("<", "b>")["logprobs"]
+
+
+@pytest.mark.parametrize("second", [("Hm",), ("Hi", " again")], ids=["other words", "the answer's words"])
+def test_logprobs_do_not_spell_a_second_thought_that_was_cut_off(second):
+    tokens = logprobs("<think>", ".", "</think>", "Hi", "<think>", *second)
+    update = fed(Hiding([THINK]), thought("."), answer("Hi"), thought("".join(second)), choice=tokens)
+    assert update.choice["logprobs"] is None
 
 
 def test_the_record_forgets_a_thought_that_became_the_answer():
