@@ -5,25 +5,23 @@ from collections.abc import Sequence
 
 
 class EchoFilter:
-    """Drops the prompt's prefill where a server repeats it at the output's start."""
+    """Drops the prompt's end where a server repeats it at the output's start: the longest of `echoes` that is there."""
 
-    def __init__(self, prefill: str) -> None:
-        self._prefill, self._held = prefill, ""
+    def __init__(self, echoes: Sequence[str]) -> None:
+        self._echoes, self._held = echoes, ""
 
     def __bool__(self) -> bool:
         """False once the output's start has passed."""
-        return bool(self._prefill)
+        return bool(self._echoes)
 
     def feed(self, text: str) -> str:
-        if not self._prefill:
-            return text
-        self._held += text
-        if len(self._held) < len(self._prefill) and self._prefill.startswith(self._held):
-            return ""
-        return self.flush()
+        held = self._held = self._held + text
+        may_go_on = any(len(held) < len(echo) and echo.startswith(held) for echo in self._echoes)
+        return "" if may_go_on else self.flush()
 
     def flush(self) -> str:
-        text, self._held, self._prefill = self._held.removeprefix(self._prefill), "", ""
+        echo = max(filter(self._held.startswith, self._echoes), key=len, default="")
+        text, self._held, self._echoes = self._held.removeprefix(echo), "", ()
         return text
 
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 from .dialects import WELL_KNOWN, Dialect
 
 _ENDING = 2048
+_TURN_HEADER = 64  # characters
 _WELL_KNOWN_MARKERS = tuple(marker for dialect in WELL_KNOWN for marker in dialect.markers)
 _WELL_KNOWN_LEADS = tuple(dialect.leads_in_after for dialect in WELL_KNOWN if dialect.leads_in_after)
 
@@ -38,6 +39,14 @@ def prefill_of(prompt: str, dialect: Dialect | None = None) -> str:
     if start >= 0 and ending.count(dialect.end, start) == 1:
         return ending[start:]
     return ending[max(ending.rfind(marker) for marker in dialect.ends + dialect.answer_starts) :]
+
+
+def echoes_of(prompt: str, dialect: Dialect | None = None) -> list[str]:
+    """What a server may take for the prefill: that, or more of the turn's header, from one of its tags on."""
+    if not (prefill := prefill_of(prompt, dialect)):
+        return []
+    header = prompt[-len(prefill) - _TURN_HEADER : -len(prefill)]
+    return [prefill, *(header[start:] + prefill for start, character in enumerate(header) if character in "<[")]
 
 
 def _state(ending: str, dialect: Dialect) -> PromptState | None:

@@ -21,6 +21,7 @@ from thinkproxy.parsers import Dialect, Kind, Piece, PromptState, Splitter, read
 from thinkproxy.parsers.dialects import FAMILIES, THINK
 from thinkproxy.parsers.filters import EchoFilter, StopFilter
 from thinkproxy.parsers.markers import MAX_BLANK
+from thinkproxy.parsers.prompt import echoes_of
 from thinkproxy.parsers.provisional import MAX_DEFERRED
 
 
@@ -210,6 +211,12 @@ def test_filters_do_not_depend_on_the_cut():
         text = "".join(rng.choices("abc", k=rng.randrange(12)))
         for stage, expected in [
             (StopFilter(["abca", "bc"]), text.partition("bc")[0]),
-            (EchoFilter("aba"), text.removeprefix("aba")),
+            (EchoFilter(["ab", "abcab", "cab"]), re.sub("^(abcab|cab|ab)", "", text)),
         ]:
             assert "".join(map(stage.feed, random_cut(rng, text))) + stage.flush() == expected, text
+
+
+@pytest.mark.parametrize("echo", ["", "<think>\n", "<|sep|><think>\n", "<|turn|>assistant<|sep|><think>\n"])
+def test_an_echo_may_reach_back_into_the_turns_header(echo):
+    stage = EchoFilter(echoes_of("<|turn|>user<|sep|>Hi<|turn|>assistant<|sep|><think>\n"))
+    assert "".join(map(stage.feed, echo + "<b>Hi")) + stage.flush() == "<b>Hi"

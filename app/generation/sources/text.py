@@ -7,7 +7,7 @@ from msgspec import Struct
 from ....parsers import Dialect
 from ....parsers.filters import EchoFilter
 from ....parsers.noise import SPECIAL_SHAPE, NoiseFinder
-from ....parsers.prompt import prefill_of
+from ....parsers.prompt import echoes_of
 from ...jsonio import Json
 from ...models.prompt import Prompt
 from ..questions import Asking, Count
@@ -55,7 +55,7 @@ class TextReader:
 
     def __init__(self, reading: Reading, prompt: Prompt) -> None:
         self._reading, self._noise = reading, reading.noise
-        self._echo = EchoFilter(prefill_of(prompt.ending, prompt.dialect) if reading.echoes else "")
+        self._echo = EchoFilter(echoes_of(prompt.ending, prompt.dialect) if reading.echoes else ())
         self._finders = (NoiseFinder(self._noise), NoiseFinder(self._noise)) if self._noise else ()
         self._checked_tags: set[str] = set()
         self._is_holding = bool(self._echo)  # a filter has text, or waits for some
