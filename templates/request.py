@@ -23,6 +23,7 @@ class ChatRequest(TypedDict, total=False):
     stream: object
     n: object
     temperature: object
+    seed: object
     max_tokens: object
     max_completion_tokens: object
     stop: object
@@ -70,6 +71,8 @@ class ChatRequest(TypedDict, total=False):
     timings_per_token: object
     preserved_tokens: object
     n_probs: object
+    backend_sampling: object
+    verbose: object
 
     # trtllm-serve's
     prompt_token_ids: object

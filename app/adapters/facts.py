@@ -117,6 +117,7 @@ class Ability(StrEnum):
     TAKES_NAMED_CHOICE = "accepts a named tool_choice"
     READS_GUIDED_FIELDS = "reads guided_json and its kin"
     HAS_BUDGET = "has a thinking budget"
+    BUDGETS_EVERY_CHAT = "applies a thinking budget of the operator's, on its chat route alone"
     TAKES_KWARGS = "takes chat_template_kwargs"
     TAKES_TOKEN_IDS = "takes a prompt as token ids"
     CONTINUES = "continues a turn"
@@ -138,6 +139,7 @@ class ShownState:
 
     state: PromptState = PromptState.UNDECIDED
     dialect: Dialect | None = None
+    has_thought: bool = False
 
 
 @dataclass(frozen=True)

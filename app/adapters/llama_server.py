@@ -1,5 +1,6 @@
 """llama-server, alone or as a router."""
 
+import contextlib
 import json
 from urllib.parse import quote
 
@@ -16,7 +17,7 @@ from ...templates.request import ChatRequest, without
 from ...templates.sources import Checkpoint
 from ...templates.tags import tags_in
 from ...templates.tool_calls import samples
-from ..jsonio import Json, dig, object_in
+from ..jsonio import Json, dig, loads, object_in
 from ..transport.lookups import Lookups, Unavailable
 from . import fields, special_tokens
 from .base import Adapter, token_list
@@ -26,7 +27,8 @@ from .probes.replies import generate
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 _TOP_LOGPROBS = 20  # the chat route's default
-_READ_BY_CHAT_ALONE = ("echo", "thinking_budget_tokens")
+_READ_BY_CHAT_ALONE = ("echo", "thinking_budget_tokens", "reasoning_budget_tokens", "reasoning_control")
+_PROBE_SEED = 1723
 
 
 async def _props(adapter: Adapter, lookups: Lookups) -> Json | None:
@@ -45,6 +47,24 @@ async def _parser(adapter: Adapter, lookups: Lookups) -> Findings:
     grammar = f"root ::= {json.dumps(thought, ensure_ascii=False)}"
     request = adapter.probe(setting, grammar=grammar, max_tokens=len(thought.encode()), reasoning_format="deepseek")
     return {"parses": await reasoning_parser.finds_reasoning(lookups, request)}
+
+
+async def _budget_flag(adapter: Adapter, lookups: Lookups) -> Findings:
+    """No route names --reasoning-budget, but a budget turns `backend_sampling` off. Logprobs keep that from running."""
+    if not adapter.facts.parses:
+        return {}
+    request = adapter.probe(max_tokens=1, seed=_PROBE_SEED, backend_sampling=True, logprobs=True, verbose=True)
+    used = dig(await lookups.generate(request | {"reasoning_format": "none"}), "__verbose", "generation_settings")
+    with contextlib.suppress(Unavailable, ValueError):
+        used = used or await _settings_in_slot(adapter, lookups)
+    return {Ability.BUDGETS_EVERY_CHAT: dig(used, "backend_sampling") is False}
+
+
+async def _settings_in_slot(adapter: Adapter, lookups: Lookups) -> object:
+    """The probe's, for builds that ignore `verbose`."""
+    reply = await lookups.fetch("GET", f"/slots?model={quote(adapter.facts.card.id, safe='')}")
+    settings = [dig(slot, "params") for slot in items_of(loads(reply.content))]
+    return next((used for used in settings if dig(used, "seed") == _PROBE_SEED), None)
 
 
 async def _tool_parser(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -119,7 +139,7 @@ class LlamaServer(Adapter):
             tools_on="start llama-server with --jinja and a template that takes tools",
         ),
     )
-    first_probes = (routes.tokenizes, _parser, prompt_state.of_usual_settings)
+    first_probes = (routes.tokenizes, _parser, _budget_flag, prompt_state.of_usual_settings)
     later_probes = COMMON | {
         Ability.PARSES_CALLS: _tool_parser,
         Ability.CONTINUES: _continues,
@@ -155,6 +175,8 @@ class LlamaServer(Adapter):
     def as_completion(self, body: ChatRequest) -> ChatRequest | None:
         needs_chat = any(map(body.get, _READ_BY_CHAT_ALONE)) or fields.ends_with_assistant(body)
         if needs_chat or has_media(body["messages"]):
+            return None
+        if body.get("tools") and self.facts.can(Ability.BUDGETS_EVERY_CHAT):
             return None
         completion = without(body, _ONLY_FOR_CHAT)
         if limit := body.get("max_completion_tokens"):

@@ -70,7 +70,10 @@ class SGLang(Adapter):
             grammars_on="use SGLang 0.5.4 or later, with --grammar-backend xgrammar",
         ),
     )
-    first_probes = (_flags, routes.tokenizes, reasoning_parser.sample, _token_ids, prompt_state.of_usual_settings)
+    first_probes = (
+        *(_flags, routes.tokenizes, reasoning_parser.sample, _token_ids),
+        *(prompt_state.of_unmarked_thoughts, prompt_state.of_usual_settings),
+    )
     later_probes = COMMON | {Ability.TAKES_TOKEN_IDS: _token_ids, Ability.ENFORCES_GRAMMARS: grammars.is_accepted}
 
     async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:

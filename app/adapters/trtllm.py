@@ -97,7 +97,10 @@ class TrtllmServe(Adapter):
             grammars_on="start trtllm-serve with `guided_decoding_backend: xgrammar` in --extra_llm_api_options",
         ),
     )
-    first_probes = (_tokenizes, _parser, _budget, _renders_alike, prompt_state.of_usual_settings)
+    first_probes = (
+        *(_tokenizes, _parser, _budget, _renders_alike),
+        *(prompt_state.of_unmarked_thoughts, prompt_state.of_usual_settings),
+    )
     later_probes = COMMON | {Ability.CONTINUES: _renders_alike, Ability.ENFORCES_GRAMMARS: grammars.is_enforced}
     assumed = Adapter.assumed | {Ability.READS_GUIDED_FIELDS}  # enough to refuse them
 

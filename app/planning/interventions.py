@@ -104,7 +104,10 @@ def _surely_closed(draft: Draft) -> bool:
 
 
 async def _may_hold_thought(draft: Draft) -> bool:
-    if draft.profile.reasons or draft.model.facts.parses:
+    facts = draft.model.facts
+    has_thought = any(shown.has_thought for shown in facts.probed_states.values())
+    is_known_to_think = draft.profile.reasons or facts.parses or has_thought
+    if is_known_to_think:
         state = draft.prefill.state if draft.prefill else await draft.prompt_state()
         return state is not PromptState.CLOSED
-    return bool(draft.model.facts.probed_states) and await draft.prompt_state() is PromptState.OPEN
+    return bool(facts.probed_states) and await draft.prompt_state() is PromptState.OPEN

@@ -1,6 +1,6 @@
 """How a prompt that nobody can render ends. One short reply has a start marker, a lone end marker, or neither."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
@@ -13,9 +13,9 @@ from ....templates.messages import text_of
 from ....templates.request import ChatRequest, kwargs_of
 from ...jsonio import dumps
 from ...transport.lookups import Lookups
-from ..base import Adapter
+from ..base import Adapter, kwargs_for
 from ..facts import Findings, ParserSample, ShownState
-from .replies import ProbeReply, generate_all
+from .replies import ProbeReply, generate, generate_all
 
 _QUESTION = f"{probes.QUESTION}. Reply with the word OK."
 _ROOM_FOR_A_THOUGHT = 512
@@ -104,10 +104,30 @@ async def of_settings(adapter: Adapter, lookups: Lookups, settings: list[PromptS
     for setting, reply in zip(settings, replies, strict=True):
         shown, dialect = shown_by(reply, adapter.profile.dialect)
         state = {Shown.LONE_END_MARKER: PromptState.OPEN, Shown.ONLY_REASONING: PromptState.CLOSED}.get(shown)
-        states[setting.key] = ShownState(state or PromptState.UNDECIDED, dialect)
+        states[setting.key] = ShownState(state or PromptState.UNDECIDED, dialect, shown is Shown.WHOLE_THOUGHT)
         if shown is Shown.ONLY_REASONING and not samples:
             samples.append(ParserSample(PromptState.CLOSED, with_kwargs=False, as_reasoning=True))
     return {"probed_states": states, "parser_samples": tuple(samples)}
+
+
+async def of_unmarked_thoughts(adapter: Adapter, lookups: Lookups) -> Findings:
+    """The server's parser may know that the model thinks with no start marker. To go around it, the proxy must too."""
+    profile = adapter.profile
+    setting = profile.setting_for(PromptState.UNDECIDED) if profile.rendered and not profile.has_channels else None
+    if setting is None or adapter.facts.parses is False:
+        return {}
+    request = PromptSetting(kwargs_for(setting), user_text=setting.text).probe(adapter)
+    first = await generate(lookups, request | {"max_tokens": 1})
+    word = first.reasoning.strip() if first else ""
+    if not word or _may_be_start_marker(word, profile.dialect):
+        return {}
+    request = await adapter.raw_request(lookups, request, reads_all_calls=True) or request
+    shown, dialect = shown_by(await generate(lookups, request), profile.dialect)
+    if dialect is None or shown in (Shown.ONLY_REASONING, Shown.NO_THOUGHT):
+        return {}
+    if profile.dialect is None:
+        profile = replace(profile, opening=dialect.start, closing=dialect.end, found_by="the model's reply")
+    return {"parses": True, "profile": replace(profile, dialect=replace(dialect, begins_open=True))}
 
 
 def must_be_shown(adapter: Adapter) -> bool:
@@ -120,6 +140,11 @@ def is_ended_by_client(request: ChatRequest) -> bool:
     if request.get("add_generation_prompt") is False:
         return True
     return bool(request.get("continue_final_message") or request.get("chat_template"))
+
+
+def _may_be_start_marker(word: str, dialect: Dialect | None) -> bool:
+    starts = [start for known in candidates(dialect) for start in known.starts]
+    return any(start.startswith(word) or word.startswith(start) for start in starts)
 
 
 def _switches_in(message: Message | None) -> str:

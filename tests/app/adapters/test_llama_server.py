@@ -39,6 +39,13 @@ def test_no_ordinary_request_comes_out_worse(template):
         differential.compare(url, client.url, "llama-server", parses=template is not UNRECOGNISED)
 
 
+def test_the_servers_own_budget_holds_with_tools():
+    with llama.serve(SCRIPTS, source_of(), "--reasoning-budget", "8") as url, proxy(url) as client:
+        for stream in False, True:
+            reply = client.ask(stream, "[long]", tools=TOOLS, max_tokens=40)
+            assert (reply.content, reply.finish) == ("It is 4.", "stop")
+
+
 def test_a_continued_answer_is_not_repeated_where_the_server_cannot_stream(client):
     messages = [{"role": "user", "content": "[sum]"}, {"role": "assistant", "content": "Well,"}]
     fields = {"messages": messages, "tools": TOOLS, "continue_final_message": True, "add_generation_prompt": False}

@@ -56,6 +56,14 @@ def test_markers_keep_their_place(server, stream, tools, step):
     assert server.say(stream, answer, step=step, **tools, **OFF).fields == ("", answer)
 
 
+def test_a_model_that_only_the_parser_knows_to_think_is_still_split():
+    bare = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}assistant:"
+    flags, scripts = ("--reasoning-parser", "deepseek-r1"), {"assistant:": "Add them.\n</think>\n\nIt is 4."}
+    with sglang.serve(bare, *flags, scripts=scripts) as server, proxy(server.url) as client:
+        for stream in False, True:
+            assert client.ask(stream, model="rig").fields == ("Add them.", "It is 4.")
+
+
 def test_doctor(server):
     result = command("doctor", "--upstream", server.url, "--json")
     report = json.loads(result.stdout)

@@ -163,6 +163,30 @@ def test_a_probe_says_nothing_of_a_prompt_that_the_client_ends(upstream, start, 
     assert start(template=None).ask(messages=messages, max_tokens=2, **fields).fields == ("", " is Paris")
 
 
+@both_ways
+def test_without_a_template_a_stop_string_spares_the_thought_of_a_model_that_was_seen_to_think(upstream, start, stream):
+    upstream.parser, upstream.probe_script = "starts-inside", "Easy.</think>OK"
+    upstream.script = "Say END.</think>4 END more"
+    assert start(template=None).ask(stream, stop="END").fields == ("Say END.", "4 ")
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("shown", "script", "fields"),
+    [
+        ("Easy.</think>OK", "Add.</think>4", ("Add.", "4")),
+        ("<think>Easy.</think>OK", "It is 4.", ("", "It is 4.")),
+        ("OK", "It is 4.", ("", "It is 4.")),
+    ],
+    ids=["thinks with no start marker", "writes one", "does not think"],
+)
+def test_going_around_a_parser_keeps_what_it_knew_of_the_model(upstream, start, write, stream, shown, script, fields):
+    upstream.parser, upstream.probe_script, upstream.script = "starts-inside", shown, script
+    upstream.template = source_of().replace('{{- "<think>\\n" -}}', "")
+    assert start(template=write("undecided.jinja", upstream.template)).ask(stream).fields == fields
+    assert upstream.chats[-1].path == "/v1/completions"
+
+
 def test_a_setting_is_probed_once_and_without_the_clients_other_kwargs(upstream, start):
     client = start(template=None)
     before = len(upstream.received)
