@@ -24,6 +24,13 @@ def reports_error(chunk: Json) -> bool:
     return bool(chunk.get("error")) or (chunk.get("object") == "error" and chunk.get("choices") is None)
 
 
+def _objects_in(part: Json) -> list[Json]:
+    """But for logprobs, which are many, and have a stage that hides them."""
+    values = [value for key, value in part.items() if not key.endswith("logprobs")]
+    values += [item for value in values if isinstance(value, list) for item in value]
+    return [value for value in values if isinstance(value, dict)]
+
+
 def _without_usage(envelope: Json) -> Json:
     return {key: value for key, value in envelope.items() if key not in ("usage", "choices")}
 
@@ -119,9 +126,8 @@ class ReplyReader:
         for key in self.private:
             part.pop(key, None)
         if self._plan.hidden:  # a gateway repeats the server's fields inside one of its own
-            for value in part.values():
-                if isinstance(value, dict):
-                    self.drop_private(value)
+            for inner in _objects_in(part):
+                self.drop_private(inner)
 
     def _after_the_end(self, choice: Choice, chunk: Json, entry: Json) -> list[Event]:
         """A delta's other fields may follow the finish reason, as SGLang's hidden states do."""

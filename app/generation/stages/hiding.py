@@ -35,6 +35,9 @@ class Hiding(Stage):
         if may_reveal and update.choice.get("logprobs"):
             self._keep_answers_logprobs(update.choice, "".join(piece.text for piece in update.pieces))
 
+    def flush(self, update: Update) -> None:
+        self._waiting = []  # a later request begins after the thought
+
     def _keep_answers_logprobs(self, choice: Json, answer: str) -> None:
         entries, self._waiting = self._waiting + items_of(object_at(choice, "logprobs").get("content")), []
         if not answer:

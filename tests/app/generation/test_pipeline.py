@@ -336,6 +336,7 @@ def test_token_ids_go_with_the_thought_in_whichever_chunk_they_come(place, hides
         ({"internal_content": {"output_ids": [777]}}, {}),
         ({"gateway": {"token_ids": [777], "region": "north"}}, {}),
         ({}, {"gateway": {"reasoning": "777", "region": "north"}}),
+        ({}, {"parts": [{"reasoning": "777", "region": "north"}]}),
     ],
 )
 def test_a_hidden_thought_is_dropped_from_within_other_fields(in_choice, in_delta, hides):

@@ -122,6 +122,12 @@ def test_logprobs_that_come_before_any_text_wait_to_show_whose_they_are():
     assert fed(stage, answer("<b>"), choice=logprobs("b>")).choice["logprobs"] == logprobs("<", "b>")["logprobs"]
 
 
+def test_the_answer_keeps_its_logprobs_where_the_proxy_closed_the_thought():
+    stage = Hiding([THINK])
+    fed(stage, thought("Hm"), choice=logprobs("<think>", "Hm"), thinking=True, ending=Ending.PAUSED)
+    assert fed(stage, answer("Hi"), choice=logprobs("Hi")).choice["logprobs"] == logprobs("Hi")["logprobs"]
+
+
 @pytest.mark.parametrize("second", [("Hm",), ("Hi", " again")], ids=["other words", "the answer's words"])
 def test_logprobs_do_not_spell_a_second_thought_that_was_cut_off(second):
     tokens = logprobs("<think>", ".", "</think>", "Hi", "<think>", *second)
