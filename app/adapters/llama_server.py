@@ -176,7 +176,7 @@ class LlamaServer(Adapter):
         needs_chat = any(map(body.get, _READ_BY_CHAT_ALONE)) or fields.ends_with_assistant(body)
         if needs_chat or has_media(body["messages"]):
             return None
-        if body.get("tools") and self.facts.can(Ability.BUDGETS_EVERY_CHAT):
+        if self.facts.can(Ability.BUDGETS_EVERY_CHAT):
             return None
         completion = without(body, _ONLY_FOR_CHAT)
         if limit := body.get("max_completion_tokens"):

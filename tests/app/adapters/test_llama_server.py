@@ -39,10 +39,13 @@ def test_no_ordinary_request_comes_out_worse(template):
         differential.compare(url, client.url, "llama-server", parses=template is not UNRECOGNISED)
 
 
-def test_the_servers_own_budget_holds_with_tools():
+def test_the_servers_own_budget_holds_with_tools_and_after_a_prefill():
     with llama.serve(SCRIPTS, source_of(), "--reasoning-budget", "8") as url, proxy(url) as client:
         for stream in False, True:
             reply = client.ask(stream, "[long]", tools=TOOLS, max_tokens=40)
+            assert (reply.content, reply.finish) == ("It is 4.", "stop")
+            paused = [{"role": "user", "content": "[long]"}, {"role": "assistant", "reasoning": "So"}]
+            reply = client.ask(stream, messages=paused, continue_final_message=True, max_tokens=40)
             assert (reply.content, reply.finish) == ("It is 4.", "stop")
 
 
