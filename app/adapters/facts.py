@@ -105,6 +105,7 @@ class Ability(StrEnum):
     RETURNS_PROMPT = "returns the prompt with the reply"
     GIVES_RAW_TEXT = "gives raw text on request"
     GIVES_TOKEN_IDS = "gives the ids of the tokens beside its own parse"
+    FINDS_UNMARKED_THOUGHTS = "splits off thoughts that the model begins with no marker"
     PARSES_CALLS = "parses tool calls"
     PARSES_CALLS_ALWAYS = "takes calls out of the text also without tools"
     ENFORCES_GRAMMARS = "keeps the model to a grammar of the proxy's"

@@ -1,6 +1,6 @@
 """How a prompt that nobody can render ends. One short reply has a start marker, a lone end marker, or neither."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
@@ -14,7 +14,7 @@ from ....templates.request import ChatRequest, kwargs_of
 from ...jsonio import dumps
 from ...transport.lookups import Lookups
 from ..base import Adapter, kwargs_for
-from ..facts import Findings, ParserSample, ShownState
+from ..facts import Ability, Findings, ParserSample, ShownState
 from .replies import ProbeReply, generate, generate_all
 
 _QUESTION = f"{probes.QUESTION}. Reply with the word OK."
@@ -111,7 +111,7 @@ async def of_settings(adapter: Adapter, lookups: Lookups, settings: list[PromptS
 
 
 async def of_unmarked_thoughts(adapter: Adapter, lookups: Lookups) -> Findings:
-    """The server's parser may know that the model thinks with no start marker. To go around it, the proxy must too."""
+    """The server's parser may know that the model thinks with no start marker."""
     profile = adapter.profile
     setting = profile.setting_for(PromptState.UNDECIDED) if profile.rendered and not profile.has_channels else None
     if setting is None or adapter.facts.parses is False:
@@ -121,13 +121,8 @@ async def of_unmarked_thoughts(adapter: Adapter, lookups: Lookups) -> Findings:
     word = first.reasoning.strip() if first else ""
     if not word or _may_be_start_marker(word, profile.dialect):
         return {}
-    request = await adapter.raw_request(lookups, request, reads_all_calls=True) or request
-    shown, dialect = shown_by(await generate(lookups, request), profile.dialect)
-    if dialect is None or shown in (Shown.ONLY_REASONING, Shown.NO_THOUGHT):
-        return {}
-    if profile.dialect is None:
-        profile = replace(profile, opening=dialect.start, closing=dialect.end, found_by="the model's reply")
-    return {"parses": True, "profile": replace(profile, dialect=replace(dialect, begins_open=True))}
+    shown, _ = shown_by(await generate(lookups, request), profile.dialect)
+    return {"parses": True, Ability.FINDS_UNMARKED_THOUGHTS: shown in (Shown.WHOLE_THOUGHT, Shown.NO_END)}
 
 
 def must_be_shown(adapter: Adapter) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from msgspec.structs import replace
 
 from ....templates.request import ChatRequest
+from ...adapters import Ability
 from ...models.prompt import Prompt
 from ...transport.lookups import CHAT, COMPLETIONS, Unavailable
 from . import completion, fields, raw, tokens
@@ -30,7 +31,8 @@ async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamReques
     """None if no route can carry the prefill or the grammar. The routes in `refused` have refused our additions."""
     if job.prefill and not job.adapter.can_continue(job.body):
         return None
-    own_prompt: list[_Build] = [] if COMPLETIONS in refused else [completion.build]
+    needs_parser = not job.prefill and job.adapter.facts.can(Ability.FINDS_UNMARKED_THOUGHTS)
+    own_prompt: list[_Build] = [] if needs_parser or COMPLETIONS in refused else [completion.build]
     if job.prefill or job.plan.binding:  # both depend on how the prompt ends, and our own prompt is sure of that
         if request := await _first(job, own_prompt):
             return request
@@ -41,7 +43,8 @@ async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamReques
         job, own_prompt = replace(job, body=body), []
     if CHAT in refused:
         return fields.untouched(job)
-    return await _first(job, [raw.build, tokens.build, *own_prompt, fields.build])
+    exact: list[_Build] = [] if needs_parser else [raw.build, tokens.build, *own_prompt]
+    return await _first(job, [*exact, fields.build])
 
 
 async def _for_chat_route(job: Job) -> ChatRequest | None:

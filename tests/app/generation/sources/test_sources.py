@@ -172,19 +172,19 @@ def test_without_a_template_a_stop_string_spares_the_thought_of_a_model_that_was
 
 @both_ways
 @pytest.mark.parametrize(
-    ("shown", "script", "fields"),
+    ("shown", "script", "fields", "route"),
     [
-        ("Easy.</think>OK", "Add.</think>4", ("Add.", "4")),
-        ("<think>Easy.</think>OK", "It is 4.", ("", "It is 4.")),
-        ("OK", "It is 4.", ("", "It is 4.")),
+        ("Easy.</think>OK", "Add.</think>4", ("Add.", "4"), "/v1/chat/completions"),
+        ("<think>Easy.</think>OK", "It is 4.", ("", "It is 4."), "/v1/completions"),
+        ("OK", "It is 4.", ("", "It is 4."), "/v1/completions"),
     ],
     ids=["thinks with no start marker", "writes one", "does not think"],
 )
-def test_going_around_a_parser_keeps_what_it_knew_of_the_model(upstream, start, write, stream, shown, script, fields):
+def test_a_parser_stays_where_it_alone_sees_the_thought(upstream, start, write, stream, shown, script, fields, route):
     upstream.parser, upstream.probe_script, upstream.script = "starts-inside", shown, script
-    upstream.template = source_of().replace('{{- "<think>\\n" -}}', "")
+    upstream.template = source_of().replace('{{- "<think>\\n" -}}', "").replace("enable_thinking is defined", "false")
     assert start(template=write("undecided.jinja", upstream.template)).ask(stream).fields == fields
-    assert upstream.chats[-1].path == "/v1/completions"
+    assert upstream.chats[-1].path == route
 
 
 def test_a_setting_is_probed_once_and_without_the_clients_other_kwargs(upstream, start):
