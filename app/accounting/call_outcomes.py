@@ -49,7 +49,7 @@ def _unreadable_in(choice: Choice) -> int:
 
 
 def _of_call(call: MadeCall, tools: Tools, check: ArgumentCheck) -> Outcome:
-    if not (isinstance(call.name, str) and call.name in tools.parameters):
+    if call.name not in tools.parameters:
         return Outcome.UNKNOWN_TOOL
     text = call.arguments.strip() or "{}"  # some servers give nothing for a call without arguments
     if (arguments := object_in(text)) is None or check.breaks(arguments, text, tools.parameters[call.name]):

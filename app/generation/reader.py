@@ -131,11 +131,11 @@ class ReplyReader:
 
     def _after_the_end(self, choice: Choice, chunk: Json, entry: Json) -> list[Event]:
         """A delta's other fields may follow the finish reason, as SGLang's hidden states do."""
+        if choice.ending is not Ending.FINISHED:
+            return []
         others = choice.reader.unpack(entry).others
         self.drop_private(others)
-        if choice.ending is not Ending.FINISHED or not any(others.values()):
-            return []
-        return [Update(_without_usage(chunk), {"index": choice.index}, others, [])]
+        return [Update(_without_usage(chunk), {"index": choice.index}, others, [])] if any(others.values()) else []
 
     def _prompt_in(self, chunk: Json) -> Prompt | None:
         text = chunk.get(self.reading.prompt_key or "")

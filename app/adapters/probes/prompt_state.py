@@ -11,6 +11,7 @@ from ....templates import probes
 from ....templates.chat import SYSTEM_ROLES, Message
 from ....templates.messages import text_of
 from ....templates.request import ChatRequest, kwargs_of
+from ....templates.switches import Setting
 from ...jsonio import dumps
 from ...transport.lookups import Lookups
 from ..base import Adapter, kwargs_for
@@ -77,13 +78,18 @@ class Shown(Enum):
     NO_END = auto()  # it ran out of room
 
 
+def question_under(adapter: Adapter, setting: Setting) -> ChatRequest:
+    """For one of the template's settings."""
+    return PromptSetting(kwargs_for(setting), user_text=setting.text).probe(adapter)
+
+
 def shown_by(reply: ProbeReply | None, dialect: Dialect | None) -> tuple[Shown, Dialect | None]:
     if reply is None:
         return Shown.NO_THOUGHT, dialect
     content, is_split = reply.content, bool(reply.reasoning)
     if not is_split and (closed := lone_end_marker(content, dialect)):
         return Shown.LONE_END_MARKER, closed
-    if content.lstrip().startswith(tuple(start for known in candidates(dialect) for start in known.starts)):
+    if content.lstrip().startswith(_start_markers(dialect)):
         return Shown.WHOLE_THOUGHT, dialect
     if is_split and content.strip():
         return Shown.WHOLE_THOUGHT, dialect
@@ -116,7 +122,7 @@ async def of_unmarked_thoughts(adapter: Adapter, lookups: Lookups) -> Findings:
     setting = profile.setting_for(PromptState.UNDECIDED) if profile.rendered and not profile.has_channels else None
     if setting is None or adapter.facts.parses is False:
         return {}
-    request = PromptSetting(kwargs_for(setting), user_text=setting.text).probe(adapter)
+    request = question_under(adapter, setting)
     first = await generate(lookups, request | {"max_tokens": 1})
     word = first.reasoning.strip() if first else ""
     if not word or _may_be_start_marker(word, profile.dialect):
@@ -137,9 +143,12 @@ def is_ended_by_client(request: ChatRequest) -> bool:
     return bool(request.get("continue_final_message") or request.get("chat_template"))
 
 
+def _start_markers(dialect: Dialect | None) -> tuple[str, ...]:
+    return tuple(start for known in candidates(dialect) for start in known.starts)
+
+
 def _may_be_start_marker(word: str, dialect: Dialect | None) -> bool:
-    starts = [start for known in candidates(dialect) for start in known.starts]
-    return any(start.startswith(word) or word.startswith(start) for start in starts)
+    return any(start.startswith(word) or word.startswith(start) for start in _start_markers(dialect))
 
 
 def _switches_in(message: Message | None) -> str:

@@ -9,8 +9,8 @@ from ....templates.request import ChatRequest
 from ....templates.switches import Setting
 from ...jsonio import dig
 from ...transport.lookups import COMPLETIONS, Lookups
-from ..base import Adapter, kwargs_for
-from .prompt_state import PromptSetting, Shown, shown_by
+from ..base import Adapter
+from .prompt_state import Shown, question_under, shown_by
 from .replies import generate, prompt_length
 
 # What a model may write after each ending. A parser that starts inside a thought takes an answer for one.
@@ -33,7 +33,7 @@ async def has_same_endings(adapter: Adapter, lookups: Lookups) -> bool:
     """An open ending and a closed one can be equally long, so the model has to tell them apart."""
 
     async def ends_as_expected(setting: Setting) -> bool:
-        reply = await generate(lookups, PromptSetting(kwargs_for(setting), user_text=setting.text).probe(adapter))
+        reply = await generate(lookups, question_under(adapter, setting))
         return reply is not None and shown_by(reply, adapter.profile.dialect)[0] in _EXPECTED[setting.state]
 
     return all(await asyncio.gather(*map(ends_as_expected, adapter.profile.settings)))
