@@ -77,6 +77,11 @@ class Profile:
         return next((setting for setting in (*sides, Setting(self.default)) if setting.state is state), None)
 
     @property
+    def thinking_setting(self) -> Setting | None:
+        """One under which the model may think."""
+        return self.setting_for(PromptState.OPEN) or self.setting_for(PromptState.UNDECIDED)
+
+    @property
     def has_channels(self) -> bool:
         """Whether the model writes messages with headers, as gpt-oss does."""
         return bool(self.dialect and self.dialect.channels)

@@ -23,7 +23,7 @@ from . import fields, special_tokens
 from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
-from .probes.replies import generate
+from .probes.replies import generate, generate_all
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 _TOP_LOGPROBS = 20  # the chat route's default
@@ -41,9 +41,8 @@ async def _parser(adapter: Adapter, lookups: Lookups) -> Findings:
     """It parses only templates that it recognises. A grammar dictates a thought, to see where that lands."""
     if not reasoning_parser.has_known_markers(adapter):
         return {}
-    opened = adapter.profile.setting_for(PromptState.OPEN)
-    setting = opened or adapter.profile.setting_for(PromptState.UNDECIDED)
-    thought = "x" if opened else adapter.profile.opening + "x"
+    setting = adapter.profile.thinking_setting
+    thought = "x" if setting and setting.state is PromptState.OPEN else adapter.profile.opening + "x"
     grammar = f"root ::= {json.dumps(thought, ensure_ascii=False)}"
     request = adapter.probe(setting, grammar=grammar, max_tokens=len(thought.encode()), reasoning_format="deepseek")
     return {"parses": await reasoning_parser.finds_reasoning(lookups, request)}
@@ -57,7 +56,8 @@ async def _budget_flag(adapter: Adapter, lookups: Lookups) -> Findings:
     used = dig(await lookups.generate(request | {"reasoning_format": "none"}), "__verbose", "generation_settings")
     with contextlib.suppress(Unavailable, ValueError):
         used = used or await _settings_in_slot(adapter, lookups)
-    return {Ability.BUDGETS_EVERY_CHAT: dig(used, "backend_sampling") is False}
+    has_flag = dig(used, "backend_sampling") is False if used else await _overrules_budgets(adapter, lookups)
+    return {Ability.BUDGETS_EVERY_CHAT: has_flag}
 
 
 async def _settings_in_slot(adapter: Adapter, lookups: Lookups) -> object:
@@ -65,6 +65,19 @@ async def _settings_in_slot(adapter: Adapter, lookups: Lookups) -> object:
     reply = await lookups.fetch("GET", f"/slots?model={quote(adapter.facts.card.id, safe='')}")
     settings = [dig(slot, "params") for slot in items_of(loads(reply.content))]
     return next((used for used in settings if dig(used, "seed") == _PROBE_SEED), None)
+
+
+async def _overrules_budgets(adapter: Adapter, lookups: Lookups) -> bool:
+    """In those builds the flag wins over a request's budget, so two budgets cut an endless thought alike."""
+    profile, dialect = adapter.profile, adapter.profile.marker_pair
+    if not (dialect and (start := await adapter.tokenize(lookups, dialect.start))):
+        return False
+    endless = adapter.probe(profile.thinking_setting, reasoning_format="none") | _forcing(start[0], times=6)
+    # Where the server knows no markers the flag does nothing, and it reads the `reasoning_budget_` fields instead.
+    endless |= {"reasoning_budget_start_tag": dialect.start, "reasoning_budget_end_tag": dialect.end}
+    budgets: list[ChatRequest] = [{"thinking_budget_tokens": n, "reasoning_budget_tokens": n} for n in (2, 4)]
+    shorter, longer = await generate_all(adapter, lookups, [endless | budget for budget in budgets])
+    return shorter == longer
 
 
 async def _tool_parser(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -96,8 +109,8 @@ async def _parses_calls(adapter: Adapter, lookups: Lookups) -> bool:
     return (reply.calls[0].name, object_in(reply.calls[0].arguments)) == samples.CALLS[0]
 
 
-def _forcing(token: int) -> ChatRequest:
-    return {"logit_bias": [[token, 10_000]], "max_tokens": 1}
+def _forcing(token: int, times: int = 1) -> ChatRequest:
+    return {"logit_bias": [[token, 10_000]], "max_tokens": times}
 
 
 async def _continues(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -111,8 +124,7 @@ async def deletes_end_marker(adapter: Adapter, lookups: Lookups) -> bool:
         return False
     if len(tokens := await adapter.tokenize(lookups, dialect.end) or []) != 1:
         return False
-    setting = profile.setting_for(PromptState.OPEN) or profile.setting_for(PromptState.UNDECIDED)
-    request = adapter.probe(setting, reasoning_format="none") | _forcing(tokens[0])
+    request = adapter.probe(profile.thinking_setting, reasoning_format="none") | _forcing(tokens[0])
     text = dig(await lookups.generate(request), "choices", 0, "message", "content")
     return isinstance(text, str) and dialect.end not in text
 

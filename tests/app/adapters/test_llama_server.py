@@ -39,14 +39,22 @@ def test_no_ordinary_request_comes_out_worse(template):
         differential.compare(url, client.url, "llama-server", parses=template is not UNRECOGNISED)
 
 
-def test_the_servers_own_budget_holds_with_tools_and_after_a_prefill():
-    with llama.serve(SCRIPTS, source_of(), "--reasoning-budget", "8") as url, proxy(url) as client:
+@pytest.mark.parametrize("slots", ["--slots", "--no-slots"])
+def test_the_servers_own_budget_holds_with_tools_and_after_a_prefill(slots):
+    with llama.serve(SCRIPTS, source_of(), "--reasoning-budget", "8", slots) as url, proxy(url) as client:
         for stream in False, True:
             reply = client.ask(stream, "[long]", tools=TOOLS, max_tokens=40)
             assert (reply.content, reply.finish) == ("It is 4.", "stop")
             paused = [{"role": "user", "content": "[long]"}, {"role": "assistant", "reasoning": "So"}]
             reply = client.ask(stream, messages=paused, continue_final_message=True, max_tokens=40)
             assert (reply.content, reply.finish) == ("It is 4.", "stop")
+
+
+def test_hidden_slots_are_not_taken_for_a_budget():
+    example = f"Like so:\n```\n{CALL}\n```"  # the server's own parser would make a call of it
+    with llama.serve({"[show]": f"Hm.</think>{example}"}, source_of(), "--no-slots") as url, proxy(url) as client:
+        reply = client.ask(False, "[show]", tools=TOOLS)
+        assert (reply.content, reply.calls) == (example, [])
 
 
 def test_a_continued_answer_is_not_repeated_where_the_server_cannot_stream(client):
