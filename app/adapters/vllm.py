@@ -17,6 +17,7 @@ from . import fields
 from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
+from .probes.replies import generate
 from .spelling import SEPARATOR, separated, split_runs
 
 # Some tokenizers tidy the spaces before punctuation when they decode, which a stream's text must not.
@@ -35,14 +36,23 @@ async def _reply_fields(adapter: Adapter, lookups: Lookups) -> Findings:
     # Releases from before the prompt's text may leave out the ids of tokens that a parser holds back.
     if "prompt_text" not in (reply or ()) or not dig(reply, "choices", 0, "token_ids"):
         return findings
-    only_parser_knows_markers = parses and not (adapter.profile.dialect or await _has_usual_markers(adapter, lookups))
-    return findings if only_parser_knows_markers else findings | await _spelling(adapter, lookups)
+    if parses and not adapter.profile.dialect and await _only_parser_knows_markers(adapter, lookups):
+        return findings
+    return findings | await _spelling(adapter, lookups)
 
 
-async def _has_usual_markers(adapter: Adapter, lookups: Lookups) -> bool:
+async def _only_parser_knows_markers(adapter: Adapter, lookups: Lookups) -> bool:
+    """The tokenizer has no usual marker, or the parser takes something else off the start of a thought."""
     ends = [dialect.end for dialect in WELL_KNOWN if not dialect.channels]
     reply = await lookups.post("/tokenize", _text_request(adapter, "\n".join(ends)) | {"return_token_strs": True})
-    return not set(ends).isdisjoint(dig(reply, "token_strs") or ())
+    if set(ends).isdisjoint(dig(reply, "token_strs") or ()):
+        return True
+    request = prompt_state.question_under(adapter, adapter.profile.thinking_setting)
+    if not ((answer := await generate(lookups, request | {"return_token_ids": True})) and answer.reasoning):
+        return False
+    written = await _detokenize(adapter, lookups, answer.token_ids)
+    readable_starts = answer.reasoning.strip(), *prompt_state.start_markers(None)
+    return bool(written and not written.lstrip().startswith(readable_starts))
 
 
 async def _spelling(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -123,7 +133,7 @@ class Vllm(Adapter):
 
     async def _render(self, lookups: Lookups, request: ChatRequest) -> str | None:
         tokens = await self.prompt_tokens(lookups, request)
-        return await self._detokenize(lookups, tokens) if tokens else None
+        return await _detokenize(self, lookups, tokens) if tokens else None
 
     async def tokenize(self, lookups: Lookups, text: str) -> list[int] | None:
         return token_list(await lookups.post("/tokenize", _text_request(self, text)))
@@ -143,7 +153,7 @@ class Vllm(Adapter):
             text = dig(await asyncio.to_thread(self.vocabulary.decode_each, [tokens]), 0)
         else:
             try:
-                text = await self._detokenize(lookups, tokens)
+                text = await _detokenize(self, lookups, tokens)
             except Unavailable:
                 if len(tokens) > _MAX_ECHOED or not self.facts.can(Ability.GIVES_TOKEN_IDS):
                     raise
@@ -178,18 +188,19 @@ class Vllm(Adapter):
         if needs_messages or not self.facts.can(Ability.TAKES_TOKEN_IDS):
             return None
         tokens = await self.prompt_tokens(lookups, sketch(body, shorten=False))
-        if not tokens or (prompt := await self._detokenize(lookups, tokens)) is None:
+        if not tokens or (prompt := await _detokenize(self, lookups, tokens)) is None:
             return None
         extended = await self.tokenize(lookups, prompt + prefill.text(prompt, self.profile))
         # The last tokens may merge with the new text. If earlier ones differ, text cannot spell this prompt.
         return extended if extended and extended[: len(tokens[:-3])] == tokens[:-3] else None
 
-    async def _detokenize(self, lookups: Lookups, tokens: list[int]) -> str | None:
-        return string_at(await lookups.post("/detokenize", {"model": self.facts.card.id, "tokens": tokens}), "prompt")
-
     async def _echo(self, lookups: Lookups, tokens: list[int]) -> str | None:
         request = {"model": self.facts.card.id, "prompt": tokens, "echo": True, "max_tokens": 0}
         return string_at(dig(await lookups.post(COMPLETIONS, request), "choices", 0), "text")
+
+
+async def _detokenize(adapter: Adapter, lookups: Lookups, tokens: list[int]) -> str | None:
+    return string_at(await lookups.post("/detokenize", {"model": adapter.facts.card.id, "tokens": tokens}), "prompt")
 
 
 def _text_request(adapter: Adapter, text: str) -> Json:

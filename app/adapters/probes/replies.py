@@ -18,6 +18,7 @@ class ProbeReply:
     calls: list[Function]
     ran_out: bool
     prompt_tokens: object
+    token_ids: list[int]
 
 
 async def generate(lookups: Lookups, request: ChatRequest) -> ProbeReply | None:
@@ -32,6 +33,7 @@ async def generate(lookups: Lookups, request: ChatRequest) -> ProbeReply | None:
         calls=[function_of(call) for call in items_of(dig(message, "tool_calls"))],
         ran_out=string_at(choice, "finish_reason") == "length",
         prompt_tokens=dig(body, "usage", "prompt_tokens"),
+        token_ids=dig(choice, "token_ids") or [],
     )
 
 
