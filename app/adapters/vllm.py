@@ -42,17 +42,18 @@ async def _reply_fields(adapter: Adapter, lookups: Lookups) -> Findings:
 
 
 async def _only_parser_knows_markers(adapter: Adapter, lookups: Lookups) -> bool:
-    """The tokenizer has no usual marker, or the parser takes something else off the start of a thought."""
+    """The tokenizer has no usual marker, or the parser has found an answer after something else."""
     ends = [dialect.end for dialect in WELL_KNOWN if not dialect.channels]
     reply = await lookups.post("/tokenize", _text_request(adapter, "\n".join(ends)) | {"return_token_strs": True})
     if set(ends).isdisjoint(dig(reply, "token_strs") or ()):
         return True
     request = prompt_state.question_under(adapter, adapter.profile.thinking_setting)
-    if not ((answer := await generate(lookups, request | {"return_token_ids": True})) and answer.reasoning):
+    split = await generate(lookups, request | {"return_token_ids": True})
+    if not (split and split.reasoning and (answer := split.content.strip())):
         return False
-    written = await _detokenize(adapter, lookups, answer.token_ids)
-    readable_starts = answer.reasoning.strip(), *prompt_state.start_markers(None)
-    return bool(written and not written.lstrip().startswith(readable_starts))
+    before_answer = (await _detokenize(adapter, lookups, split.token_ids) or "").rpartition(answer)[0].rstrip()
+    usual = tuple(marker for dialect in WELL_KNOWN for marker in dialect.markers)
+    return bool(before_answer) and not before_answer.endswith(usual)
 
 
 async def _spelling(adapter: Adapter, lookups: Lookups) -> Findings:

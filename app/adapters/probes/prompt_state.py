@@ -89,7 +89,7 @@ def shown_by(reply: ProbeReply | None, dialect: Dialect | None) -> tuple[Shown, 
     content, is_split = reply.content, bool(reply.reasoning)
     if not is_split and (closed := lone_end_marker(content, dialect)):
         return Shown.LONE_END_MARKER, closed
-    if content.lstrip().startswith(start_markers(dialect)):
+    if content.lstrip().startswith(_start_markers(dialect)):
         return Shown.WHOLE_THOUGHT, dialect
     if is_split and content.strip():
         return Shown.WHOLE_THOUGHT, dialect
@@ -143,12 +143,12 @@ def is_ended_by_client(request: ChatRequest) -> bool:
     return bool(request.get("continue_final_message") or request.get("chat_template"))
 
 
-def start_markers(dialect: Dialect | None) -> tuple[str, ...]:
+def _start_markers(dialect: Dialect | None) -> tuple[str, ...]:
     return tuple(start for known in candidates(dialect) for start in known.starts)
 
 
 def _may_be_start_marker(word: str, dialect: Dialect | None) -> bool:
-    return any(start.startswith(word) or word.startswith(start) for start in start_markers(dialect))
+    return any(start.startswith(word) or word.startswith(start) for start in _start_markers(dialect))
 
 
 def _switches_in(message: Message | None) -> str:

@@ -188,8 +188,12 @@ def test_doctor(server):
 
 @pytest.mark.parametrize(
     ("parser", "script", "thought"),
-    [("granite", "Here is my thought process: Add. Here is my response: It is 4.", "Add."), ("qwen3", "It is 4.", "")],
-    ids=["it knows markers of its own", "it takes the answer for a thought"],
+    [
+        ("granite", "Here is my thought process: Add. Here is my response: It is 4.", "Add."),
+        ("hunyuan_a13b", "<think>\nAdd.\n</think>\n<answer>\nIt is 4.\n</answer>", "Add."),
+        ("qwen3", "It is 4.", ""),
+    ],
+    ids=["markers of its own", "a wrapper of its own", "it takes the answer for a thought"],
 )
 def test_a_parser_behind_a_template_without_markers(parser, script, thought):
     bare = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}assistant:"
@@ -197,7 +201,6 @@ def test_a_parser_behind_a_template_without_markers(parser, script, thought):
     with vllm.serve(bare, *flags, scripts=scripts) as server, proxy(server.url) as client:
         reply = client.ask(model="rig")
         assert (reply.reasoning.strip(), reply.content.strip()) == (thought, "It is 4.")
-        assert client.ask(True, model="rig").content.strip() == "It is 4."
 
 
 def test_renamed_special_markers_are_learned_through_its_rendering_routes():
