@@ -68,9 +68,6 @@ class ChatRequest(TypedDict, total=False):
     reasoning_format: object
     thinking_budget_tokens: object
     reasoning_budget_message: object
-    reasoning_budget_tokens: object
-    reasoning_budget_start_tag: str
-    reasoning_budget_end_tag: str
     timings_per_token: object
     preserved_tokens: object
     n_probs: object

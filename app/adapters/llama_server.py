@@ -22,13 +22,16 @@ from ..transport.lookups import Lookups, Unavailable
 from . import fields, special_tokens
 from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
-from .probes import COMMON, grammars, prompt_state, reasoning_parser, routes, tool_parser
+from .probes import COMMON, prompt_state, reasoning_parser, routes, tool_parser
 from .probes.replies import generate, generate_all
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 _TOP_LOGPROBS = 20  # the chat route's default
 _READ_BY_CHAT_ALONE = ("echo", "thinking_budget_tokens", "reasoning_budget_tokens", "reasoning_control")
 _PROBE_SEED = 1723
+_ROOM_FOR_A_BUDGET = 24  # tokens, for a small one and its end marker
+# A budget ends a thought with tokens of its own. If a grammar forbids those, the whole server may abort.
+_ANY_TEXT = ".*"
 
 
 async def _props(adapter: Adapter, lookups: Lookups) -> Json | None:
@@ -38,46 +41,64 @@ async def _props(adapter: Adapter, lookups: Lookups) -> Json | None:
 
 
 async def _parser(adapter: Adapter, lookups: Lookups) -> Findings:
-    """It parses only templates that it recognises. A grammar dictates a thought, to see where that lands."""
+    """It parses only templates that it recognises. In any other, a dictated thought lands in the content."""
     if not reasoning_parser.has_known_markers(adapter):
         return {}
-    setting = adapter.profile.thinking_setting
-    thought = "x" if setting and setting.state is PromptState.OPEN else adapter.profile.opening + "x"
-    grammar = f"root ::= {json.dumps(thought, ensure_ascii=False)}"
-    request = adapter.probe(setting, grammar=grammar, max_tokens=len(thought.encode()), reasoning_format="deepseek")
-    return {"parses": await reasoning_parser.finds_reasoning(lookups, request)}
+    reply = await generate(lookups, await _endless_thought(adapter, lookups))
+    empty_thoughts = "", adapter.profile.opening.strip()  # a budget of 0 leaves only the opening
+    return {"parses": bool(reply and reply.content.strip() in empty_thoughts)}
+
+
+async def _endless_thought(adapter: Adapter, lookups: Lookups) -> ChatRequest:
+    """A request for a thought of x's. Grammar and bias spell its opening, but leave a budget free to end it."""
+    profile, setting = adapter.profile, adapter.profile.thinking_setting
+    opening = "" if setting and setting.state is PromptState.OPEN else profile.opening
+    marker = opening.rstrip()
+    space = "[^x]" if opening != marker else ""
+    usual = await adapter.tokenize(lookups, opening + "x") or []
+    bias = {token: 1000 * place for place, token in enumerate(usual, 1)}
+    return adapter.probe(
+        setting,
+        grammar=f"root ::= {json.dumps(marker, ensure_ascii=False)} {space} {_ANY_TEXT}",
+        logit_bias=[list(pair) for pair in bias.items()],
+        max_tokens=len(opening.encode()) + _ROOM_FOR_A_BUDGET,
+        stop=[profile.dialect.end] if profile.dialect else [],  # some parsers fail on x's after it
+        reasoning_format="deepseek",
+    )
 
 
 async def _budget_flag(adapter: Adapter, lookups: Lookups) -> Findings:
     """No route names --reasoning-budget, but a budget turns `backend_sampling` off. Logprobs keep that from running."""
-    if not adapter.facts.parses:
+    if not (adapter.facts.parses or adapter.profile.marker_pair):
         return {}
     request = adapter.probe(max_tokens=1, seed=_PROBE_SEED, backend_sampling=True, logprobs=True, verbose=True)
-    used = dig(await lookups.generate(request | {"reasoning_format": "none"}), "__verbose", "generation_settings")
+    if used := dig(await lookups.generate(request | {"reasoning_format": "none"}), "__verbose", "generation_settings"):
+        return {Ability.BUDGETS_EVERY_CHAT: dig(used, "backend_sampling") is False}
+    # Older builds show it only in a slot, which may be hidden or taken. Some turn it off even without a budget.
     with contextlib.suppress(Unavailable, ValueError):
-        used = used or await _settings_in_slot(adapter, lookups)
-    has_flag = dig(used, "backend_sampling") is False if used else await _overrules_budgets(adapter, lookups)
-    return {Ability.BUDGETS_EVERY_CHAT: has_flag}
+        used = await _settings_in_slot(adapter, lookups)
+    may_have_flag = dig(used, "backend_sampling") is False if used else adapter.facts.parses
+    return {Ability.BUDGETS_EVERY_CHAT: may_have_flag and await _overrules_budgets(adapter, lookups)}
 
 
 async def _settings_in_slot(adapter: Adapter, lookups: Lookups) -> object:
-    """The probe's, for builds that ignore `verbose`."""
     reply = await lookups.fetch("GET", f"/slots?model={quote(adapter.facts.card.id, safe='')}")
     settings = [dig(slot, "params") for slot in items_of(loads(reply.content))]
     return next((used for used in settings if dig(used, "seed") == _PROBE_SEED), None)
 
 
 async def _overrules_budgets(adapter: Adapter, lookups: Lookups) -> bool:
-    """In those builds the flag wins over a request's budget, so two budgets cut an endless thought alike."""
-    profile, dialect = adapter.profile, adapter.profile.marker_pair
-    if not (dialect and (start := await adapter.tokenize(lookups, dialect.start))):
+    """Older builds prefer the flag to a request's budget, so two budgets then cut a thought alike."""
+    if not adapter.profile.marker_pair:
         return False
-    endless = adapter.probe(profile.thinking_setting, reasoning_format="none") | _forcing(start[0], times=6)
-    # Where the server knows no markers the flag does nothing, and it reads the `reasoning_budget_` fields instead.
-    endless |= {"reasoning_budget_start_tag": dialect.start, "reasoning_budget_end_tag": dialect.end}
-    budgets: list[ChatRequest] = [{"thinking_budget_tokens": n, "reasoning_budget_tokens": n} for n in (2, 4)]
-    shorter, longer = await generate_all(adapter, lookups, [endless | budget for budget in budgets])
+    request = await _endless_thought(adapter, lookups)
+    shorter, longer = await generate_all(adapter, lookups, [request | {"thinking_budget_tokens": n} for n in (4, 8)])
     return shorter == longer
+
+
+async def _takes_grammars(adapter: Adapter, lookups: Lookups) -> Findings:
+    reply = await lookups.generate(adapter.probe(max_tokens=1, grammar=f"root ::= {_ANY_TEXT}"))
+    return {Ability.ENFORCES_GRAMMARS: reply is not None}
 
 
 async def _tool_parser(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -109,8 +130,8 @@ async def _parses_calls(adapter: Adapter, lookups: Lookups) -> bool:
     return (reply.calls[0].name, object_in(reply.calls[0].arguments)) == samples.CALLS[0]
 
 
-def _forcing(token: int, times: int = 1) -> ChatRequest:
-    return {"logit_bias": [[token, 10_000]], "max_tokens": times}
+def _forcing(token: int) -> ChatRequest:
+    return {"logit_bias": [[token, 10_000]], "max_tokens": 1}
 
 
 async def _continues(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -155,7 +176,7 @@ class LlamaServer(Adapter):
     later_probes = COMMON | {
         Ability.PARSES_CALLS: _tool_parser,
         Ability.CONTINUES: _continues,
-        Ability.ENFORCES_GRAMMARS: grammars.is_accepted,
+        Ability.ENFORCES_GRAMMARS: _takes_grammars,
     }
 
     async def identity(self, lookups: Lookups) -> object:

@@ -16,6 +16,7 @@ from . import constraints, fields
 from .base import Adapter, token_list
 from .facts import Ability, Advice, Findings, Traits
 from .probes import COMMON, grammars, prompt_state, reasoning_parser, rendering
+from .probes.replies import generate
 
 _INTO_A_THOUGHT = 4  # tokens
 _TOKENIZE = "/_internal/tokenize"
@@ -62,8 +63,8 @@ async def _budget(adapter: Adapter, lookups: Lookups) -> Findings:
         return {Ability.HAS_BUDGET: has_budget, "parses": has_budget or bool(adapter.facts.parses)}
     if adapter.facts.parses or not (undecided := adapter.profile.setting_for(PromptState.UNDECIDED)):
         return {}
-    request = adapter.probe(undecided, max_tokens=_INTO_A_THOUGHT)
-    return {"parses": await reasoning_parser.finds_reasoning(lookups, request) or None}
+    reply = await generate(lookups, adapter.probe(undecided, max_tokens=_INTO_A_THOUGHT))
+    return {"parses": bool(reply and reply.reasoning) or None}
 
 
 async def _renders_alike(adapter: Adapter, lookups: Lookups) -> Findings:

@@ -5,7 +5,7 @@ from ....templates.request import ChatRequest
 from ...transport.lookups import Lookups, Unavailable
 from ..base import Adapter
 from ..facts import Findings, ParserSample
-from .replies import generate, generate_all
+from .replies import generate_all
 
 
 async def sample(adapter: Adapter, lookups: Lookups) -> Findings:
@@ -31,8 +31,3 @@ async def sample(adapter: Adapter, lookups: Lookups) -> Findings:
 
 def has_known_markers(adapter: Adapter) -> bool:
     return adapter.profile.rendered and adapter.profile.dialect is not None
-
-
-async def finds_reasoning(lookups: Lookups, request: ChatRequest) -> bool:
-    reply = await generate(lookups, request)
-    return bool(reply and reply.reasoning)

@@ -3,7 +3,7 @@
 import anthropic
 import pytest
 
-from support import CALL, OFF, SCHEMA, TOOLS, both_ways, browser, differential, long_runs, proxy, source_of
+from support import CALL, CHAT, OFF, SCHEMA, TOOLS, both_ways, browser, differential, http, long_runs, proxy, source_of
 from support.rigs import llama
 
 CITY = '{"city": "Oslo"}'
@@ -22,6 +22,7 @@ SCRIPTS = {
     "Norway.": CITY,
 }
 ALWAYS_OPEN = source_of().replace("enable_thinking is defined", "false")
+UNDECIDED = source_of().replace("""{{- "<think>\\n" -}}""", "")
 # With no trace of past reasoning in it, the server's parser does not recognise a template.
 UNRECOGNISED = source_of("demo-text-switch")
 
@@ -50,9 +51,23 @@ def test_the_servers_own_budget_holds_with_tools_and_after_a_prefill(slots):
             assert (reply.content, reply.finish) == ("It is 4.", "stop")
 
 
-def test_hidden_slots_are_not_taken_for_a_budget():
+@pytest.mark.parametrize("budget", ["0", "1", "2"])
+@pytest.mark.parametrize("opens", [True, False], ids=["open prompt", "undecided prompt"])
+def test_the_server_outlives_the_probes_under_a_tiny_budget(opens, budget):
+    template, start = (source_of(), "") if opens else (UNDECIDED, "<think>\n")
+    scripts = {"[long]": start + SCRIPTS["[long]"]}
+    with llama.serve(scripts, template, "--reasoning-budget", budget) as url, proxy(url) as client:
+        request = {"messages": [{"role": "user", "content": "[long]"}], "tools": TOOLS, "max_tokens": 40}
+        direct = http.post(url + CHAT, json=request).json()["choices"][0]
+        assert client.ask(False, **request).finish == direct["finish_reason"]
+        assert http.get(f"{url}/health").status_code == 200
+
+
+@pytest.mark.parametrize("markers", [("<think>", "</think>"), ()], ids=["one token", "several"])
+def test_hidden_slots_are_not_taken_for_a_budget(markers):
     example = f"Like so:\n```\n{CALL}\n```"  # the server's own parser would make a call of it
-    with llama.serve({"[show]": f"Hm.</think>{example}"}, source_of(), "--no-slots") as url, proxy(url) as client:
+    scripts = {"[show]": f"<think>Hm.</think>{example}"}
+    with llama.serve(scripts, UNDECIDED, "--no-slots", markers=markers) as url, proxy(url) as client:
         reply = client.ask(False, "[show]", tools=TOOLS)
         assert (reply.content, reply.calls) == (example, [])
 
