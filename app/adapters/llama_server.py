@@ -209,8 +209,6 @@ class LlamaServer(Adapter):
         needs_chat = any(map(body.get, _READ_BY_CHAT_ALONE)) or fields.ends_with_assistant(body)
         if needs_chat or has_media(body["messages"]):
             return None
-        if self.facts.can(Ability.BUDGETS_EVERY_CHAT):
-            return None
         completion = without(body, _ONLY_FOR_CHAT)
         if limit := body.get("max_completion_tokens"):
             completion["max_tokens"] = limit
@@ -226,8 +224,9 @@ class LlamaServer(Adapter):
         return completion | {"stop": fields.stop_strings(body) + ends, "preserved_tokens": preserved}
 
     def with_grammar(self, body: ChatRequest, grammar: Grammar) -> ChatRequest | None:
-        """The chat route refuses one beside its own grammar for calls."""
-        return None if fields.offers_tools(body) else body | {"grammar": grammar.text}
+        """The chat route refuses one beside its own grammar for calls, and its budget may collide with one."""
+        is_budgeted = "messages" in body and self.facts.can(Ability.BUDGETS_EVERY_CHAT)
+        return None if is_budgeted or fields.offers_tools(body) else body | {"grammar": grammar.text}
 
     def can_continue(self, body: ChatRequest) -> bool:
         return not body.get("echo")  # it would repeat our markers too

@@ -1,6 +1,6 @@
 """The completions route, on which no parser runs. The proxy sends the prompt itself."""
 
-from ...adapters import constraints
+from ...adapters import Ability, constraints
 from ...jsonio import Json
 from ...models.prompt import Prompt
 from ...transport.lookups import COMPLETIONS
@@ -15,6 +15,8 @@ async def build(job: Job) -> UpstreamRequest | None:
     begins_answer = prefill and prefill.closed and not prefill.answer
     if constraints.has_grammar(job.body) and not begins_answer:
         return None  # here it would bind from the first token, where the chat route may wait for the thought
+    if adapter.facts.can(Ability.BUDGETS_EVERY_CHAT) and not (prefill and prefill.closed):
+        return None  # the thought would have no limit
     if not job.reads_all_calls or (body := adapter.as_completion(job.body)) is None:
         return None
     if not (text := await adapter.whole_prompt(job.lookups, job.body)):

@@ -63,6 +63,12 @@ def test_the_server_outlives_the_probes_under_a_tiny_budget(opens, budget):
         assert http.get(f"{url}/health").status_code == 200
 
 
+def test_the_servers_budget_message_is_not_forced_into_a_format():
+    flags = "--reasoning-budget", "2", "--reasoning-budget-message", " Time is up."
+    with llama.serve({"[json]": CITY}, ALWAYS_OPEN, *flags) as url, proxy(url) as client:
+        assert client.ask(False, "[json]", response_format=SCHEMA, think=False).content == CITY
+
+
 @pytest.mark.parametrize("markers", [("<think>", "</think>"), ()], ids=["one token", "several"])
 def test_hidden_slots_are_not_taken_for_a_budget(markers):
     example = f"Like so:\n```\n{CALL}\n```"  # the server's own parser would make a call of it
