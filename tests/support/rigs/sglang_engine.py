@@ -11,7 +11,7 @@ Run it with SGLang's own Python:  sglang_engine.py FOLDER [FLAGS]
 The "generated" text is the request's custom_params.script, else the last entry of the JSON object $RIG_SCRIPTS whose
 key is in the prompt. EOS is appended. Other custom_params: step (tokens per engine step), and if_closed (the text to
 generate instead when the prompt ends with "</think>").
-Each request that reaches the scheduler is appended to $RIG_LOG, as a line of JSON.
+Each request but a health check is appended to $RIG_LOG, as a line of JSON.
 """
 
 import asyncio
@@ -141,7 +141,8 @@ class ScriptedScheduler:
         p, prompt = req.sampling_params, self.tok.decode(list(req.origin_input_ids))
         args = p.custom_params or {}
         grammar = {k: v for k in ("json_schema", "regex", "ebnf", "structural_tag") if (v := getattr(p, k))}
-        log(prompt=prompt, grammar=grammar, grammar_waits=req.require_reasoning, logprobs=req.return_logprob)
+        if not req.rid.startswith("HEALTH_CHECK"):  # these come at any time
+            log(prompt=prompt, grammar=grammar, grammar_waits=req.require_reasoning, logprobs=req.return_logprob)
         if p.max_new_tokens is None:
             p.max_new_tokens = 1 << 30
         if p.max_new_tokens == 0:  # an n>1 request first has its prompt cached
