@@ -36,7 +36,8 @@ async def _reply_fields(adapter: Adapter, lookups: Lookups) -> Findings:
     # Releases from before the prompt's text may leave out the ids of tokens that a parser holds back.
     if "prompt_text" not in (reply or ()) or not dig(reply, "choices", 0, "token_ids"):
         return findings
-    if parses and not adapter.profile.dialect and await _only_parser_knows_markers(adapter, lookups):
+    template_hides_markers = parses and not adapter.profile.dialect
+    if template_hides_markers and await _only_parser_knows_markers(adapter, lookups):
         return findings
     return findings | await _spelling(adapter, lookups)
 
@@ -49,7 +50,8 @@ async def _only_parser_knows_markers(adapter: Adapter, lookups: Lookups) -> bool
         return True
     request = prompt_state.question_under(adapter, adapter.profile.thinking_setting)
     split = await generate(lookups, request | {"return_token_ids": True})
-    if not (split and split.reasoning and (answer := split.content.strip())):
+    answer = split.content.strip() if split and split.reasoning else ""
+    if not (split and answer):
         return False
     before_answer = (await _detokenize(adapter, lookups, split.token_ids) or "").rpartition(answer)[0].rstrip()
     usual = tuple(marker for dialect in WELL_KNOWN for marker in dialect.markers)

@@ -15,7 +15,8 @@ async def build(job: Job) -> UpstreamRequest | None:
     begins_answer = prefill and prefill.closed and not prefill.answer
     if constraints.has_grammar(job.body) and not begins_answer:
         return None  # here it would bind from the first token, where the chat route may wait for the thought
-    if adapter.facts.can(Ability.BUDGETS_EVERY_CHAT) and not (prefill and prefill.closed):
+    may_think = not (prefill and prefill.closed)
+    if may_think and adapter.facts.can(Ability.BUDGETS_EVERY_CHAT):
         return None  # the thought would have no limit
     if not job.reads_all_calls or (body := adapter.as_completion(job.body)) is None:
         return None
