@@ -54,7 +54,7 @@ async def _endless_thought(adapter: Adapter, lookups: Lookups) -> ChatRequest:
     profile, setting = adapter.profile, adapter.profile.thinking_setting
     opening = "" if setting and setting.state is PromptState.OPEN else profile.opening
     marker = opening.rstrip()
-    space = "[^x]" if opening != marker else ""
+    space = "[^x]" if opening != marker else ""  # the bias then picks the opening's space, which build 8646 needs
     usual = await adapter.tokenize(lookups, opening + "x") or []
     bias = {token: 1000 * place for place, token in enumerate(usual, 1)}
     return adapter.probe(

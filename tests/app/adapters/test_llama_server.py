@@ -46,8 +46,7 @@ def test_the_servers_own_budget_holds_with_tools_and_after_a_prefill(slots):
         for stream in False, True:
             reply = client.ask(stream, "[long]", tools=TOOLS, max_tokens=40)
             assert (reply.content, reply.finish) == ("It is 4.", "stop")
-            paused = [{"role": "user", "content": "[long]"}, {"role": "assistant", "reasoning": "So"}]
-            reply = client.ask(stream, messages=paused, continue_final_message=True, max_tokens=40)
+            reply = client.ask(stream, max_tokens=40, **paused("[long]", reasoning="So"))
             assert (reply.content, reply.finish) == ("It is 4.", "stop")
 
 
