@@ -1,6 +1,7 @@
 """One client request, from start to end: plan it, find a request that is taken, and continue where it paused."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -61,6 +62,8 @@ class Turn:
         self._servers: list[Upstream] = []
         self.pipeline: Pipeline | None = None
         self._ruled_out = Means.NONE
+        #: A plan whose grammar the first request could not carry. The request for the answer may.
+        self._bound_plan: Plan | None = None
         #: The kinds of request and the routes on which the server has refused our additions, since it last took one.
         self._refused: list[tuple[str, str]] = []
         #: Empty until the model is known.
@@ -92,12 +95,13 @@ class Turn:
     async def prepare(self, intent_for: IntentFor | None = None) -> Plan:
         """Make a plan, and its first request."""
         plan = await self.make_plan(intent_for)
-        job = self._job(plan.body, plan.prefill)
+        job = self._job(plan, plan.body, plan.prefill)
         if request := await self._request_for(job):
             self._first = job, request
             return plan
         unbound = replace(job, plan=replace(plan, binding=None))
-        self._ruled_out |= Means.GRAMMAR if plan.binding and await self._request_for(unbound) else Means.PREFILL
+        self._bound_plan = plan if plan.binding and await self._request_for(unbound) else None
+        self._ruled_out |= Means.GRAMMAR if self._bound_plan else Means.PREFILL
         return await self.prepare(intent_for)
 
     def pipeline_for(self, encoder: Encoder, observer: Observer | None = None) -> Pipeline:
@@ -119,7 +123,7 @@ class Turn:
             self._ruled_out |= Means.GRAMMAR
             return True
         if others := give_way(self._servers, error):
-            self._servers, self._refused, self._ruled_out = others, [], Means.NONE
+            self._servers, self._refused, self._ruled_out, self._bound_plan = others, [], Means.NONE, None
         return bool(others)
 
     async def run(self, pipeline: Pipeline, sink: Sink) -> None:
@@ -135,18 +139,21 @@ class Turn:
         self._learn_from(pipeline)
 
     async def _go_on_to_answer(self, driver: Driver, choice: Choice) -> None:
-        plan = self.plan
-        if plan.max_tokens and choice.tokens >= plan.max_tokens:
+        if self.plan.max_tokens and choice.tokens >= self.plan.max_tokens:
             await driver.deliver(driver.pipeline.end_paused(choice, "length"))
             return
-        job = self._job(plan.rest_after(choice.tokens), plan.prefill_after(str(choice.record.thought)))
+        plans, thought = filter(None, (self._bound_plan, self.plan)), str(choice.record.thought)
+        jobs = [self._job(plan, plan.rest_after(choice.tokens), plan.prefill_after(thought)) for plan in plans]
         # The thought has been delivered, so a route that has no tool parser is better than none.
-        if (request := await self._request_for(job) or await self._request_for(job.without_tool_parser())) is None:
-            raise broken_reply("could not continue from the thought into the answer")
-        await self._generate(driver, job, request, choice)
+        for job in *jobs, jobs[-1].without_tool_parser():
+            if request := await self._request_for(job):
+                with contextlib.suppress(_GrammarRefused):
+                    await self._generate(driver, job, request, choice)
+                    return
+        raise broken_reply("could not continue from the thought into the answer")
 
-    def _job(self, body: ChatRequest, prefill: Prefill | None) -> Job:
-        return Job(self.plan, self.adapter, self.lookups, body, prefill)
+    def _job(self, plan: Plan, body: ChatRequest, prefill: Prefill | None) -> Job:
+        return Job(plan, self.adapter, self.lookups, body, prefill)
 
     async def _request_for(self, job: Job, *refused: str) -> UpstreamRequest | None:
         refusals = self.model.refusals

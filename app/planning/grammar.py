@@ -20,6 +20,8 @@ async def bind(draft: Draft) -> None:
     """Where this fails, the later steps turn to the server's own grammar, to a prefill or to a second request."""
     if not (draft.body.get("tools") or constraints.has_grammar(draft.body)):
         return
+    if draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT):
+        await draft.prompt_state()  # a closed prompt takes its grammar to a route without that budget
     if (binding := await _wanted(draft)) and await _can_bind(draft, binding):
         await _adopt(draft, binding)
 

@@ -3,7 +3,7 @@
 from ...parsers import PromptState
 from ...templates.request import Kwargs, kwargs_of
 from ..adapters import Ability, constraints
-from ..adapters.fields import max_tokens_of
+from ..adapters.fields import max_tokens_of, offers_tools
 from .draft import Draft
 
 _MAX_STOP = 4096  # longer stop strings are left to the server
@@ -27,8 +27,9 @@ async def limit_thought(draft: Draft) -> None:
     # A server's own budget writes a bare end marker, which derails a model that was trained on another ending.
     profile, servers = draft.profile, draft.adapter.budget_fields(draft.body, budget)
     closes_alike = profile.dialect and profile.closing == profile.dialect.end and not draft.settings.budget_message
-    prefers_servers = servers and closes_alike and not (draft.prefill or draft.binding)
-    if not prefers_servers and await draft.can_close_thought():
+    may_be_overruled = draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT)
+    prefers_servers = servers and closes_alike and not (draft.prefill or draft.binding or may_be_overruled)
+    if not prefers_servers and await _can_cut_short(draft):
         draft.budget = budget
     elif servers:
         draft.body |= servers
@@ -38,7 +39,15 @@ async def limit_thought(draft: Draft) -> None:
 
 async def watch_for_loops(draft: Draft) -> None:
     if draft.settings.break_loops and not _surely_closed(draft):
-        draft.breaks_loops = await draft.can_close_thought()
+        draft.breaks_loops = await _can_cut_short(draft)
+
+
+async def pass_on_budget(draft: Draft) -> None:
+    """A budget in the server's own field may replace the operator's, and so allow a longer thought."""
+    if (budget := wanted_budget(draft)) and draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT):
+        servers = draft.adapter.budget_fields(draft.body, budget)
+        if draft.controls.budget_field in servers and await _may_hold_thought(draft):
+            draft.body |= servers
 
 
 async def drop_unread_constraints(draft: Draft) -> None:
@@ -87,6 +96,15 @@ async def take_over_stops(draft: Draft) -> None:
     if is_ours_anyway or await _may_hold_thought(draft):
         draft.stops = tuple(stops)
         del draft.body["stop"]
+
+
+async def _can_cut_short(draft: Draft) -> bool:
+    """A chat route's budget counts a thought that is sent back too, and may then force its ending into the answer."""
+    if draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT):
+        needs_servers_parser = offers_tools(draft.body) and not (draft.calls and draft.calls.covers_tools)
+        if needs_servers_parser or draft.adapter.as_completion(draft.body) is None:
+            return False
+    return await draft.can_close_thought()
 
 
 def _wants_thought(draft: Draft) -> bool:

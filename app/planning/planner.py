@@ -23,6 +23,7 @@ _STEPS = (
     (interventions.take_over_stops, ()),
     (interventions.limit_thought, ("budget",)),
     (interventions.watch_for_loops, ()),
+    (interventions.pass_on_budget, ()),
 )
 # The others would find nothing to do in a plain request.
 _STEPS_IF_PLAIN = ((history.fit_to_template, ()), (interventions.watch_for_loops, ()))

@@ -12,11 +12,10 @@ from .text import Delta, TextReader
 
 async def build(job: Job) -> UpstreamRequest | None:
     adapter, prefill, profile = job.adapter, job.prefill, job.adapter.profile
-    begins_answer = prefill and prefill.closed and not prefill.answer
+    begins_answer = (prefill.closed and not prefill.answer) if prefill else job.avoids_budget
     if constraints.has_grammar(job.body) and not begins_answer:
         return None  # here it would bind from the first token, where the chat route may wait for the thought
-    may_think = not (prefill and prefill.closed)
-    if may_think and adapter.facts.can(Ability.BUDGETS_EVERY_CHAT):
+    if adapter.facts.can(Ability.BUDGETS_EVERY_CHAT) and not job.avoids_budget:
         return None  # the thought would have no limit
     if not job.reads_all_calls or (body := adapter.as_completion(job.body)) is None:
         return None

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ....parsers import PromptState
 from ....parsers.noise import Noise
 from ....parsers.rejoin import ServerSplit
 from ....parsers.splitter import Constraint
@@ -13,7 +14,7 @@ from ....parsers.tool_calls.grammars import Binding
 from ....templates.chat import items_of
 from ....templates.prefill import Prefill
 from ....templates.request import ChatRequest
-from ...adapters import Adapter, fields
+from ...adapters import Ability, Adapter, fields
 from ...adapters.constraints import constraint_of
 from ...adapters.special_tokens import markers_are_ordinary
 from ...models.prompt import Prompt
@@ -59,6 +60,12 @@ class Job(Struct, frozen=True):
         if self.prefill is None:
             return planned
         return Prompt.after(self.prefill, self.adapter.profile, planned.ending if planned else "")
+
+    @property
+    def avoids_budget(self) -> bool:
+        """The chat route's budget has no thought to limit here, and could force its ending into the answer."""
+        prompt = self.prompt if self.adapter.facts.can(Ability.BUDGETS_EVERY_CHAT) else None
+        return prompt is not None and prompt.state is PromptState.CLOSED
 
     @property
     def noise(self) -> Noise:

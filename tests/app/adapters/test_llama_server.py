@@ -62,10 +62,31 @@ def test_the_server_outlives_the_probes_under_a_tiny_budget(opens, budget):
         assert http.get(f"{url}/health").status_code == 200
 
 
-def test_the_servers_budget_message_is_not_forced_into_a_format():
-    flags = "--reasoning-budget", "2", "--reasoning-budget-message", " Time is up."
-    with llama.serve({"[json]": CITY}, ALWAYS_OPEN, *flags) as url, proxy(url) as client:
-        assert client.ask(False, "[json]", response_format=SCHEMA, think=False).content == CITY
+@pytest.mark.parametrize("template", [ALWAYS_OPEN, source_of()], ids=["closed by the proxy", "closed by the template"])
+def test_the_servers_budget_message_is_not_forced_into_a_format(template):
+    flags = "--reasoning-budget", "1", "--reasoning-budget-message", " Time is up."
+    formats = {"response_format": SCHEMA}, {"response_format": SCHEMA, "tools": TOOLS}, {"grammar": 'root ::= "{" .*'}
+    with llama.serve({"[json]": CITY}, template, *flags) as url, proxy(url) as client:
+        for fields in formats:
+            assert client.ask(False, "[json]", think=False, **fields).content == CITY
+
+
+def test_a_budget_near_the_servers_own_gets_none_of_its_message_into_the_answer():
+    flags = "--reasoning-budget", "20", "--reasoning-budget-message", " Time is up, so I answer now."
+    scripts = {"[long]": SCRIPTS["[long]"], "hm hm hm": CITY}
+    with llama.serve(scripts, source_of(), *flags) as url, proxy(url) as client:
+        for budget in 10, 20, 30, 40:
+            for fields in {}, {"response_format": SCHEMA}:
+                reply = client.ask(False, "[long]", tools=TOOLS, thinking_token_budget=budget, **fields)
+                assert reply.content == CITY
+                assert len(reply.reasoning) < budget + 8
+
+
+def test_the_servers_budget_leaves_calls_to_the_proxy_where_thinking_is_off():
+    example = f"Like so:\n```\n{CALL}\n```"  # the server's own parser would make a call of it
+    with llama.serve({"[show]": example}, source_of(), "--reasoning-budget", "500") as url, proxy(url) as client:
+        reply = client.ask(False, "[show]", tools=TOOLS, think=False)
+        assert (reply.content, reply.calls) == (example, [])
 
 
 @pytest.mark.parametrize("markers", [("<think>", "</think>"), ()], ids=["one token", "several"])

@@ -94,6 +94,34 @@ def test_the_budget(fields, reserve, budget):
     assert plan_for(fields, model_of(can=CONTINUING), answer_reserve=reserve).budget == budget
 
 
+def budgeted_server(template=None):
+    can = (*CONTINUING, Ability.CONTINUES_WITH_MEDIA, Ability.BUDGETS_EVERY_CHAT)
+    return model_of(template, "llama-server", can, parses=True)
+
+
+@pytest.mark.parametrize(("field", "sent"), [("thinking_budget_tokens", 50), ("thinking_token_budget", None)])
+def test_only_the_servers_own_field_may_replace_its_budget(field, sent):
+    plan = plan_for({field: 50}, budgeted_server())
+    assert (plan.budget, plan.body.get("thinking_budget_tokens")) == (50, sent)
+    assert "thinking_budget_tokens" not in plan.rest_after(50)
+
+
+def test_a_smaller_budget_is_not_left_to_a_server_that_may_prefer_its_own():
+    bare_closing = source_of().replace("\\n</think>\\n\\n", "</think>")
+    assert (
+        plan_for({"thinking_token_budget": 5}, model_of(bare_closing, "llama-server", CONTINUING, parses=True)).budget
+        is None
+    )
+    assert plan_for({"thinking_token_budget": 5}, budgeted_server(bare_closing)).budget == 5
+
+
+def test_a_thought_is_not_cut_where_the_servers_budget_would_count_it_again():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+    fields = {"messages": [{"role": "user", "content": [image]}], "thinking_token_budget": 5}
+    plan = plan_for(fields, budgeted_server(), break_loops=True)
+    assert (plan.intervenes, plan.body["thinking_budget_tokens"]) == (False, 5)
+
+
 def test_a_schema_waits_for_the_thought_unless_the_server_sees_to_that():
     fields = {"think": True, "response_format": SCHEMA, "max_tokens": 50, "n": 2}
     plan = plan_for(fields, model_of(can=CONTINUING))
