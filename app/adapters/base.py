@@ -180,7 +180,7 @@ class Adapter:
 
     async def continued_as_message(self, lookups: Lookups, body: ChatRequest, prefill: Prefill) -> ChatRequest | None:
         """Templates treat a final assistant message in many ways, so try each, and look at the prompt."""
-        extra, profile = self.traits.continuation_fields, self.profile
+        extra, profile = self.fields_to_continue(prefill), self.profile
         drawn = sketch(body, shorten=profile.shortens)
         if extra is None or (prompt := await self.render(lookups, drawn)) is None:
             return None
@@ -193,6 +193,9 @@ class Adapter:
             if fit > best:
                 best, request = fit, body | extra | {"messages": body["messages"] + last}
         return request
+
+    def fields_to_continue(self, prefill: Prefill) -> ChatRequest | None:
+        return self.traits.continuation_fields
 
     def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:
         """The ways to write a final assistant message that might render as `prefill`, whose text is `text`."""

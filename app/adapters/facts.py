@@ -119,6 +119,7 @@ class Ability(StrEnum):
     READS_GUIDED_FIELDS = "reads guided_json and its kin"
     HAS_BUDGET = "has a thinking budget"
     BUDGETS_EVERY_CHAT = "applies a thinking budget of the operator's, on its chat route alone"
+    OVERRULES_BUDGETS = "prefers that budget to a request's"
     TAKES_KWARGS = "takes chat_template_kwargs"
     TAKES_TOKEN_IDS = "takes a prompt as token ids"
     CONTINUES = "continues a turn"

@@ -11,6 +11,8 @@ from ..jsonio import dig
 LIMITS = ("n_predict", "max_completion_tokens", "max_tokens")
 #: Request fields that are about the prompt, and so belong to a turn's first request alone.
 ABOUT_THE_PROMPT = ("echo", "return_prompt_text", "prompt_logprobs")
+#: The same for the thought, which llama-server can end on its chat route.
+ABOUT_THE_THOUGHT = ("thinking_budget_tokens", "reasoning_budget_tokens", "reasoning_control")
 #: Where a reply repeats the prompt.
 PROMPT_IN_REPLY = ("prompt_text", "prompt_token_ids")
 

@@ -27,7 +27,8 @@ from .probes.replies import generate, generate_all
 
 _ONLY_FOR_CHAT = ("messages", "tools", "tool_choice", "response_format", "logprobs", "top_logprobs")
 _TOP_LOGPROBS = 20  # the chat route's default
-_READ_BY_CHAT_ALONE = ("echo", "thinking_budget_tokens", "reasoning_budget_tokens", "reasoning_control")
+_READ_BY_CHAT_ALONE = ("echo", *fields.ABOUT_THE_THOUGHT)
+_FROM_THE_ANSWER: ChatRequest = {"continue_final_message": "content", "add_generation_prompt": False}
 _PROBE_SEED = 1723
 _ROOM_FOR_A_BUDGET = 24  # tokens, for a small one and its end marker
 # A budget ends a thought with tokens of its own. If a grammar forbids those, the whole server may abort.
@@ -78,7 +79,8 @@ async def _budget_flag(adapter: Adapter, lookups: Lookups) -> Findings:
     with contextlib.suppress(Unavailable, ValueError):
         used = await _settings_in_slot(adapter, lookups)
     may_have_flag = dig(used, "backend_sampling") is False if used else adapter.facts.parses
-    return {Ability.BUDGETS_EVERY_CHAT: may_have_flag and await _overrules_budgets(adapter, lookups)}
+    has_flag = may_have_flag and await _overrules_budgets(adapter, lookups)
+    return {Ability.BUDGETS_EVERY_CHAT: has_flag, Ability.OVERRULES_BUDGETS: has_flag}
 
 
 async def _settings_in_slot(adapter: Adapter, lookups: Lookups) -> object:
@@ -215,7 +217,7 @@ class LlamaServer(Adapter):
         if body.get("logprobs"):
             completion["n_probs"] = _TOP_LOGPROBS if (count := body.get("top_logprobs")) is None else count or 1
         if (schema := _schema_of(body)) is not None:
-            completion["json_schema"] = schema
+            completion = without(completion, ("grammar",)) | {"json_schema": schema}  # as the chat route chooses
         # The chat route knows the tokens that end only a turn with calls. The model's file may not.
         calls = self.profile.calls if body.get("tools") else None
         ends = [end for end in calls.turn_ends if end not in self.profile.turn_ends] if calls else []
@@ -231,11 +233,18 @@ class LlamaServer(Adapter):
     def can_continue(self, body: ChatRequest) -> bool:
         return not body.get("echo")  # it would repeat our markers too
 
+    def fields_to_continue(self, prefill: Prefill) -> ChatRequest | None:
+        return _FROM_THE_ANSWER if prefill.closed else {}
+
     def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:
-        # Only content closes the thought, and only reasoning opens it, so neither may be empty.
-        answer = prefill.answer or ("\n" if prefill.closed else "")
-        reasoning = prefill.reasoning or ("" if prefill.closed else "\n")
-        return [{"reasoning_content": reasoning, "content": answer}, {"content": text}]
+        """Only reasoning opens a thought, and on older builds only content closes it. That content is the second
+        choice, since a format's grammar may refuse it."""
+        ways: list[Message] = (
+            [] if prefill.answer else [{"reasoning_content": prefill.reasoning or "\n", "content": ""}]
+        )
+        if prefill.closed:
+            ways.append({"reasoning_content": prefill.reasoning, "content": prefill.answer or "\n"})
+        return [*ways, {"content": text}]
 
     def can_stream(self, body: ChatRequest) -> bool:
         is_refused = body.get("tools") and body.get("logprobs")
@@ -254,7 +263,7 @@ class LlamaServer(Adapter):
 
     def budget_fields(self, body: ChatRequest, tokens: int) -> ChatRequest:
         """It counts only between markers that it has recognised, not in a channel format, and a prefill too."""
-        if (dialect := self.profile.marker_pair) is None:
+        if (dialect := self.profile.marker_pair) is None or self.facts.can(Ability.OVERRULES_BUDGETS):
             return {}
         if not self.facts.parses or fields.ends_with_assistant(body):
             return {}

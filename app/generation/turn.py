@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from ...templates.prefill import Prefill
-from ...templates.request import ChatRequest
+from ...templates.request import ChatRequest, only
 from ..adapters import Adapter
 from ..errors import ApiError, Headers, broken_reply
 from ..jsonio import Verbatim
@@ -142,7 +142,9 @@ class Turn:
         if self.plan.max_tokens and choice.tokens >= self.plan.max_tokens:
             await driver.deliver(driver.pipeline.end_paused(choice, "length"))
             return
-        plans, thought = filter(None, (self._bound_plan, self.plan)), str(choice.record.thought)
+        plans, thought = [self.plan], str(choice.record.thought)
+        if bound := self._bound_plan:  # with the tools of the first request, so that the prompt stays the same
+            plans.insert(0, replace(bound, body=bound.body | only(self.plan.body, ("tools",))))
         jobs = [self._job(plan, plan.rest_after(choice.tokens), plan.prefill_after(thought)) for plan in plans]
         # The thought has been delivered, so a route that has no tool parser is better than none.
         for job in *jobs, jobs[-1].without_tool_parser():

@@ -1,7 +1,7 @@
 """What may make the proxy cut a generation short: a budget, a loop, a constraint that has to wait, stop strings."""
 
 from ...parsers import PromptState
-from ...templates.request import Kwargs, kwargs_of
+from ...templates.request import ChatRequest, Kwargs, kwargs_of
 from ..adapters import Ability, constraints
 from ..adapters.fields import max_tokens_of, offers_tools
 from .draft import Draft
@@ -25,10 +25,9 @@ async def limit_thought(draft: Draft) -> None:
     if (limit := max_tokens_of(draft.body)) and budget >= limit:
         return
     # A server's own budget writes a bare end marker, which derails a model that was trained on another ending.
-    profile, servers = draft.profile, draft.adapter.budget_fields(draft.body, budget)
+    profile, servers = draft.profile, _for_servers_budget(draft, budget)
     closes_alike = profile.dialect and profile.closing == profile.dialect.end and not draft.settings.budget_message
-    may_be_overruled = draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT)
-    prefers_servers = servers and closes_alike and not (draft.prefill or draft.binding or may_be_overruled)
+    prefers_servers = servers and closes_alike and not (draft.prefill or draft.binding)
     if not prefers_servers and await _can_cut_short(draft):
         draft.budget = budget
     elif servers:
@@ -43,11 +42,10 @@ async def watch_for_loops(draft: Draft) -> None:
 
 
 async def pass_on_budget(draft: Draft) -> None:
-    """A budget in the server's own field may replace the operator's, and so allow a longer thought."""
-    if (budget := wanted_budget(draft)) and draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT):
-        servers = draft.adapter.budget_fields(draft.body, budget)
-        if draft.controls.budget_field in servers and await _may_hold_thought(draft):
-            draft.body |= servers
+    """Where the server lets a request's budget replace the operator's, it may allow a longer thought."""
+    budget = wanted_budget(draft) if draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT) else None
+    if budget and await _may_hold_thought(draft):
+        draft.body |= _for_servers_budget(draft, budget)
 
 
 async def drop_unread_constraints(draft: Draft) -> None:
@@ -98,11 +96,20 @@ async def take_over_stops(draft: Draft) -> None:
         del draft.body["stop"]
 
 
+def _for_servers_budget(draft: Draft, budget: int) -> ChatRequest:
+    """The reserve alone is no wish for a longer thought, so it must not replace a budget of the operator's."""
+    may_lift_limit = draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT) and draft.controls.budget is None
+    return {} if may_lift_limit else draft.adapter.budget_fields(draft.body, budget)
+
+
 async def _can_cut_short(draft: Draft) -> bool:
-    """A chat route's budget counts a thought that is sent back too, and may then force its ending into the answer."""
-    if draft.model.facts.can(Ability.BUDGETS_EVERY_CHAT):
-        needs_servers_parser = offers_tools(draft.body) and not (draft.calls and draft.calls.covers_tools)
-        if needs_servers_parser or draft.adapter.as_completion(draft.body) is None:
+    """Where the server's budget always wins, it also counts a thought that is sent back, and would force its ending
+    into the answer. So there the answer must be able to leave the chat route."""
+    body, calls = draft.body, draft.calls
+    if draft.model.facts.can(Ability.OVERRULES_BUDGETS):
+        can_bind_calls = calls and calls.covers_tools and constraints.as_binding(body) is not None
+        needs_tool_parser = offers_tools(body) and not can_bind_calls
+        if needs_tool_parser or draft.adapter.as_completion(body) is None:
             return False
     return await draft.can_close_thought()
 

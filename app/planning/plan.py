@@ -122,7 +122,7 @@ class Plan(Struct, frozen=True):
 
     def rest_after(self, tokens: int) -> ChatRequest:
         """The request for one choice's answer, once its thought has used `tokens`."""
-        body = without(self.body, ("n", "thinking_budget_tokens", *fields.ABOUT_THE_PROMPT))
+        body = without(self.body, ("n", *fields.ABOUT_THE_PROMPT, *fields.ABOUT_THE_THOUGHT))
         limits = only(body, (*fields.LIMITS, "min_tokens")).items()
         left = {name: max(0, limit - tokens) for name, limit in limits if type(limit) is int and limit > 0}
         return extended(body, left) | self.answer_constraint

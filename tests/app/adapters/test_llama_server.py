@@ -5,6 +5,7 @@ import pytest
 
 from support import CALL, CHAT, OFF, SCHEMA, TOOLS, both_ways, browser, differential, http, long_runs, proxy, source_of
 from support.rigs import llama
+from thinkproxy.app.adapters.llama_server import LlamaServer
 
 CITY = '{"city": "Oslo"}'
 SCRIPTS = {
@@ -80,6 +81,38 @@ def test_a_budget_near_the_servers_own_gets_none_of_its_message_into_the_answer(
                 reply = client.ask(False, "[long]", tools=TOOLS, thinking_token_budget=budget, **fields)
                 assert reply.content == CITY
                 assert len(reply.reasoning) < budget + 8
+
+
+def test_a_named_call_after_a_cut_thought_keeps_the_first_requests_prompt():
+    tools = [*TOOLS, {"type": "function", "function": {"name": "other", "description": "Never called. " * 20}}]
+    named = {"type": "function", "function": {"name": "weather"}}
+    scripts = {"[long]": SCRIPTS["[long]"], "hm hm hm": CALL}
+    with llama.serve(scripts, source_of(), "--reasoning-budget", "500") as url, proxy(url) as client:
+        reply = client.ask(False, "[long]", tools=tools, tool_choice=named, thinking_token_budget=10)
+        assert reply.calls == [("weather", {"city": "Oslo"})]
+        timings = reply.completion.timings
+        assert timings["cache_n"] + timings["prompt_n"] < reply.completion.usage.prompt_tokens + 30
+
+
+def test_a_grammar_that_is_first_refused_after_the_thought_costs_no_answer(monkeypatch):
+    def with_refused_grammar(self, body, grammar):  # this build refuses a lazy one, but ignores a malformed one
+        return body | {"grammar": grammar.text, "grammar_lazy": True} if "prompt" in body else None
+
+    monkeypatch.setattr(LlamaServer, "with_grammar", with_refused_grammar)
+    with llama.serve(SCRIPTS, source_of(), "--reasoning-budget", "500") as url, proxy(url) as client:
+        assert client.ask(False, "[long]", tools=TOOLS, thinking_token_budget=10).content == "It is 4."
+
+
+def test_the_chat_route_goes_on_to_the_answer_from_the_same_prompt_as_the_completions_route():
+    """One more line break there is enough for a format's grammar to refuse the request."""
+    lengths = []
+    with llama.serve(SCRIPTS, source_of()) as url:
+        for tool_calls in "auto", "server":  # the server's parser keeps a request on the chat route
+            with proxy(url, tool_calls=tool_calls) as client:
+                reply = client.ask(False, "[long]", tools=TOOLS, thinking_token_budget=10)
+                assert reply.content == "It is 4."
+                lengths.append(reply.completion.timings["cache_n"] + reply.completion.timings["prompt_n"])
+    assert lengths[0] == lengths[1]
 
 
 def test_the_servers_budget_leaves_calls_to_the_proxy_where_thinking_is_off():

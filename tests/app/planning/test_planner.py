@@ -94,32 +94,58 @@ def test_the_budget(fields, reserve, budget):
     assert plan_for(fields, model_of(can=CONTINUING), answer_reserve=reserve).budget == budget
 
 
-def budgeted_server(template=None):
-    can = (*CONTINUING, Ability.CONTINUES_WITH_MEDIA, Ability.BUDGETS_EVERY_CHAT)
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+
+
+def budgeted_server(*more, template=None):
+    can = (*CONTINUING, Ability.CONTINUES_WITH_MEDIA, Ability.PARSES_CALLS, Ability.BUDGETS_EVERY_CHAT, *more)
     return model_of(template, "llama-server", can, parses=True)
 
 
-@pytest.mark.parametrize(("field", "sent"), [("thinking_budget_tokens", 50), ("thinking_token_budget", None)])
-def test_only_the_servers_own_field_may_replace_its_budget(field, sent):
-    plan = plan_for({field: 50}, budgeted_server())
-    assert (plan.budget, plan.body.get("thinking_budget_tokens")) == (50, sent)
-    assert "thinking_budget_tokens" not in plan.rest_after(50)
+@pytest.mark.parametrize(
+    ("fields", "sent"),
+    [
+        ({"thinking_budget_tokens": 50}, 50),
+        ({"thinking_budget_tokens": 500}, 70),
+        ({"thinking_budget_tokens": 50, "think": False}, None),
+        ({}, None),
+        ({"tools": TOOLS, "logprobs": True}, None),
+    ],
+)
+def test_a_clients_budget_may_replace_the_servers_but_the_reserve_may_not(fields, sent):
+    plan = plan_for(fields | {"max_tokens": 100}, budgeted_server(), answer_reserve=30)
+    assert plan.body.get("thinking_budget_tokens") == sent
 
 
-def test_a_smaller_budget_is_not_left_to_a_server_that_may_prefer_its_own():
-    bare_closing = source_of().replace("\\n</think>\\n\\n", "</think>")
-    assert (
-        plan_for({"thinking_token_budget": 5}, model_of(bare_closing, "llama-server", CONTINUING, parses=True)).budget
-        is None
-    )
-    assert plan_for({"thinking_token_budget": 5}, budgeted_server(bare_closing)).budget == 5
+@pytest.mark.parametrize("field", ["thinking_budget_tokens", "reasoning_budget_tokens", "reasoning_control"])
+def test_a_field_about_the_thought_does_not_keep_the_answer_on_the_chat_route(field):
+    model = budgeted_server()
+    plan = plan_for({"thinking_token_budget": 50, field: 50}, model)
+    assert model.adapter.as_completion(plan.body) is None
+    assert model.adapter.as_completion(plan.rest_after(50)) is not None
 
 
-def test_a_thought_is_not_cut_where_the_servers_budget_would_count_it_again():
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
-    fields = {"messages": [{"role": "user", "content": [image]}], "thinking_token_budget": 5}
-    plan = plan_for(fields, budgeted_server(), break_loops=True)
-    assert (plan.intervenes, plan.body["thinking_budget_tokens"]) == (False, 5)
+def test_a_budget_is_not_left_to_a_server_that_prefers_its_own():
+    template, fields = source_of().replace("\\n</think>\\n\\n", "</think>"), {"thinking_token_budget": 5}
+    assert plan_for(fields, budgeted_server(template=template)).budget is None
+    assert plan_for(fields, budgeted_server(Ability.OVERRULES_BUDGETS, template=template)).budget == 5
+
+
+@pytest.mark.parametrize(
+    ("fields", "tool_calls"),
+    [
+        ({"messages": [{"role": "user", "content": [IMAGE]}]}, "auto"),
+        ({"tools": TOOLS}, "server"),
+        ({"tools": TOOLS, "response_format": {"type": "text"}, "json_schema": {"type": "object"}}, "auto"),
+    ],
+)
+def test_a_thought_is_not_cut_where_the_servers_budget_would_count_it_again(fields, tool_calls):
+    fields = fields | {"thinking_token_budget": 5}
+    newer, older = budgeted_server(), budgeted_server(Ability.OVERRULES_BUDGETS)
+    newer.tool_calls = older.tool_calls = tool_calls
+    assert plan_for(fields, newer).budget == 5
+    plan = plan_for(fields, older, break_loops=True)
+    assert (plan.intervenes, plan.ignored) == (False, ("thinking_token_budget",))
 
 
 def test_a_schema_waits_for_the_thought_unless_the_server_sees_to_that():
