@@ -195,6 +195,7 @@ class Adapter:
         return request
 
     def fields_to_continue(self, prefill: Prefill) -> ChatRequest | None:
+        """What goes with a final message that the proxy wrote. A client's own gets `continuation_fields`."""
         return self.traits.continuation_fields
 
     def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:

@@ -239,9 +239,9 @@ class LlamaServer(Adapter):
     def prefill_messages(self, prefill: Prefill, text: str) -> list[Message]:
         """Only reasoning opens a thought, and on older builds only content closes it. That content is the second
         choice, since a format's grammar may refuse it."""
-        ways: list[Message] = (
-            [] if prefill.answer else [{"reasoning_content": prefill.reasoning or "\n", "content": ""}]
-        )
+        ways: list[Message] = []
+        if not prefill.answer:
+            ways.append({"reasoning_content": prefill.reasoning or "\n", "content": ""})
         if prefill.closed:
             ways.append({"reasoning_content": prefill.reasoning, "content": prefill.answer or "\n"})
         return [*ways, {"content": text}]

@@ -33,7 +33,7 @@ async def request_for(job: Job, refused: Collection[str] = ()) -> UpstreamReques
         return None
     needs_parser = not job.prefill and job.adapter.facts.can(Ability.FINDS_UNMARKED_THOUGHTS)
     own_prompt: list[_Build] = [] if needs_parser or COMPLETIONS in refused else [completion.build]
-    depends_on_ending = job.prefill or job.plan.binding  # and our own prompt is sure of that
+    depends_on_ending = job.prefill or job.plan.binding  # only our own prompt is sure to end as planned
     if depends_on_ending or job.avoids_budget:
         if request := await _first(job, own_prompt):
             return request
